@@ -20,10 +20,10 @@ from pathlib import Path
 
 import uv
 
+from provisioner.context import Context
+from provisioner.install.addresses import conda_urls
 from provisioner.lock.folder import read_lock
 from provisioner.settings import load_settings
-from provisioner.workflows.addresses import conda_urls
-from provisioner.workflows.context import Context
 
 PROVISION = Path(sys.executable).with_name("provision")
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -37,13 +37,13 @@ import os, sys
 from pathlib import Path
 from provisioner.catalog.catalog import Catalog
 from provisioner.diagnose.observe import observe
-from provisioner.diagnose.probing import Subject
+from provisioner.diagnose.probing import Interpreter
 from provisioner.envs.activation import activated_environ
 from provisioner.envs.record import read_record
 from provisioner.stack.rules import violations
 prefix, catalog = Path(sys.argv[1]).resolve(), Catalog()
 hosts = read_record(prefix).hosts
-subject = Subject(prefix, prefix / "bin/python", activated_environ(prefix, os.environ))
+subject = Interpreter(prefix, prefix / "bin/python", activated_environ(prefix, os.environ))
 seen = observe(subject, ["jax"], hosts, catalog)
 sys.exit(bool(violations(seen.stack, hosts, catalog)))
 """

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from provisioner import files
 from provisioner.catalog.catalog import Catalog
-from provisioner.diagnose.explain import explain_text
+from provisioner.explain.suspects import explain_text
 
 
 def main() -> int:

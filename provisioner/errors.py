@@ -1,5 +1,9 @@
 """Failures that end a command, one class for each exit status."""
 
+from msgspec.structs import replace
+
+from provisioner.causes import Cause
+from provisioner.failures import Failure, Kind
 from provisioner.findings import Finding, error
 
 INTERRUPTED = 130
@@ -10,23 +14,32 @@ class ProvisionError(Exception):
     """Names a cause and the next step. `more` holds further findings, reported after the first."""
 
     exit_status = 1
-    default_cause = "install-failed"
+    default_cause = Cause.INSTALL_FAILED
+    kind = Kind.OTHER
 
     def __init__(
-        self, message: str, remedy: str = "", *, cause: str | None = None, more: tuple[Finding, ...] = ()
+        self,
+        message: str,
+        remedy: str = "",
+        *,
+        cause: Cause | None = None,
+        more: tuple[Finding, ...] = (),
+        failure: Failure | None = None,
     ) -> None:
         super().__init__(message)
         self.findings = (error(cause or self.default_cause, message, remedy), *more)
+        self.failure = replace(failure or Failure(self.kind), message=message)
 
 
 class BadInput(ProvisionError):
     exit_status = 2
-    default_cause = "bad-input"
+    default_cause = Cause.BAD_INPUT
 
 
 class NoStack(ProvisionError):
     exit_status = 3
-    default_cause = "pin-conflict"
+    default_cause = Cause.PIN_CONFLICT
+    kind = Kind.NO_PLAN
     offers: tuple[str, ...] = ()
     """The nearest things that work, which the remedy also names."""
 
@@ -38,14 +51,15 @@ class InstallFailed(ProvisionError):
 class Unresolvable(InstallFailed):
     """A resolver saw every source and found no answer, so other input might succeed."""
 
-    default_cause = "pin-conflict"
+    default_cause = Cause.PIN_CONFLICT
 
 
 class SourceUnavailable(InstallFailed):
     """A source did not answer. Nothing may be concluded about the packages."""
 
-    default_cause = "source-unavailable"
+    default_cause = Cause.SOURCE_UNAVAILABLE
+    kind = Kind.NETWORK
 
 
 class InUse(ProvisionError):
-    default_cause = "in-use"
+    default_cause = Cause.IN_USE

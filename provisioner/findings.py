@@ -5,12 +5,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from provisioner.causes import Cause
+
 Severity = Literal["error", "warning", "info"]
 Status = Literal["pass", "fail", "skip"]
 
 
 class Finding(Struct, frozen=True):
-    cause: str
+    cause: Cause
     severity: Severity
     message: str
     remedy: str = ""
@@ -25,15 +27,15 @@ class Check(Struct, frozen=True):
     findings: tuple[Finding, ...] = ()
 
 
-def error(cause: str, message: str, remedy: str = "") -> Finding:
+def error(cause: Cause, message: str, remedy: str = "") -> Finding:
     return Finding(cause, "error", message, remedy)
 
 
-def warning(cause: str, message: str, remedy: str = "") -> Finding:
+def warning(cause: Cause, message: str, remedy: str = "") -> Finding:
     return Finding(cause, "warning", message, remedy)
 
 
-def info(cause: str, message: str, remedy: str = "") -> Finding:
+def info(cause: Cause, message: str, remedy: str = "") -> Finding:
     return Finding(cause, "info", message, remedy)
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from provisioner.causes import Cause
 from provisioner.findings import Check, Finding, distinct, error, judged
 
 Verdict = Literal["gpu-verified", "gpu-untested", "cpu-verified", "unverified", "failed"]
@@ -28,7 +29,7 @@ def requiring_gpu(report: Report) -> Report:
         return report
     message = f"--require-gpu was given, but the environment is only {report.verdict}."
     return failing(
-        report, "require-gpu", error("no-driver", message, "Run this on a machine with a free GPU.")
+        report, "require-gpu", error(Cause.NO_DRIVER, message, "Run this on a machine with a free GPU.")
     )
 
 

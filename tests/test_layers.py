@@ -10,10 +10,15 @@ LAYERS = [
     ["__main__"],
     ["cli"],
     ["workflows"],
-    ["diagnose", "exports"],
+    ["bundle", "cluster"],
+    ["resolve", "exports"],
+    ["install", "diagnose"],
+    ["explain"],
+    ["context"],
     ["envs"],
     ["lock"],
     ["stack"],
+    ["request"],
     ["project", "target"],
     ["catalog"],
     ["tools"],
@@ -21,7 +26,7 @@ LAYERS = [
     ["files", "names", "rendering"],
     ["errors"],
     ["findings", "redact", "sources", "versions"],
-    ["__init__", "__version__"],
+    ["causes", "failures", "__init__", "__version__"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

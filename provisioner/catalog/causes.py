@@ -8,13 +8,14 @@ from msgspec import Struct
 from provisioner import files
 from provisioner.catalog.catalog import DATA
 from provisioner.catalog.signatures import Signature, load_signatures
+from provisioner.causes import Cause
 from provisioner.rendering import render
 
 _MOST_SHOWN = 6
 _REINSTALL = "Reinstall provision."
 
 
-class Cause(Struct, frozen=True, forbid_unknown_fields=True):
+class Advice(Struct, frozen=True, forbid_unknown_fields=True):
     group: str
     means: str
     settle: str
@@ -24,13 +25,13 @@ class Cause(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @functools.cache
-def load_causes() -> dict[str, Cause]:
+def load_causes() -> dict[Cause, Advice]:
     path = DATA / "causes.toml"
-    return files.convert(files.read_toml(path, _REINSTALL), dict[str, Cause], path, _REINSTALL)
+    return files.convert(files.read_toml(path, _REINSTALL), dict[Cause, Advice], path, _REINSTALL)
 
 
 def troubleshooting_page() -> str:
-    groups: dict[str, dict[str, Cause]] = {}
+    groups: dict[str, dict[Cause, Advice]] = {}
     for name, cause in load_causes().items():
         groups.setdefault(cause.group, {})[name] = cause
     return render(
@@ -38,7 +39,7 @@ def troubleshooting_page() -> str:
     )
 
 
-def _messages(cause: str) -> list[tuple[str, str]]:
+def _messages(cause: Cause) -> list[tuple[str, str]]:
     """The messages that point to it most strongly, each with its meaning."""
 
     def weight(signature: Signature) -> int:

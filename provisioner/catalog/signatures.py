@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from provisioner import files
 from provisioner.catalog.catalog import DATA
+from provisioner.causes import Cause
 
 _REINSTALL = "Reinstall provision."
 
@@ -17,9 +18,9 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True):
     unconfirmed: tuple[str, ...] = ()
     """The patterns that were seen in no source."""
     means: str = ""
-    suspects: dict[str, int] = {}
+    suspects: dict[Cause, int] = {}
     """How strongly, out of 100, the message alone points to each cause."""
-    harmless: str = ""
+    harmless: Cause | None = None
     """The cause under which it is reported as harmless."""
     beside: tuple[str, ...] = ()
     """It counts only in a log that also shows one of these signatures."""
@@ -39,8 +40,8 @@ class Circumstance(Struct, frozen=True, forbid_unknown_fields=True):
     source: str
     unless: tuple[str, ...] = ()
     means: str = ""
-    suspects: dict[str, int] = {}
-    weakens: tuple[str, ...] = ()
+    suspects: dict[Cause, int] = {}
+    weakens: tuple[Cause, ...] = ()
 
 
 class Reading(Struct, frozen=True, forbid_unknown_fields=True):
@@ -55,7 +56,7 @@ class Reading(Struct, frozen=True, forbid_unknown_fields=True):
 class Gist(Struct, frozen=True, forbid_unknown_fields=True):
     part: str
     trouble: str
-    suspects: dict[str, int]
+    suspects: dict[Cause, int]
 
 
 class Gists(Struct, frozen=True, forbid_unknown_fields=True):

@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from provisioner import versions
+from provisioner.causes import Cause
 
 Supply = Literal["wheels", "conda", "pinned", "bundled"]
 PtxasUse = Literal["required", "wanted", "no"]
@@ -114,7 +115,7 @@ class Correction(Table, frozen=True):
     when: tuple[str, ...]
     needs: str
     reason: str
-    cause: str = "python-package-drift"
+    cause: Cause = Cause.PYTHON_PACKAGE_DRIFT
     planning_only: bool = False
     """Worth avoiding, but no proof that an existing environment is broken."""
 

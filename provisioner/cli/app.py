@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
+from provisioner.causes import Cause
 from provisioner.cli import interrupts, options, output
 from provisioner.cli.commands import assemble
 from provisioner.cli.progress import log_path
@@ -39,7 +40,7 @@ def execute(arguments: Sequence[str]) -> int:
         return failure.exit_status
     except (interrupts.Interrupted, KeyboardInterrupt):
         output.failure(
-            [error("interrupted", "Interrupted. What worked before still does.")],
+            [error(Cause.INTERRUPTED, "Interrupted. What worked before still does.")],
             as_json=as_json,
             status=INTERRUPTED,
         )
@@ -58,7 +59,7 @@ def _own_fault(failure: Exception) -> Finding:
     place = f"{os.path.basename(last.filename)}:{last.lineno}"
     trace = f" The traceback is in {path}." if (path := log_path()) else ""
     return error(
-        "internal-error",
+        Cause.INTERNAL_ERROR,
         f"provision itself failed at {place}: {type(failure).__name__}: {failure}",
         f"Please report this, with the command that you ran.{trace}",
     )
@@ -70,7 +71,7 @@ def _from_system(failure: OSError) -> ProvisionError:
     )
     if failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return InstallFailed(
-            message, "Free some space, or set PROVISION_HOME to a larger disk.", cause="disk-full"
+            message, "Free some space, or set PROVISION_HOME to a larger disk.", cause=Cause.DISK_FULL
         )
     return BadInput(
         message, "Check the path and its permissions. PROVISION_HOME must be a folder that you can write."

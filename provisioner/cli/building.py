@@ -22,7 +22,7 @@ from provisioner.errors import BadInput
 from provisioner.names import checked_name
 
 if TYPE_CHECKING:
-    from provisioner.workflows.context import Context
+    from provisioner.context import Context
     from provisioner.workflows.creating import Order, Outcome
 
 Check = Annotated[
@@ -101,7 +101,7 @@ def lock(
     """
     from provisioner.lock import folder
     from provisioner.target.resolve import Target
-    from provisioner.workflows import choosing, lockfiles
+    from provisioner.workflows import choosing, locking
 
     checked_name(name, "environment")
     if command is not None and not check:
@@ -115,7 +115,7 @@ def lock(
     found = options.read(path, overrides)
     target = machine.resolve_if_given(context.settings)
     if check and command is None:
-        reasons = lockfiles.check(context, place, found, previous, given, target)
+        reasons = locking.check(context, place, found, previous, given, target)
         if json:
             output.document({"lock": place, "stale": bool(reasons), "findings": reasons})
         elif reasons:
@@ -125,10 +125,8 @@ def lock(
         return int(bool(reasons))
 
     keep_log(context.settings.home, name)
-    target = target or (
-        Target(lockfiles.hosts_of(previous)) if previous else machine.resolve(context.settings)
-    )
-    written = lockfiles.write(context, place, found, overrides, target, previous, upgrade or ())
+    target = target or (Target(locking.hosts_of(previous)) if previous else machine.resolve(context.settings))
+    written = locking.write(context, place, found, overrides, target, previous, upgrade or ())
     if json:
         stacks = list(map(plans.locked, written.lock.stacks))
         output.document(

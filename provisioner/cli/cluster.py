@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 from typer import Option
 
+from provisioner.causes import Cause
 from provisioner.cli import output
 from provisioner.cli.options import Json, Many, Name, RequireGpu, SourceOptions
 from provisioner.cli.progress import keep_log
@@ -17,7 +18,7 @@ from provisioner.report import Report
 from provisioner.settings import Settings, Slurm
 
 if TYPE_CHECKING:
-    from provisioner.workflows.cluster_jobs import Request, Visit
+    from provisioner.cluster.jobs import Submission, Visit
 
 
 @dataclass
@@ -44,8 +45,8 @@ class JobOptions:
         Many, Option(metavar="OPTION", help="Passed on to srun, as in --srun-option=--mem=8G. Repeats.")
     ] = None
 
-    def request(self, slurm: Slurm) -> "Request":
-        from provisioner.workflows.cluster_jobs import Request
+    def request(self, slurm: Slurm) -> "Submission":
+        from provisioner.cluster.jobs import Submission
 
         wait = re.fullmatch(r"([0-9]{1,6})([smh]?)", self.wait)
         if not wait or not int(wait[1]):
@@ -53,7 +54,7 @@ class JobOptions:
         for option in self.srun_option or ():
             if not option.startswith("-"):
                 raise BadInput(f"{option!r} is not an option of srun.", "Write it as --srun-option=--mem=8G.")
-        return Request(
+        return Submission(
             slurm=slurm,
             wait=int(wait[1]) * {"m": 60, "h": 3600}.get(wait[2], 1),
             kinds=tuple(self.kind or ()),
@@ -147,8 +148,7 @@ def _verified(visit: "Visit", report: Report) -> dict[str, object]:
 
 
 def _status(visits: Iterable["Visit"], *, failed: bool) -> int:
-    from provisioner.workflows import cluster_jobs
 
-    if any(visit.fault and visit.fault.cause == cluster_jobs.INTERRUPTED for visit in visits):
+    if any(visit.fault and visit.fault.cause == Cause.INTERRUPTED for visit in visits):
         return INTERRUPTED
     return int(failed)

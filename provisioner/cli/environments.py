@@ -71,13 +71,13 @@ def verify(
     Examples:
       srun --gpus 1 provision verify my-env --require-gpu
     """
-    from provisioner.workflows import managing
+    from provisioner.workflows import verifying
 
     context = sources.context()
     keep_log(context.settings.home, checked_name(name, "environment"))
     target = machine.resolve_if_given(context.settings)
     return output.report(
-        managing.verify(context, name, target, deep=deep, require_gpu=require_gpu), as_json=json
+        verifying.verify(context, name, target, deep=deep, require_gpu=require_gpu), as_json=json
     )
 
 

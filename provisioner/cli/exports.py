@@ -52,7 +52,7 @@ def export(
         raise BadInput(f"The format {format_} has no use for Slurm's options.", "They are for sbatch.")
     root, context = ProjectOptions(project).locate(sources)
     if path and format_ in formats.PORTABLE:
-        origin = exporting.Origin(
+        origin = exporting.LockSearch(
             project=root,
             project_named=project is not None,
             lock=lock,

@@ -15,10 +15,10 @@ from provisioner.errors import BadInput
 from provisioner.settings import Settings, load_settings
 
 if TYPE_CHECKING:
+    from provisioner.context import Context
     from provisioner.project.model import Project
-    from provisioner.stack.request import Overrides
+    from provisioner.request.model import Overrides
     from provisioner.target.resolve import Target
-    from provisioner.workflows.context import Context
 
 
 def _environments(incomplete: str) -> list[str]:
@@ -54,7 +54,7 @@ class SourceOptions:
 
     def context(self, project: Path | None = None) -> "Context":
         from provisioner.cli.progress import step
-        from provisioner.workflows.context import Context
+        from provisioner.context import Context
 
         return Context(
             load_settings(project or Path.cwd(), self.sources, self.mirror or (), self.cuda_home), step
@@ -127,7 +127,7 @@ class ProjectOptions:
 
     def overrides(self, context: "Context", check: str | None = None) -> "Overrides":
         from provisioner.envs.activation import check_variable
-        from provisioner.stack.request import Overrides
+        from provisioner.request.model import Overrides
 
         variables = {}
         for text in self.env or ():

@@ -21,7 +21,7 @@ def show(summary: "Summary") -> None:
 
 
 def planned(plan: "Plan") -> dict[str, object]:
-    from provisioner.stack import specs
+    from provisioner.request import specs
 
     pip = [*(pin.requirement for pin in plan.pins), *plan.bounds, *map(specs.pip_text, plan.pip)]
     conda = [*plan.conda_stack, *plan.programs, *map(specs.conda_text, plan.conda)]

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from provisioner.catalog.tables import Ptxas
 from provisioner.rendering import render
-from provisioner.stack.device_code import sm_name
 from provisioner.stack.model import Component
+from provisioner.stack.rules.device_code import sm_name
 from provisioner.tools import process
 
 _TIME_LIMIT = 120

@@ -8,16 +8,17 @@ from msgspec.structs import replace
 
 from provisioner import versions
 from provisioner.catalog.catalog import Catalog
-from provisioner.diagnose import installed, judgement, leaks
+from provisioner.causes import Cause
+from provisioner.diagnose import judgement, leaks
 from provisioner.diagnose.observe import Observation, find_packages, observe
-from provisioner.diagnose.probing import Subject
+from provisioner.diagnose.probing import Interpreter
 from provisioner.findings import Check, Finding, error, info, judged, warning
-from provisioner.stack import rules
+from provisioner.stack import installed, rules
 from provisioner.target.host import Host
 
 
 class Examination(Struct, frozen=True):
-    subject: Subject
+    interpreter: Interpreter
     seen: Observation
     frameworks: tuple[str, ...]
     beside: tuple[str, ...]
@@ -30,13 +31,13 @@ class Examination(Struct, frozen=True):
 
 
 def examine(
-    subject: Subject, hosts: Sequence[Host], own: Mapping[str, Path], catalog: Catalog
+    interpreter: Interpreter, hosts: Sequence[Host], own: Mapping[str, Path], catalog: Catalog
 ) -> Examination:
     """`own` is the environment's own CUDA files."""
-    present = installed.frameworks_in(find_packages(subject)[1], catalog)
+    present = installed.frameworks_in(find_packages(interpreter)[1], catalog)
     beside = [name for name in present if set(catalog.frameworks[name].yields_to) & set(present)]
     order = [name for name in present if name not in beside] + beside
-    seen = observe(subject, order, hosts, catalog, on_cpu=beside)
+    seen = observe(interpreter, order, hosts, catalog, on_cpu=beside)
     # Someone who chose PyTorch's own CPU build beside a GPU framework meant it.
     chosen = [f for f in seen.stack.frameworks if seen.stack.gpu_frameworks and f.label.endswith("+cpu")]
     stack = replace(seen.stack, frameworks=tuple(f for f in seen.stack.frameworks if f not in chosen))
@@ -44,36 +45,43 @@ def examine(
     checks = (
         judged(
             "origin",
-            _borrowed(subject, seen, own, rules.findings_of(ruled), catalog),
+            _borrowed(interpreter, seen, own, rules.findings_of(ruled), catalog),
             "no CUDA file is shadowed",
         ),
         *ruled,
-        judgement.python_check(subject, order, seen, ""),
+        judgement.python_check(interpreter, order, seen, ""),
     )
     beside += [framework.name for framework in chosen]
     return Examination(
-        subject, seen, tuple(name for name in order if name not in beside), tuple(beside), checks
+        interpreter, seen, tuple(name for name in order if name not in beside), tuple(beside), checks
     )
 
 
 def _borrowed(
-    subject: Subject, seen: Observation, own: Mapping[str, Path], ruled: Sequence[Finding], catalog: Catalog
+    interpreter: Interpreter,
+    seen: Observation,
+    own: Mapping[str, Path],
+    ruled: Sequence[Finding],
+    catalog: Catalog,
 ) -> Iterator[Finding]:
     """Using a site's CUDA is a choice. Using it in place of the environment's own is an accident."""
     faults = {finding.cause for finding in ruled if finding.severity == "error"}
     users = [framework for framework in seen.stack.gpu_frameworks if framework.ptxas == "required"]
-    for part, path in leaks.outside(subject.prefix, seen.stack, seen.mapped, catalog):
+    for part, path in leaks.outside(interpreter.prefix, seen.stack, seen.mapped, catalog):
         ptxas = seen.stack.component("ptxas")
         if hidden := leaks.shadowed_by(path, own):
             report = error if faults and part != "ptxas" else warning
-            yield report("library-shadowed", f"{path} is used in place of the environment's own {hidden}.")
-        elif part == "ptxas" and users and ptxas and ptxas.version and "ptxas-too-old" not in faults:
+            yield report(
+                Cause.LIBRARY_SHADOWED, f"{path} is used in place of the environment's own {hidden}."
+            )
+        elif part == "ptxas" and users and ptxas and ptxas.version and Cause.PTXAS_TOO_OLD not in faults:
             message = f"The environment has no ptxas, so XLA would use {path}, which is {ptxas.version}"
             if users[0].cuda and versions.major(ptxas.version) > versions.major(users[0].cuda):
-                yield error("ptxas-missing", f"{message}; {users[0].label} needs one of its own CUDA.")
+                yield error(Cause.PTXAS_MISSING, f"{message}; {users[0].label} needs one of its own CUDA.")
             else:
-                yield warning("ptxas-missing", f"{message}. Another machine may have another, or none.")
+                yield warning(Cause.PTXAS_MISSING, f"{message}. Another machine may have another, or none.")
         elif part not in ("ptxas", "libdevice"):
             yield info(
-                "library-shadowed", f"{path} comes from outside the environment, which has none of its own."
+                Cause.LIBRARY_SHADOWED,
+                f"{path} comes from outside the environment, which has none of its own.",
             )

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from provisioner.causes import Cause
 from provisioner.diagnose import elf
 from provisioner.envs import inventory
 from provisioner.findings import Check, error, judged, warning
-from provisioner.stack import device_code
+from provisioner.stack.rules import device_code
 from provisioner.target.host import Host
 
 
@@ -34,7 +35,7 @@ def check_extensions(
             subject = "The project" if name == "." else name
             message = f"{subject} was built without CUDA code, though it has some."
             findings.append(
-                warning("cpu-only-build", message, "If its build needs a switch, set that with --env.")
+                warning(Cause.CPU_ONLY_BUILD, message, "If its build needs a switch, set that with --env.")
             )
         findings += [
             error(

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from provisioner import versions
 from provisioner.catalog.catalog import Catalog
-from provisioner.diagnose.probing import Subject, probe
+from provisioner.causes import Cause
+from provisioner.diagnose.probing import Interpreter, probe
 from provisioner.envs import inventory
 from provisioner.envs.inventory import Package
 from provisioner.findings import Check, Finding, error, judged, listed, warning
@@ -28,16 +29,16 @@ _STRAY = {
 
 
 def check_imports(
-    subject: Subject,
+    interpreter: Interpreter,
     required: Sequence[str],
     optional: Sequence[str],
     variables: Mapping[str, str],
     remedy: str,
 ) -> Check:
     """`optional` names distributions whose failure is only a warning."""
-    installed = inventory.distributions(inventory.site_packages(subject.prefix))
+    installed = inventory.distributions(inventory.site_packages(interpreter.prefix))
     findings: list[Finding] = [
-        error("files-damaged", f"{name} is not installed.", "Rebuild the environment.")
+        error(Cause.FILES_DAMAGED, f"{name} is not installed.", "Rebuild the environment.")
         for name in required
         if name not in installed
     ]
@@ -49,10 +50,10 @@ def check_imports(
     ]
     steps = [("import", {"module": module}) for _, module in wanted]
     for (name, module), step, answer in zip(
-        wanted, steps, probe(subject, steps, variables=variables), strict=True
+        wanted, steps, probe(interpreter, steps, variables=variables), strict=True
     ):
         # Some packages clash only when imported in one order. That is not this package's fault.
-        if "error" in answer and "error" in (alone := probe(subject, [step], variables=variables)[0]):
+        if "error" in answer and "error" in (alone := probe(interpreter, [step], variables=variables)[0]):
             message = f"`import {module}` ({name} {installed[name].version}) fails: {brief(alone['error'])}"
             findings.append(
                 (error if name in required else warning)(
@@ -64,9 +65,11 @@ def check_imports(
     return judged("imports", findings, f"{len(wanted) - len(findings)} of {len(wanted)} modules import")
 
 
-def unmet(subject: Subject, imported: Mapping[str, Origin], providers: Mapping[str, str]) -> list[Finding]:
+def unmet(
+    interpreter: Interpreter, imported: Mapping[str, Origin], providers: Mapping[str, str]
+) -> list[Finding]:
     """What the project's own code imports and nothing installs. Often only some of its scripts do."""
-    missing = probe(subject, [("find", {"modules": sorted(imported)})])[0].get("missing", [])
+    missing = probe(interpreter, [("find", {"modules": sorted(imported)})])[0].get("missing", [])
     if not missing:
         return []
     named = listed([f"{module} ({imported[module]})" for module in missing], _SHOWN)
@@ -74,7 +77,9 @@ def unmet(subject: Subject, imported: Mapping[str, Origin], providers: Mapping[s
         f"--with {providers.get(module, versions.canonical(module))}" for module in missing[:_SHOWN]
     )
     message = f"The project's code imports {named}, which nothing installs."
-    return [warning("undeclared-import", message, f"If you need them, check these names and add: {flags}")]
+    return [
+        warning(Cause.UNDECLARED_IMPORT, message, f"If you need them, check these names and add: {flags}")
+    ]
 
 
 def modules(package: Package) -> list[str]:
@@ -101,12 +106,12 @@ def modules(package: Package) -> list[str]:
     return named or related or sorted(public, key=lambda name: name.count("."))[:1]
 
 
-def cause_of(text: str) -> str:
+def cause_of(text: str) -> Cause:
     if "GLIBCXX_" in text or "CXXABI_" in text:
-        return "libstdcxx-too-old"
+        return Cause.LIBSTDCXX_TOO_OLD
     if "GLIBC_" in text:
-        return "glibc-too-old"
-    return "library-missing" if "cannot open shared object" in text else "python-package-drift"
+        return Cause.GLIBC_TOO_OLD
+    return Cause.LIBRARY_MISSING if "cannot open shared object" in text else Cause.PYTHON_PACKAGE_DRIFT
 
 
 def python_advice(text: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from provisioner import files
+from provisioner.causes import Cause
 from provisioner.envs import inventory
 from provisioner.envs.inventory import File, Package
 from provisioner.envs.store import OWN
@@ -19,7 +20,7 @@ _AS_INSTALLED = "as-installed.json"
 def check_files(prefix: Path, *, deep: bool, remedy: str) -> Check:
     damage, count = damaged(prefix, deep=deep)
     findings = [
-        error("files-damaged", f"{package.name} {package.version} is damaged: {listed(said, 3)}.", remedy)
+        error(Cause.FILES_DAMAGED, f"{package.name} {package.version} is damaged: {listed(said, 3)}.", remedy)
         for package, faults in damage.items()
         if (said := [f"{path} {fault}" for path, fault in faults.items()])
     ]

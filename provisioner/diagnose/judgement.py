@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from provisioner.catalog.catalog import Catalog
+from provisioner.causes import Cause
 from provisioner.diagnose import imports, leaks
 from provisioner.diagnose.observe import Observation
-from provisioner.diagnose.probing import Subject
+from provisioner.diagnose.probing import Interpreter
 from provisioner.findings import Check, error, judged
 from provisioner.stack.model import Stack
 
 
-def python_check(subject: Subject, order: Sequence[str], seen: Observation, drift_remedy: str) -> Check:
+def python_check(
+    interpreter: Interpreter, order: Sequence[str], seen: Observation, drift_remedy: str
+) -> Check:
     findings = [
         error(
             imports.cause_of(answer["error"]),
@@ -22,7 +25,7 @@ def python_check(subject: Subject, order: Sequence[str], seen: Observation, drif
     ]
     if "python" not in seen.stack.packages:
         findings.append(
-            error("files-damaged", f"{subject.python} does not start.", "Rebuild the environment.")
+            error(Cause.FILES_DAMAGED, f"{interpreter.python} does not start.", "Rebuild the environment.")
         )
     together = ", together" if len(order) > 1 else ""
     return judged(
@@ -32,7 +35,7 @@ def python_check(subject: Subject, order: Sequence[str], seen: Observation, drif
 
 def origin_check(
     name: str,
-    subject: Subject,
+    interpreter: Interpreter,
     stack: Stack,
     mapped: Sequence[str],
     planned: Stack,
@@ -42,15 +45,17 @@ def origin_check(
     """An environment that provision built takes no CUDA file from outside."""
     ptxas = planned.component("ptxas")
     findings = []
-    for part, path in leaks.outside(subject.prefix, stack, mapped, catalog):
+    for part, path in leaks.outside(interpreter.prefix, stack, mapped, catalog):
         compiler = part in ("ptxas", "libdevice")
         if not compiler or (ptxas and ptxas.version):
             message = f"{path} is used in place of the environment's own {part}."
-            cure = "Unset LD_PRELOAD." if _preloaded(path, subject) else remedy
-            findings.append(error(f"{part}-missing" if compiler else "library-shadowed", message, cure))
+            cure = "Unset LD_PRELOAD." if _preloaded(path, interpreter) else remedy
+            findings.append(
+                error(Cause(f"{part}-missing") if compiler else Cause.LIBRARY_SHADOWED, message, cure)
+            )
     return judged(name, findings, "every CUDA file in use is the environment's own")
 
 
-def _preloaded(path: Path, subject: Subject) -> bool:
-    entries = subject.environ.get("LD_PRELOAD", "").replace(":", " ").split()
+def _preloaded(path: Path, interpreter: Interpreter) -> bool:
+    entries = interpreter.environ.get("LD_PRELOAD", "").replace(":", " ").split()
     return any(Path(entry).resolve() == path for entry in entries)

@@ -6,7 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
-from provisioner.diagnose.probing import Answer, Step, Subject, probe
+from provisioner.causes import Cause
+from provisioner.diagnose.probing import Answer, Interpreter, Step, probe
 from provisioner.findings import Check, error, judged
 from provisioner.stack.model import Stack
 from provisioner.target.host import Host
@@ -25,7 +26,7 @@ class KernelRun(Struct, frozen=True):
         failed = next((check for check in self.checks if check.status == "fail"), None)
         if failed is None:
             return self.checks
-        from provisioner.diagnose.explain import explain_text
+        from provisioner.explain.suspects import explain_text
 
         suspects = explain_text(self.output, catalog, stack=stack, hosts=hosts)
         led = replace(failed, findings=(*suspects, *failed.findings))
@@ -33,7 +34,7 @@ class KernelRun(Struct, frozen=True):
 
 
 def run_kernels(
-    subject: Subject, frameworks: Sequence[str], beside: Sequence[str], gpus: int, catalog: Catalog
+    interpreter: Interpreter, frameworks: Sequence[str], beside: Sequence[str], gpus: int, catalog: Catalog
 ) -> KernelRun:
     """On `gpus` GPUs, or with 0 on the CPU. `beside` are imported first, as in a program that uses both."""
     tables = [catalog.frameworks[name] for name in (*beside, *frameworks)]
@@ -45,7 +46,7 @@ def run_kernels(
     for name in frameworks:
         steps.append(("devices", {"framework": name, "gpu": bool(gpus)}))
         steps += [("kernel", {"framework": name, "name": kernel, "gpu": bool(gpus)}) for kernel in KERNELS]
-    answers = probe(subject, [*steps, ("mapped", {})], setup=len(tables), variables=variables)
+    answers = probe(interpreter, [*steps, ("mapped", {})], setup=len(tables), variables=variables)
     checks = []
     for number, name in enumerate(frameworks):
         start = len(tables) + number * (len(KERNELS) + 1)
@@ -61,14 +62,14 @@ def _checks(framework: str, devices: Answer, answers: Sequence[Answer], gpus: in
         return [
             judged(
                 name,
-                [error("kernel-failed", f"{framework} cannot use {where}: {_line(devices)}", remedy)],
+                [error(Cause.KERNEL_FAILED, f"{framework} cannot use {where}: {_line(devices)}", remedy)],
                 "",
             )
         ]
     seen = devices["devices"]
     if len(seen) < gpus:
         message = f"{framework} sees {len(seen)} of the {gpus} visible GPUs."
-        return [judged(name, [error("devices-hidden", message, remedy)], "")]
+        return [judged(name, [error(Cause.DEVICES_HIDDEN, message, remedy)], "")]
     if not seen:
         return [Check(f"{framework}-kernels", "skip", "it cannot compute without a GPU")]
     checks = []
@@ -78,7 +79,7 @@ def _checks(framework: str, devices: Answer, answers: Sequence[Answer], gpus: in
             checks.append(Check(name, "skip", answer["skipped"]))
         elif "error" in answer:
             message = f"{framework}'s {kernel} kernel failed on {where}: {_line(answer)}"
-            checks.append(judged(name, [error("kernel-failed", message, remedy)], ""))
+            checks.append(judged(name, [error(Cause.KERNEL_FAILED, message, remedy)], ""))
         else:
             place = ", ".join(answer["devices"]) if gpus else "the CPU"
             checks.append(

@@ -11,10 +11,11 @@ from provisioner import versions
 from provisioner.catalog.builds import Build
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import matches
-from provisioner.diagnose import compiler, elf, installed
-from provisioner.diagnose.probing import Answer, Step, Subject, probe
+from provisioner.diagnose import compiler, elf
+from provisioner.diagnose.probing import Answer, Interpreter, Step, probe
 from provisioner.envs import inventory
 from provisioner.envs.inventory import Package
+from provisioner.stack import installed
 from provisioner.stack.model import Component, Framework, Stack
 from provisioner.target.host import Host
 
@@ -31,7 +32,7 @@ class Observation(Struct, frozen=True, kw_only=True):
 
 
 def observe(
-    subject: Subject,
+    interpreter: Interpreter,
     order: Sequence[str],
     hosts: Sequence[Host],
     catalog: Catalog,
@@ -44,7 +45,7 @@ def observe(
     `expected` names libraries that must load too. The frameworks `on_cpu` are imported, and not judged.
     """
     variables = {k: v for name in order for k, v in catalog.frameworks[name].probe_variables.items()}
-    found, packages = find_packages(subject)
+    found, packages = find_packages(interpreter)
     judged = [name for name in order if name not in on_cpu]
     binaries = {name: _binaries(name, found, catalog) for name in judged}
     codes = {name: _framework_code(paths) for name, paths in binaries.items()}
@@ -53,7 +54,9 @@ def observe(
     # What a framework says it was built with decides which sonames to load, so it must speak first.
     describing: list[Step] = [("describe", {"framework": name}) for name in order]
     unknown = any(codes[name] and not (build and build.cuda) for name, build in builds.items())
-    said = dict(zip(order, probe(subject, describing, variables=variables), strict=True)) if unknown else {}
+    said = (
+        dict(zip(order, probe(interpreter, describing, variables=variables), strict=True)) if unknown else {}
+    )
     guesses = [
         _framework(name, packages, builds[name], codes[name], said.get(name, {}), catalog) for name in judged
     ]
@@ -62,7 +65,7 @@ def observe(
 
     def ask() -> list[Answer]:
         return probe(
-            subject, [*setup, *loads.values(), ("mapped", {})], setup=len(setup), variables=variables
+            interpreter, [*setup, *loads.values(), ("mapped", {})], setup=len(setup), variables=variables
         )
 
     answers = ask()
@@ -84,21 +87,21 @@ def observe(
     loaded = dict(zip(loads, answers[len(setup) :], strict=False))
     components = [
         *(
-            _unloaded_cudnn(c, subject.prefix, found) if c.name == "cudnn" and not c.version else c
+            _unloaded_cudnn(c, interpreter.prefix, found) if c.name == "cudnn" and not c.version else c
             for c in _libraries(frameworks, loaded, own_faults, mapped, catalog)
         ),
-        *_compiler(frameworks, said, subject.environ, hosts, catalog),
+        *_compiler(frameworks, said, interpreter.environ, hosts, catalog),
     ]
     stack = installed.stack_of(frameworks, tuple(components), packages, catalog)
     failures = {name: answer for name, answer in said.items() if "error" in answer}
     return Observation(stack=stack, failures=failures, mapped=mapped, distributions=found)
 
 
-def find_packages(subject: Subject) -> tuple[dict[str, Package], dict[str, str]]:
+def find_packages(interpreter: Interpreter) -> tuple[dict[str, Package], dict[str, str]]:
     """The distributions that its Python would import, and their versions with Python's own."""
-    about = probe(subject, [("interpreter", {})])[0]
+    about = probe(interpreter, [("interpreter", {})])[0]
     folders = [Path(entry) for entry in about.get("path", ()) if entry] or inventory.site_packages(
-        subject.prefix
+        interpreter.prefix
     )
     found = inventory.distributions(folders)
     python = {"python": about["python"]} if "python" in about else {}

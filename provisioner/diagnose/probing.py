@@ -21,7 +21,7 @@ _SCRIPT = Path(__file__).parent.parent / "probe" / "__main__.py"
 _TIME_LIMIT = 600.0
 
 
-class Subject(Struct, frozen=True):
+class Interpreter(Struct, frozen=True):
     """An environment, and the variables under which it is examined."""
 
     prefix: Path
@@ -37,7 +37,11 @@ def time_limit(default: float) -> float:
 
 
 def probe(
-    subject: Subject, steps: Sequence[Step], *, setup: int = 0, variables: Mapping[str, str] | None = None
+    interpreter: Interpreter,
+    steps: Sequence[Step],
+    *,
+    setup: int = 0,
+    variables: Mapping[str, str] | None = None,
 ) -> list[Answer]:
     """One answer for each step.
 
@@ -46,7 +50,7 @@ def probe(
     answers: list[Answer] = []
     while len(answers) < len(steps):
         again = [step for step, answer in zip(steps[:setup], answers, strict=False) if "error" not in answer]
-        done = _run(subject, [*again, *steps[len(answers) :]], variables or {})
+        done = _run(interpreter, [*again, *steps[len(answers) :]], variables or {})
         for line in done.stdout.splitlines():
             if line.startswith("{") and line.endswith("}"):
                 answer = json.loads(line)
@@ -67,10 +71,12 @@ def probe(
     return answers
 
 
-def _run(subject: Subject, steps: Sequence[Step], variables: Mapping[str, str]) -> process.Completed:
+def _run(interpreter: Interpreter, steps: Sequence[Step], variables: Mapping[str, str]) -> process.Completed:
     # An empty working folder, so that no file there is imported in place of a package.
     with tempfile.TemporaryDirectory(prefix="provision-") as folder:
         Path(folder, "steps.json").write_text(json.dumps(steps), encoding="utf-8")
-        env = {**subject.environ, **variables}
+        env = {**interpreter.environ, **variables}
         limit = time_limit(_TIME_LIMIT)
-        return process.run([subject.python, _SCRIPT, "steps.json"], env=env, cwd=Path(folder), timeout=limit)
+        return process.run(
+            [interpreter.python, _SCRIPT, "steps.json"], env=env, cwd=Path(folder), timeout=limit
+        )

@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from provisioner import files
+from provisioner.causes import Cause
 from provisioner.errors import BadInput, InstallFailed
 from provisioner.rendering import quote_csh, quote_fish, render
 
@@ -157,5 +158,5 @@ def _check(activation: Activation) -> None:
 def _script(prefix: Path, language: str) -> str:
     script = prefix.absolute() / ".provision" / f"activate.{language}"
     if not os.path.isfile(script):
-        raise BadInput(f"{script} is missing.", "Run `provision rebuild NAME`.", cause="files-damaged")
+        raise BadInput(f"{script} is missing.", "Run `provision rebuild NAME`.", cause=Cause.FILES_DAMAGED)
     return str(script)

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 
 from provisioner import files
+from provisioner.causes import Cause
 from provisioner.envs.store import OWN
 from provisioner.errors import BadInput
 from provisioner.report import Report
@@ -40,7 +41,9 @@ def read_record(prefix: Path) -> Record:
     try:
         data = msgspec.json.decode(files.read_text(_path(prefix)))
     except msgspec.DecodeError as failure:
-        raise BadInput(f"{_path(prefix)} is damaged: {failure}.", remedy, cause="files-damaged") from failure
+        raise BadInput(
+            f"{_path(prefix)} is damaged: {failure}.", remedy, cause=Cause.FILES_DAMAGED
+        ) from failure
     return files.convert_versioned(data, Record, FORMAT, _path(prefix), remedy)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 from pathlib import Path
 
+from provisioner.causes import Cause
 from provisioner.errors import InstallFailed
 from provisioner.lock.model import LockedStack
 
@@ -25,7 +26,7 @@ def check_space(stack: LockedStack, home: Path, cache: Path) -> None:
             raise InstallFailed(
                 f"{folder} has {readable(free)} free, and this needs about {readable(size * _UNPACKED)}.",
                 "Run `provision clean`, or set PROVISION_HOME and PROVISION_CACHE to a larger disk.",
-                cause="disk-full",
+                cause=Cause.DISK_FULL,
             )
 
 

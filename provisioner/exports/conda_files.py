@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from provisioner import sources, versions
+from provisioner.causes import Cause
 from provisioner.envs.activation import Activation
 from provisioner.errors import SourceUnavailable
 from provisioner.exports import limits
@@ -14,7 +15,7 @@ from provisioner.exports.pip_files import pip_lines
 from provisioner.findings import Finding, info, warning
 from provisioner.lock.model import CondaPackage
 from provisioner.rendering import render
-from provisioner.tools.mamba import SUBDIRS, Record
+from provisioner.tools.mamba import SUBDIRS, CondaRecord
 
 _MICROMAMBA_READS = re.compile(r"git\+https://.*|(?!git\+).*(\.whl|/[^/]+-[^/]+\.tar\.gz(#.*)?)")
 
@@ -37,7 +38,7 @@ def conda_lock(source: Source, activation: Activation, script: str | None) -> Do
     if source.stack.pip and all(package.name != "pip" for package in packages):
         packages.append(_installer(source, records))
         message = f"conda's pip {packages[-1].version} is added, to install the pip layer."
-        notes.append(info("changed", message))
+        notes.append(info(Cause.CHANGED, message))
     urls, listed = source.addresses.conda(packages), {record.fn: record for record in records}
     names = {package.name for package in packages}
     conda = (_conda_entry(p, url, listed.get(p.file), names) for p, url in zip(packages, urls, strict=True))
@@ -84,7 +85,7 @@ def _channels(urls: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(url.rsplit("/", 2)[0] for url in urls))
 
 
-def _conda_entry(package: CondaPackage, url: str, record: Record | None, names: set[str]) -> _Entry:
+def _conda_entry(package: CondaPackage, url: str, record: CondaRecord | None, names: set[str]) -> _Entry:
     """Installers order the packages by their dependencies, and a noarch one must follow Python."""
     specs = record.depends if record else ("python",) if package.subdir == "noarch" else ()
     needs = {name: bound or "*" for name, bound in map(_split, specs) if name in names}
@@ -99,13 +100,13 @@ def _conda_entry(package: CondaPackage, url: str, record: Record | None, names: 
     return _Entry("conda", package.name, package.version, url, {k: v for k, v in hashes.items() if v}, needs)
 
 
-def _installer(source: Source, records: Sequence[Record]) -> CondaPackage:
+def _installer(source: Source, records: Sequence[CondaRecord]) -> CondaPackage:
     """The locked release of pip if conda-forge has it for this Python, else the newest that it has."""
     from rattler import Version, VersionSpec
 
     locked = source.stack.versions
 
-    def fits(record: Record) -> bool:
+    def fits(record: CondaRecord) -> bool:
         bound = dict(map(_split, record.depends)).get("python") or "*"
         return VersionSpec(bound.split()[0]).matches(Version(locked["python"]))
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from provisioner.causes import Cause
 from provisioner.envs.activation import Activation
 from provisioner.exports.model import Source
 from provisioner.findings import Finding, info, warning
 from provisioner.redact import redact
 
-CAUSE = "not-exported"
+CAUSE = Cause.NOT_EXPORTED
 _SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.IGNORECASE)
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from provisioner.findings import Finding
 from provisioner.lock.model import CondaPackage, Lock, LockedStack, PipPackage
-from provisioner.tools.mamba import Record
+from provisioner.tools.mamba import CondaRecord
 
 
 class Addresses(Protocol):
@@ -16,7 +16,7 @@ class Addresses(Protocol):
     def conda(self, packages: Sequence[CondaPackage]) -> list[str]:
         """Each file's URL."""
 
-    def conda_records(self, names: Sequence[str]) -> list[Record]:
+    def conda_records(self, names: Sequence[str]) -> list[CondaRecord]:
         """All that conda-forge lists under these names."""
 
     def pip_options(self) -> list[str]:

@@ -7,15 +7,17 @@ import msgspec
 
 from provisioner import sources, versions
 from provisioner.catalog.catalog import Catalog
+from provisioner.causes import Cause
 from provisioner.findings import Finding, error, listed
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import CondaRequirement, PipRequirement, Project
 from provisioner.redact import redact
-from provisioner.stack import rules, specs
-from provisioner.stack.request import Overrides
+from provisioner.request import specs
+from provisioner.request.model import Overrides
+from provisioner.stack import rules
 from provisioner.target.host import Host
 
-STALE = "lock-stale"
+STALE = Cause.LOCK_STALE
 _FLAGS = {"python": "--python", "as_of": "--as-of", "with_": "--with", "without": "--without"}
 _FLAGS |= {"extras": "--extra", "groups": "--group"}
 
@@ -41,7 +43,7 @@ def inputs(project: Project, catalog: Catalog) -> tuple[str, ...]:
 
     own_pins = sorted(text(constraint) for constraint in project.constraints if not constraint.firm)
     lines = [
-        *(f"python {wish.specifier}" for wish in project.pythons),
+        *(f"python {preference.specifier}" for preference in project.pythons),
         *map(text, project.requirements),
         *map(text, project.conda),
         *(f"constraint {text(constraint)}" for constraint in project.constraints if constraint.firm),
@@ -88,11 +90,13 @@ def misfits(stack: LockedStack, hosts: Sequence[Host], catalog: Catalog) -> tupl
 def _beyond_the_rules(stack: LockedStack, hosts: Sequence[Host]) -> Iterator[Finding]:
     plan = stack.entry.plan
     if any(host.gpus for host in hosts) and not any(host.gpus for host in plan.hosts) and not plan.frameworks:
-        yield error("cpu-only-build", "It was locked for a machine with no GPU.")
+        yield error(Cause.CPU_ONLY_BUILD, "It was locked for a machine with no GPU.")
     needed = stack.entry.glibc
     for host in hosts:
         if versions.older(host.glibc, needed):
-            yield error("glibc-too-old", f"Its packages need glibc {needed}; {host.name} has {host.glibc}.")
+            yield error(
+                Cause.GLIBC_TOO_OLD, f"Its packages need glibc {needed}; {host.name} has {host.glibc}."
+            )
 
 
 def _shown(value: object) -> str:

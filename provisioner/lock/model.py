@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from provisioner.findings import Finding
+from provisioner.request.model import Overrides
 from provisioner.stack.extensions import Compiler
 from provisioner.stack.model import Stack
 from provisioner.stack.plan import Pin, Summary
-from provisioner.stack.request import Overrides
 
 FORMAT = 1
 

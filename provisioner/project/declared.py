@@ -6,20 +6,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from provisioner.project.document import Node
-from provisioner.project.lists import read_list
-from provisioner.project.markers import fits_linux
+from provisioner.project.formats.document import Node
+from provisioner.project.formats.lists import read_list
+from provisioner.project.formats.markers import fits_linux
+from provisioner.project.formats.package import PackageMetadata
+from provisioner.project.formats.pythons import add_python
+from provisioner.project.formats.selection import Selection
 from provisioner.project.model import PipRequirement
-from provisioner.project.package import Package
-from provisioner.project.pythons import add_python
 from provisioner.project.reading import Reading
-from provisioner.project.selection import Selection
 
 
 def read_declared(
     reading: Reading,
     files: Sequence[Path],
-    package: Package,
+    package: PackageMetadata,
     tool: Node,
     *,
     with_package: bool,
@@ -61,24 +61,24 @@ def read_declared(
     reading.files += [Path(os.path.normpath(reading.root / file)) for file in stating]
     for lock in locks:
         if os.path.isfile(lock):
-            from provisioner.project.locks import read_lock
+            from provisioner.project.formats.locks import read_lock
 
             read_lock(reading, lock)
 
 
 def _read_tools(tool: Node, selection: Selection) -> None:
     if tool["uv"]:
-        from provisioner.project.uv import read_uv
+        from provisioner.project.formats.uv import read_uv
 
         read_uv(tool["uv"], selection.extras, selection.groups)
     if tool["poetry"]:
-        from provisioner.project.poetry import read_poetry_sources
+        from provisioner.project.formats.poetry import read_poetry_sources
 
         read_poetry_sources(tool["poetry"])
 
 
-def _add_pipfile(reading: Reading, path: Path, package: Package, selection: Selection) -> None:
-    from provisioner.project.pipfile import read_pipfile
+def _add_pipfile(reading: Reading, path: Path, package: PackageMetadata, selection: Selection) -> None:
+    from provisioner.project.formats.pipfile import read_pipfile
 
     pipfile = read_pipfile(reading, path)
     reading.files.append(path)

@@ -1,4 +1,4 @@
-"""What a repository asks for. A `firm` wish must hold; any other is kept only where it fits."""
+"""What a repository asks for. A `firm` requirement must hold; any other is a preference."""
 
 import datetime
 from pathlib import Path
@@ -45,7 +45,7 @@ class CondaRequirement(Struct, frozen=True, kw_only=True):
     origin: Origin
 
 
-class PythonWish(Struct, frozen=True):
+class PythonRequirement(Struct, frozen=True):
     specifier: str
     """PEP 440, to be matched against a minor version: "==3.8.*", ">=3.9,<3.11"."""
     firm: bool
@@ -94,7 +94,7 @@ class Project(Struct, frozen=True, kw_only=True):
     """The last commit that changed those files; None without history."""
     inferred: bool = False
     """True when no file lists the dependencies, and they come from install lines or imports."""
-    pythons: tuple[PythonWish, ...] = ()
+    pythons: tuple[PythonRequirement, ...] = ()
     """Most trusted first."""
     requirements: tuple[PipRequirement, ...] = ()
     constraints: tuple[PipRequirement, ...] = ()

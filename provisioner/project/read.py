@@ -8,17 +8,18 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from provisioner.causes import Cause
 from provisioner.errors import BadInput
 from provisioner.findings import info, listed, warning
-from provisioner.project import prose
-from provisioner.project.choice import Candidate, Choice, choose, trial
 from provisioner.project.declared import read_declared
-from provisioner.project.hints import Hints, read_hints
+from provisioner.project.discovery import Candidate, ChosenFiles, choose, trial
+from provisioner.project.docs import prose
+from provisioner.project.docs.hints import Hints, read_hints
+from provisioner.project.formats.metadata import PACKAGING_FILES, read_metadata
+from provisioner.project.formats.package import PackageMetadata
+from provisioner.project.formats.pythons import read_python_version
 from provisioner.project.layout import enclosing_root
-from provisioner.project.metadata import PACKAGING_FILES, read_metadata
 from provisioner.project.model import CudaHint, PipRequirement, Project
-from provisioner.project.package import Package
-from provisioner.project.pythons import read_python_version
 from provisioner.project.reading import Reading, one_line
 from provisioner.tools import git
 
@@ -34,7 +35,7 @@ def read_project(path: Path, *, extras: Sequence[str] = (), groups: Sequence[str
         read_python_version(reading, root / ".python-version")
     package, tool = read_metadata(reading, root)
     hints = read_hints(reading, package.name)
-    choice = Choice() if file else choose(reading, package, hints)
+    choice = ChosenFiles() if file else choose(reading, package, hints)
     if choice.package_folder:
         package, tool = read_metadata(reading, choice.package_folder)
     files = [file] if file and file.name not in PACKAGING_FILES else [chosen.path for chosen in choice.files]
@@ -46,7 +47,7 @@ def read_project(path: Path, *, extras: Sequence[str] = (), groups: Sequence[str
     if inferred:
         _adopt_hints(reading, hints)
         if not reading.files and not package.installable and package.dependencies is None:
-            from provisioner.project.guesses import adopt_imports
+            from provisioner.project.code.guesses import adopt_imports
 
             if not adopt_imports(reading, hints.mentions):
                 raise _nothing_found(reading, choice)
@@ -64,7 +65,9 @@ def read_project(path: Path, *, extras: Sequence[str] = (), groups: Sequence[str
         files=tuple(dict.fromkeys(map(reading.relative, reading.files))),
         changed=_date(reading),
         inferred=inferred,
-        pythons=_first_of_each(reading.pythons + hints.pythons, lambda wish: (wish.specifier, wish.firm)),
+        pythons=_first_of_each(
+            reading.pythons + hints.pythons, lambda preference: (preference.specifier, preference.firm)
+        ),
         requirements=_first_of_each(reading.requirements, _substance),
         constraints=_first_of_each(reading.constraints, _substance),
         overrides=tuple(reading.overrides),
@@ -110,10 +113,10 @@ def _adopt_hints(reading: Reading, hints: Hints) -> None:
     message = (
         f"No file lists the project's dependencies, so they come from the install lines in {listed(pages)}."
     )
-    reading.notes.append(warning("project-files", message, "Correct them with --with and --without."))
+    reading.notes.append(warning(Cause.PROJECT_FILES, message, "Correct them with --with and --without."))
 
 
-def _nothing_found(reading: Reading, choice: Choice) -> BadInput:
+def _nothing_found(reading: Reading, choice: ChosenFiles) -> BadInput:
     message = f"{one_line(str(reading.root))} has no dependency file and no documented install line."
     remedy = "Add a requirements.txt, environment.yml or pyproject.toml, or name a file with --project."
     if names := [reading.relative(left.path) for left in choice.left]:
@@ -121,7 +124,7 @@ def _nothing_found(reading: Reading, choice: Choice) -> BadInput:
     return BadInput(message, remedy)
 
 
-def _require_subfolder(reading: Reading, package: Package) -> None:
+def _require_subfolder(reading: Reading, package: PackageMetadata) -> None:
     file = next(package.folder / name for name in PACKAGING_FILES if os.path.isfile(package.folder / name))
     path = reading.relative(package.folder)
     path = f"./{path}" if path.startswith("-") else path
@@ -130,19 +133,23 @@ def _require_subfolder(reading: Reading, package: Package) -> None:
     )
 
 
-def _explain_choice(reading: Reading, choice: Choice) -> None:
+def _explain_choice(reading: Reading, choice: ChosenFiles) -> None:
     left = [candidate for candidate in choice.left if candidate.path not in reading.files]
     if not left:
         return
     read = listed(list(dict.fromkeys(map(reading.relative, reading.files)))) or "no dependency file"
     message = f"Read {read}; left out {listed([reading.relative(candidate.path) for candidate in left])}."
     report = warning if _is_toss_up(choice, left) else info
-    reading.notes.insert(0, report("project-files", message, "To read another file, name it with --project."))
+    reading.notes.insert(
+        0, report(Cause.PROJECT_FILES, message, "To read another file, name it with --project.")
+    )
     if conda := next((found for found in left if found.kind == "conda" and not found.secondary), None):
-        reading.pythons += [replace(wish, firm=False) for wish in trial(reading, conda.path).pythons]
+        reading.pythons += [
+            replace(preference, firm=False) for preference in trial(reading, conda.path).pythons
+        ]
 
 
-def _is_toss_up(choice: Choice, left: Sequence[Candidate]) -> bool:
+def _is_toss_up(choice: ChosenFiles, left: Sequence[Candidate]) -> bool:
     """Whether another folder has as good a claim to be the project."""
     return any(
         other.rank[:4] == chosen.rank[:4] and other.path.parent != chosen.path.parent
@@ -164,12 +171,12 @@ def _date(reading: Reading) -> datetime.date | None:
     if change and change.shallow:
         message = f"This clone is shallow, so the dependency files may be older than {change.date}."
         reading.notes.append(
-            warning("project-date", message, "Run git fetch --unshallow, or give the date with --as-of.")
+            warning(Cause.PROJECT_DATE, message, "Run git fetch --unshallow, or give the date with --as-of.")
         )
     elif change and change.uncommitted:
         names = listed([reading.relative(path) for path in change.uncommitted])
         message = f"The project's date is today, because of uncommitted changes to {names}."
-        reading.notes.append(info("project-date", message, "Give another date with --as-of."))
+        reading.notes.append(info(Cause.PROJECT_DATE, message, "Give another date with --as-of."))
     return change.date if change else None
 
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from provisioner.causes import Cause
 from provisioner.errors import BadInput
 from provisioner.files import read_text
 from provisioner.findings import Finding, error, info, warning
-from provisioner.project.model import CondaRequirement, Index, Origin, PipRequirement, PythonWish
+from provisioner.project.model import CondaRequirement, Index, Origin, PipRequirement, PythonRequirement
 from provisioner.redact import redact
 
 SIZE_LIMIT = 10_000_000
@@ -42,7 +43,7 @@ def one_line(text: str) -> str:
 class Reading(Struct):
     root: Path
     files: list[Path] = []
-    pythons: list[PythonWish] = []
+    pythons: list[PythonRequirement] = []
     requirements: list[PipRequirement] = []
     constraints: list[PipRequirement] = []
     overrides: list[PipRequirement] = []
@@ -76,15 +77,15 @@ class Reading(Struct):
         return plain(text)
 
     def note(self, origin: Origin, message: str, remedy: str = "") -> None:
-        self.notes.append(info("project-files", f"{origin}: {message}", remedy))
+        self.notes.append(info(Cause.PROJECT_FILES, f"{origin}: {message}", remedy))
 
     def warn(self, origin: Origin, message: str, remedy: str = "") -> None:
-        self.notes.append(warning("project-files", f"{origin}: {message}", remedy))
+        self.notes.append(warning(Cause.PROJECT_FILES, f"{origin}: {message}", remedy))
 
     def problem(self, origin: Origin, message: str, remedy: str) -> None:
-        self.problems.append(error("bad-input", f"{origin}: {message}", remedy))
+        self.problems.append(error(Cause.BAD_INPUT, f"{origin}: {message}", remedy))
         if len(self.problems) >= _PROBLEM_LIMIT:
-            self.problems.append(error("bad-input", f"Stopped after {_PROBLEM_LIMIT} problems."))
+            self.problems.append(error(Cause.BAD_INPUT, f"Stopped after {_PROBLEM_LIMIT} problems."))
             self.raise_problems()
 
     def reject(self, origin: Origin, failure: Malformed) -> None:

@@ -7,10 +7,10 @@ from msgspec import Struct
 from provisioner import versions
 from provisioner.catalog.builds import Build
 from provisioner.catalog.catalog import Catalog
+from provisioner.causes import Cause
 from provisioner.findings import Finding, error
-from provisioner.project.model import Index, PipRequirement
-from provisioner.stack import device_code
-from provisioner.stack.request import Request
+from provisioner.request.model import Request
+from provisioner.stack.rules import device_code
 from provisioner.target.host import Host
 
 
@@ -29,17 +29,6 @@ def faults(build: Build, request: Request, catalog: Catalog) -> tuple[Finding, .
     return tuple(filter(None, [site_fault(build.cuda, request.site_cuda, packages)]))
 
 
-def prebuilt(pip: Sequence[PipRequirement], indexes: Sequence[Index], catalog: Catalog) -> tuple[str, ...]:
-    """The extensions that the project takes as wheels: by URL, by local version, or from a page of them."""
-    listed = {name for index in indexes for name in catalog.packages.wheels_at(index.url)}
-    return tuple(
-        r.name
-        for r in pip
-        if r.name in catalog.packages.extensions
-        and (".whl" in r.url + r.path if r.url or r.path else "+" in r.specifier or r.name in listed)
-    )
-
-
 def _compiled(request: Request) -> tuple[str, ...]:
     return tuple(name for name in request.extensions if name not in request.prebuilt)
 
@@ -51,7 +40,7 @@ def site_fault(cuda: str, site: str | None, packages: Sequence[str]) -> Finding 
     names = ", ".join("the project" if name == "." else name for name in packages)
     has = f"--cuda-home is CUDA {site}" if site else "conda-forge has none"
     remedy = f"Give a CUDA {major} toolkit with --cuda-home DIR, or leave that package out with --without."
-    return error("nvcc-missing", f"Building {names} needs an nvcc of CUDA {major}, and {has}.", remedy)
+    return error(Cause.NVCC_MISSING, f"Building {names} needs an nvcc of CUDA {major}, and {has}.", remedy)
 
 
 def compiler_for(

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from provisioner.catalog.tables import PtxasUse
+from provisioner.causes import Cause
 
 
 class Framework(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -43,7 +44,7 @@ class Need(Struct, frozen=True, omit_defaults=True):
     owner: str
     name: str
     specifier: str
-    cause: str = "pin-conflict"
+    cause: Cause = Cause.PIN_CONFLICT
     reason: str = ""
 
 

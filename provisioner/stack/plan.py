@@ -8,14 +8,17 @@ from msgspec import Struct
 
 from provisioner import versions
 from provisioner.catalog.tables import Series
+from provisioner.causes import Cause
 from provisioner.findings import Finding, distinct, info, warning
 from provisioner.project.model import CondaRequirement, PipRequirement
-from provisioner.stack import consistency_rules, extensions, options, rules
+from provisioner.request.model import applies
+from provisioner.stack import extensions, rules
 from provisioner.stack.extensions import Compiler
 from provisioner.stack.model import Stack
-from provisioner.stack.options import Option
-from provisioner.stack.request import applies
-from provisioner.stack.solver import Choice, Rejection, Search, wish_rank
+from provisioner.stack.rules import consistency_rules
+from provisioner.stack.solver import options
+from provisioner.stack.solver.options import Option
+from provisioner.stack.solver.search import Choice, Rejection, Search, preference_rank
 from provisioner.target.host import Host
 
 
@@ -89,9 +92,9 @@ def plan_of(choice: Choice, search: Search) -> Plan:
     pins = [pin for option in choice.options for pin in _pins(option, search)]
     pins += [Pin(requirement) for requirement in choice.libraries.pip]
     other_names = {
-        series.package or catalog.frameworks[option.want.framework].core
+        series.package or catalog.frameworks[option.required.framework].core
         for option in choice.options
-        for series in (*catalog.frameworks[option.want.framework].builds, Series())
+        for series in (*catalog.frameworks[option.required.framework].builds, Series())
     } - {pin.name for pin in pins}
     pip = applying(request.pip)
     names = [*(r.name for r in pip), *(catalog.conda.pypi_name(r.name) for r in request.conda)]
@@ -101,14 +104,14 @@ def plan_of(choice: Choice, search: Search) -> Plan:
     building = extensions.conda_specs(compiler, search.arch, catalog) if compiler else ()
     pins += map(Pin, catalog.packages.with_frameworks if choice.options else ())
     pins += map(Pin, catalog.packages.extension_tools if compiler else ())
-    beside = [option for option in choice.options if option.want.only_loads_data]
+    beside = [option for option in choice.options if option.required.only_loads_data]
     return Plan(
         summary=Summary(
             python=choice.python,
             as_of=choice.as_of,
             accelerator="cuda" if choice.libraries.cuda else "cpu",
-            frameworks={o.want.framework: o.version for o in choice.options if o not in beside},
-            cpu_frameworks={option.want.framework: option.version for option in beside},
+            frameworks={o.required.framework: o.version for o in choice.options if o not in beside},
+            cpu_frameworks={option.required.framework: option.version for option in beside},
             cuda=choice.libraries.cuda,
             cudnn=version("cudnn"),
             ptxas=version("ptxas"),
@@ -141,7 +144,7 @@ def plan_of(choice: Choice, search: Search) -> Plan:
 def closest(rejections: list[Rejection]) -> Rejection:
     """The candidate that came nearest to working. A source can be allowed; hardware cannot be changed."""
     return min(
-        rejections, key=lambda r: (sum(f.cause != "source-unavailable" for f in r.faults), len(r.faults))
+        rejections, key=lambda r: (sum(f.cause != Cause.SOURCE_UNAVAILABLE for f in r.faults), len(r.faults))
     )
 
 
@@ -163,26 +166,35 @@ def _pins(option: Option, search: Search) -> Iterator[Pin]:
 
 def _reasons(choice: Choice, search: Search, compiler: Compiler | None) -> Iterator[Reason]:
     request, catalog, libraries = search.request, search.catalog, choice.libraries
-    met = [wish for wish in request.pythons if versions.overlap(wish.specifier, f"=={choice.python}.*")]
-    wish = next((wish for wish in met if wish.is_exact), next(iter(met), None))
+    met = [
+        preference
+        for preference in request.pythons
+        if versions.overlap(preference.specifier, f"=={choice.python}.*")
+    ]
+    preference = next((preference for preference in met if preference.is_exact), next(iter(met), None))
     established = "established at the project's date, and supported"
-    yield Reason("Python", choice.python, f"{wish.specifier} in {wish.origin}" if wish else established)
+    yield Reason(
+        "Python",
+        choice.python,
+        f"{preference.specifier} in {preference.origin}" if preference else established,
+    )
 
     for option in choice.options:
-        table, build = catalog.frameworks[option.want.framework], option.build
-        bounds = search.bounds(option.want, choice.python)
-        kept = [b for b in bounds if b not in options.broken_wishes(option, bounds, catalog)]
+        table, build = catalog.frameworks[option.required.framework], option.build
+        bounds = search.bounds(option.required, choice.python)
+        kept = [b for b in bounds if b not in options.broken_preferences(option, bounds, catalog)]
         if pin := next((b for b in kept if b.specifier.startswith("==")), None):
             why = f"{pin.name}{pin.specifier} in {pin.origin}"
         else:
             exact = (
-                next(cost for cost, o in search.column(option.want, choice.python) if o is option).releases
+                next(
+                    cost for cost, o in search.column(option.required, choice.python) if o is option
+                ).releases
                 == 0
             )
-            why = (
-                f"{'newest at' if exact else 'nearest that fits to'} {request.date}; for {option.want.origin}"
-            )
-        if option.want.only_loads_data:
+            near = "newest at" if exact else "nearest that fits to"
+            why = f"{near} {request.date}; for {option.required.origin}"
+        if option.required.only_loads_data:
             why += "; CPU build, as it only loads data"
         parts = [f"{p.package} {p.release.version}" for p in option.companions]
         label = build.label + ("" if build.cuda else " (CPU)")
@@ -223,36 +235,43 @@ def _reasons(choice: Choice, search: Search, compiler: Compiler | None) -> Itera
 
 def _notices(choice: Choice, search: Search) -> Iterator[Finding]:
     request, catalog = search.request, search.catalog
-    better = [r for r in search.rejections if wish_rank(r.rank) < wish_rank(choice.rank)]
+    better = [r for r in search.rejections if preference_rank(r.rank) < preference_rank(choice.rank)]
     if better:
-        best = min(wish_rank(rejection.rank) for rejection in better)
-        fault = closest([rejection for rejection in better if wish_rank(rejection.rank) == best]).faults[0]
+        best = min(preference_rank(rejection.rank) for rejection in better)
+        fault = closest(
+            [rejection for rejection in better if preference_rank(rejection.rank) == best]
+        ).faults[0]
         taken = " with ".join(option.build.label for option in choice.options)
-        remedy = fault.remedy if fault.cause == "source-unavailable" else ""
+        remedy = fault.remedy if fault.cause == Cause.SOURCE_UNAVAILABLE else ""
         yield warning(fault.cause, f"{fault.message} The nearest that works is {taken}.", remedy)
 
-    def changed(wish: str, origin: object, now: str) -> Finding:
-        return warning("changed", f"{origin} asks for {wish}; the plan has {now}.")
+    def changed(preference: str, origin: object, now: str) -> Finding:
+        return warning(Cause.CHANGED, f"{origin} asks for {preference}; the plan has {now}.")
 
-    wish = next((wish for wish in request.pythons if not wish.firm), None)
-    if wish and not versions.overlap(wish.specifier, f"=={choice.python}.*"):
-        yield changed(f"Python {wish.specifier}", wish.origin, choice.python)
+    preference = next((preference for preference in request.pythons if not preference.firm), None)
+    if preference and not versions.overlap(preference.specifier, f"=={choice.python}.*"):
+        yield changed(f"Python {preference.specifier}", preference.origin, choice.python)
     for option in choice.options:
         build = option.build
-        for bound in options.broken_wishes(option, search.bounds(option.want, choice.python), catalog):
+        for bound in options.broken_preferences(
+            option, search.bounds(option.required, choice.python), catalog
+        ):
             yield changed(bound.name + bound.specifier, bound.origin, option.versions(catalog)[bound.name])
         if build.yanked:
             yield warning(
-                "python-package-drift", f"{build.label} was yanked by its authors.", "Pin another release."
+                Cause.PYTHON_PACKAGE_DRIFT,
+                f"{build.label} was yanked by its authors.",
+                "Pin another release.",
             )
         if build.derived:
             yield info(
-                "derived",
+                Cause.DERIVED,
                 f"{build.label} is known only from `catalog refresh`; its CUDA is assumed unchanged.",
             )
         if build.series.unconfirmed:
             yield info(
-                "unconfirmed", f"For {build.label} the catalog could not confirm {build.series.unconfirmed}."
+                Cause.UNCONFIRMED,
+                f"For {build.label} the catalog could not confirm {build.series.unconfirmed}.",
             )
     cuda, flavour = choice.libraries.cuda, request.flavour
     # The build that was asked for may run on a later toolkit.
@@ -267,14 +286,14 @@ def _notices(choice: Choice, search: Search) -> Iterator[Finding]:
         component = choice.stack.component(bound.name)
         if component and component.version and not versions.admits(bound.specifier, component.version):
             yield info(
-                "changed",
+                Cause.CHANGED,
                 f"{bound.origin} asks for {bound.name}{bound.specifier}; the plan has {component.version}.",
             )
     if choice.as_of != request.date:
         yield info(
-            "changed", f"The date moves from {request.date} to {choice.as_of}, to follow a later release."
+            Cause.CHANGED, f"The date moves from {request.date} to {choice.as_of}, to follow a later release."
         )
     if search.gpu_hosts and not cuda:
         titles = ", ".join(table.title for table in catalog.frameworks.values())
         message = f"The project names none of {titles}, so nothing is planned for the GPU."
-        yield warning("no-framework", message, "If it needs one, add it with --with.")
+        yield warning(Cause.NO_FRAMEWORK, message, "If it needs one, add it with --with.")

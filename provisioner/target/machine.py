@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from provisioner.causes import Cause
 from provisioner.findings import Finding, error
 from provisioner.target.devices import Device
 from provisioner.target.host import Host
@@ -60,7 +61,7 @@ def _without_library(root: Path) -> Reading:
         return Reading()
     return Reading(
         fault=error(
-            "library-missing",
+            Cause.LIBRARY_MISSING,
             f"This machine has an NVIDIA kernel driver ({sign}), but libnvidia-ml.so.1 cannot be loaded.",
             "Install the driver's user-space libraries. In a container, start it with its GPUs "
             "(docker --gpus all, apptainer --nv) and NVIDIA_DRIVER_CAPABILITIES=compute,utility.",

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from provisioner.causes import Cause
 from provisioner.findings import Finding, error
 from provisioner.target.devices import Device, GpuProcess, visible_uuids
 from provisioner.target.host import Gpu
@@ -77,7 +78,7 @@ class _Session:
         if not devices:
             faults.append(
                 error(
-                    "devices-hidden",
+                    Cause.DEVICES_HIDDEN,
                     f"NVIDIA driver {driver} is loaded but shows no GPU to this process.",
                     f"In a batch job, request a GPU (Slurm: --gres=gpu:1). {_CONTAINER}",
                 )
@@ -147,7 +148,7 @@ class _Session:
         if fabric.state == nvml.NVML_GPU_FABRIC_STATE_COMPLETED and fabric.status == nvml.NVML_SUCCESS:
             return None
         return error(
-            "fabric-manager-down",
+            Cause.FABRIC_MANAGER_DOWN,
             "The GPUs have not joined their NVSwitch fabric, so CUDA cannot start.",
             "Ask an administrator to start nvidia-fabricmanager, at the same version as the driver.",
         )
@@ -157,30 +158,30 @@ class _Session:
         match failure.value:
             case nvml.NVML_ERROR_DRIVER_NOT_LOADED:
                 return error(
-                    "no-driver",
+                    Cause.NO_DRIVER,
                     "The NVIDIA driver's library is installed, but its kernel module is not loaded.",
                     "If this machine has a GPU, reboot or reinstall the driver until nvidia-smi works.",
                 )
             case nvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
                 return error(
-                    "driver-library-mismatch",
+                    Cause.DRIVER_LIBRARY_MISMATCH,
                     "The NVIDIA driver's library and its loaded kernel module have different versions.",
                     "Reboot, or ask an administrator to: the driver was probably upgraded while in use.",
                 )
             case nvml.NVML_ERROR_NO_PERMISSION | nvml.NVML_ERROR_OPERATING_SYSTEM:
                 return error(
-                    "devices-hidden",
+                    Cause.DEVICES_HIDDEN,
                     "This user has no permission to use the NVIDIA driver.",
                     f"Check the owner and mode of /dev/nvidia*. {_CONTAINER}",
                 )
             case nvml.NVML_ERROR_GPU_IS_LOST | nvml.NVML_ERROR_RESET_REQUIRED:
                 return error(
-                    "devices-hidden",
+                    Cause.DEVICES_HIDDEN,
                     f"{subject} does not answer: a GPU is lost or needs a reset.",
                     "Ask an administrator to reboot the machine and look for Xid errors in dmesg.",
                 )
         return error(
-            "devices-hidden",
+            Cause.DEVICES_HIDDEN,
             f"{subject} failed with NVML error {failure.value} ({failure}).",
             "Run nvidia-smi to see the fault. A container that has lost its GPUs needs a restart.",
         )

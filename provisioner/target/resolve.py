@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from provisioner import files
+from provisioner.causes import Cause
 from provisioner.errors import BadInput
 from provisioner.findings import Finding, distinct, warning
 from provisioner.names import is_name
@@ -106,10 +107,10 @@ def _read(target: str, profiles: Path, driver: str | None, gpus: tuple[Gpu, ...]
 def _doubts(host: Host) -> list[Finding]:
     if not host.gpus:
         message = f"The target {host.name} has no NVIDIA driver, so it is served by the CPU only."
-        return [warning("no-driver", message, "For a GPU, save the profile on a machine that has one.")]
+        return [warning(Cause.NO_DRIVER, message, "For a GPU, save the profile on a machine that has one.")]
     return [
         warning(
-            "bad-input",
+            Cause.BAD_INPUT,
             f"{gpu.name} comes only with an {arch} processor, but the target is {host.arch}.",
             f"Add --arch {arch}.",
         )
@@ -135,7 +136,7 @@ def _detect() -> Target:
             f"CUDA_VISIBLE_DEVICES={setting!r} hides every GPU.",
             "Unset it, or set it to a GPU's index.",
         )
-    return Target((machine.host,), True, (warning("devices-hidden", *problem),))
+    return Target((machine.host,), True, (warning(Cause.DEVICES_HIDDEN, *problem),))
 
 
 def _no_driver() -> Finding:
@@ -145,11 +146,11 @@ def _no_driver() -> Finding:
         raise BadInput(
             f"This machine has no NVIDIA driver, but its Slurm cluster has GPU nodes ({listed}).",
             f"Run `provision cluster detect`, or {_NAME_IT}. Use --cpu if no GPU is wanted.",
-            cause="no-driver",
+            cause=Cause.NO_DRIVER,
         )
     silent = " Slurm did not say whether it has GPU nodes." if partitions is None else ""
     return warning(
-        "no-driver",
+        Cause.NO_DRIVER,
         f"This machine has no NVIDIA driver, so the environment is for the CPU only.{silent}",
         f"For a GPU environment, {_NAME_IT}. --cpu silences this warning.",
     )

@@ -4,21 +4,22 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from provisioner.causes import Cause
 from provisioner.errors import BadInput
+from provisioner.target.fragments import Fragment, SeenGpu
 from provisioner.target.gpus import find_gpu, is_truncated, matching_gpus
 from provisioner.target.host import Gpu, Host
-from provisioner.target.sightings import SeenGpu, Sighting
 from provisioner.target.smi_scan import scan_smi
 
-__all__ = ["SeenGpu", "Sighting", "identify", "scan_smi", "smi_hosts"]
+__all__ = ["Fragment", "SeenGpu", "identify", "scan_smi", "smi_hosts"]
 
 _QUERY = "`nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv`"
 _FAILURES = {
-    "driver/library version mismatch": "driver-library-mismatch",
-    "couldn't communicate with the nvidia driver": "no-driver",
-    "no devices were found": "devices-hidden",
-    "unable to determine the device handle": "devices-hidden",
-    "failed to initialize nvml": "devices-hidden",
+    "driver/library version mismatch": Cause.DRIVER_LIBRARY_MISMATCH,
+    "couldn't communicate with the nvidia driver": Cause.NO_DRIVER,
+    "no devices were found": Cause.DEVICES_HIDDEN,
+    "unable to determine the device handle": Cause.DEVICES_HIDDEN,
+    "failed to initialize nvml": Cause.DEVICES_HIDDEN,
 }
 
 

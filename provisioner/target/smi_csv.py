@@ -3,8 +3,8 @@
 import csv
 import re
 
+from provisioner.target.fragments import SeenGpu
 from provisioner.target.gpus import matching_gpus
-from provisioner.target.sightings import SeenGpu
 from provisioner.target.values import is_minor_version
 
 _BRANDED = re.compile(r"(NVIDIA|Tesla|GeForce|Quadro|GRID|TITAN) [\w .()-]{2,50}", re.IGNORECASE)

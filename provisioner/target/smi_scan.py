@@ -5,8 +5,8 @@ import re
 from msgspec.structs import replace
 
 from provisioner.target import smi_csv
+from provisioner.target.fragments import Fragment, SeenGpu, combine
 from provisioner.target.gpus import matching_gpus
-from provisioner.target.sightings import SeenGpu, Sighting, combine
 
 _LONGEST_LINE = 4000
 _COLOUR = re.compile(r"(?:\x1b|\\x1b|\\033|\^\[)\[[0-9;?]*[A-Za-z]|[\0\ufeff\u200b]")
@@ -25,7 +25,7 @@ _PRODUCT = re.compile(r"\bProduct Name ?: ?(.+)")
 _QUERY_MEMORY = re.compile(r"\b(Total|Reserved|Used|Free) ?: ?(\d{1,9}) MiB")
 
 
-def scan_smi(text: str) -> tuple[Sighting, ...]:
+def scan_smi(text: str) -> tuple[Fragment, ...]:
     """One entry for each machine that `text` says anything about. Never raises."""
     scanners: dict[str | None, _Scanner] = {}
     for raw in text.splitlines():
@@ -47,7 +47,7 @@ class _Scanner:
     """Collects listings: each is the output of one command, in one of the forms that nvidia-smi prints."""
 
     def __init__(self) -> None:
-        self.listings: list[tuple[str, Sighting]] = []
+        self.listings: list[tuple[str, Fragment]] = []
         self.columns: list[str] | None = None
         self.previous = ""
         self.in_frame_buffer = False
@@ -62,7 +62,7 @@ class _Scanner:
     def versions(self, line: str) -> bool:
         driver = _DRIVER.search(line)
         if driver:
-            self.listings.append(("report", Sighting(driver[1])))
+            self.listings.append(("report", Fragment(driver[1])))
         # Other programs print a "CUDA Version" too, and mean a toolkit.
         if (driver or _DRIVER.search(self.previous)) and (api := _DRIVER_API.search(line)):
             self.update(driver_api=api[1])
@@ -86,14 +86,14 @@ class _Scanner:
         if not found or not (found[3] or matching_gpus(found[2])):
             return False
         if int(found[1]) == 0:
-            self.listings.append(("list", Sighting()))
+            self.listings.append(("list", Fragment()))
         self.add("list", SeenGpu(found[2]))
         return True
 
     def query(self, line: str) -> bool:
         product, memory = _PRODUCT.search(line), _QUERY_MEMORY.search(line)
         if product and not self.previous.endswith("Licensed Product"):
-            current = self.listings[-1] if self.listings else ("", Sighting())
+            current = self.listings[-1] if self.listings else ("", Fragment())
             if (current[0] == "report" and current[1].driver) or matching_gpus(product[1]):
                 self.add("report", SeenGpu(product[1]))
         if memory and self.in_frame_buffer and memory[1] == "Total":
@@ -105,7 +105,7 @@ class _Scanner:
         cells = smi_csv.split_cells(line)
         if columns := smi_csv.read_header(cells):
             self.columns = columns
-            self.listings.append((self.csv_form(), Sighting()))
+            self.listings.append((self.csv_form(), Fragment()))
             return
         driver, gpu = smi_csv.read_row(cells, self.columns)
         if driver is None and gpu is None:
@@ -116,7 +116,7 @@ class _Scanner:
             or self.listings[-1][0] != form
             or self.listings[-1][1].driver not in (None, driver)
         ):
-            self.listings.append((form, Sighting()))
+            self.listings.append((form, Fragment()))
         self.update(driver=driver)
         if gpu:
             self.add(form, gpu)
@@ -126,7 +126,7 @@ class _Scanner:
 
     def add(self, form: str, gpu: SeenGpu) -> None:
         if not self.listings or self.listings[-1][0] != form:
-            self.listings.append((form, Sighting()))
+            self.listings.append((form, Fragment()))
         self.update(gpus=(*self.listings[-1][1].gpus, gpu))
 
     def update(self, **facts: object) -> None:

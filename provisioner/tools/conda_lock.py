@@ -17,7 +17,7 @@ from provisioner.errors import InstallFailed, SourceUnavailable
 from provisioner.redact import redact
 from provisioner.rendering import render
 from provisioner.tools import process
-from provisioner.tools.mamba import SUBDIRS, Mamba, Platform, Record, closure
+from provisioner.tools.mamba import SUBDIRS, CondaRecord, Mamba, Platform, closure
 from provisioner.tools.on_demand import Toolbox
 
 _UNWANTED = ("CONDA_PREFIX", "CONDA_SUBDIR", "CONDA_FLAGS", "LD_LIBRARY_PATH")
@@ -27,7 +27,7 @@ class CondaLock:
     def __init__(self, toolbox: Toolbox, mamba: Mamba) -> None:
         self._toolbox, self._mamba = toolbox, mamba
 
-    def solve(self, specs: Sequence[str], channels: Sequence[str], platform: Platform) -> list[Record]:
+    def solve(self, specs: Sequence[str], channels: Sequence[str], platform: Platform) -> list[CondaRecord]:
         # conda-lock ends every failure with a traceback. mamba tells a conflict from an outage.
         records = self._mamba.solve(specs, channels, platform)
         merged = one_for_each_name(specs)

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from provisioner import sources, versions
 from provisioner.errors import InstallFailed, SourceUnavailable, Unresolvable
+from provisioner.failures import Failure, Kind
 from provisioner.redact import redact
 from provisioner.rendering import render
 from provisioner.tools import condarc, process
@@ -44,7 +45,7 @@ _FIXED = {
 _ONLY_THE_ADDRESS = {"MAMBA_CHANNEL_ALIAS": "file:///nonexistent"}
 
 
-class Record(Struct, frozen=True):
+class CondaRecord(Struct, frozen=True):
     """A package as a channel describes it."""
 
     name: str
@@ -116,7 +117,7 @@ class Mamba:
             return self._mirror
         return condarc.url_of(channel, self._configuration) or channel
 
-    def solve(self, specs: Sequence[str], channels: Sequence[str], platform: Platform) -> list[Record]:
+    def solve(self, specs: Sequence[str], channels: Sequence[str], platform: Platform) -> list[CondaRecord]:
         """The packages in the order of installation."""
         with tempfile.TemporaryDirectory(prefix="provision-") as scratch:
             spec_file = Path(scratch, "environment.yml")
@@ -135,15 +136,15 @@ class Mamba:
                 {} if any("::" in spec for spec in specs) else _ONLY_THE_ADDRESS
             )
             answer = self._json([*words, *self._where(channels, platform)], env, "solve")
-        records = msgspec.convert(answer.get("actions", {}).get("LINK", []), list[Record])
+        records = msgspec.convert(answer.get("actions", {}).get("LINK", []), list[CondaRecord])
         # mamba adds today's pip and setuptools to every Python. The pip layer has dated ones.
         needed = closure(map(spec_name, specs), records)
         return [record for record in records if record in needed]
 
-    def search(self, names: Sequence[str], channels: Sequence[str], platform: Platform) -> list[Record]:
+    def search(self, names: Sequence[str], channels: Sequence[str], platform: Platform) -> list[CondaRecord]:
         words = ["search", *self._where(channels, platform), *names]
         answer = self._json(words, self._environment(platform) | _ONLY_THE_ADDRESS, "search")
-        return msgspec.convert(answer.get("result", {}).get("pkgs", []), list[Record])
+        return msgspec.convert(answer.get("result", {}).get("pkgs", []), list[CondaRecord])
 
     def install(self, prefix: Path, urls: Sequence[str], *, recheck: bool = False) -> None:
         """Installs exactly `urls`, each ending in `#hash`. `recheck` hashes the package cache's files."""
@@ -202,9 +203,9 @@ class Mamba:
         return answer
 
 
-def closure(names: Iterable[str], records: Sequence[Record]) -> list[Record]:
+def closure(names: Iterable[str], records: Sequence[CondaRecord]) -> list[CondaRecord]:
     by_name = {record.name: record for record in records}
-    found: dict[str, Record] = {}
+    found: dict[str, CondaRecord] = {}
     pending = list(names)
     while pending:
         if (name := pending.pop()) in by_name and name not in found:
@@ -222,7 +223,11 @@ def _failure(doing: str, said: str, done: process.Completed) -> InstallFailed:
     detail = "\n".join(lines[:14]) or f"It {done.ending()}."
     if "Could not solve" in said and not _NETWORK.search(said):
         return Unresolvable(
-            f"The conda packages do not solve:\n{detail}", "Loosen a pin, or drop it with --without."
+            f"The conda packages do not solve:\n{detail}",
+            "Loosen a pin, or drop it with --without.",
+            failure=Failure(
+                Kind.CONDA_CONFLICT, packages=tuple(dict.fromkeys(re.findall(r"[\w.-]+", detail)))
+            ),
         )
     if _NETWORK.search(said):
         remedy = "Check the network and your conda configuration, or give --mirror conda-forge=URL."

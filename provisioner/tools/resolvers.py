@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from provisioner.tools.mamba import Platform, Record
+from provisioner.tools.mamba import CondaRecord, Platform
 from provisioner.tools.pylock import Resolved
 from provisioner.tools.uv import Question, Where
 
 
 class CondaResolver(Protocol):
-    def solve(self, specs: Sequence[str], channels: Sequence[str], platform: Platform) -> list[Record]:
+    def solve(self, specs: Sequence[str], channels: Sequence[str], platform: Platform) -> list[CondaRecord]:
         """The packages in the order of installation. Raises Unresolvable if there are none."""
 
 

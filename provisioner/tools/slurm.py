@@ -15,6 +15,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from provisioner.causes import Cause
 from provisioner.errors import BadInput
 from provisioner.settings import Slurm
 from provisioner.tools import process
@@ -67,7 +68,7 @@ def ask(program: str, *words: str) -> str:
         raise BadInput(
             f"{program} {done.ending()}. {done.tail(3)}".strip(),
             f"Try again when `{program}` answers.",
-            cause="slurm-unavailable",
+            cause=Cause.SLURM_UNAVAILABLE,
         )
     return done.stdout
 

@@ -14,7 +14,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from provisioner import files, sources, versions
+from provisioner.causes import Cause
 from provisioner.errors import InstallFailed, SourceUnavailable, Unresolvable
+from provisioner.failures import Failure, Kind
 from provisioner.redact import redact
 from provisioner.rendering import render
 from provisioner.tools import process, pylock
@@ -32,6 +34,7 @@ _NETWORK = re.compile(
 )
 # Scratch file systems purge old files, and uv does not notice until it reads them.
 _CACHE_HOLE = re.compile(r"/archive-v\d+/.*No such file")
+_MISSING_IN_BUILD = re.compile(r"No module named '?(\w+)|DistributionNotFound: The '(\w+)")
 # The glibc releases for which uv has a --python-platform.
 _MANYLINUX = (17, 28, *range(31, 41))
 
@@ -39,7 +42,7 @@ _MANYLINUX = (17, 28, *range(31, 41))
 class BuildFailed(Unresolvable):
     """A source distribution did not build."""
 
-    default_cause = "install-failed"
+    default_cause = Cause.INSTALL_FAILED
 
     def __init__(self, package: str, version: str, said: str) -> None:
         lines = [
@@ -49,6 +52,12 @@ class BuildFailed(Unresolvable):
         super().__init__(
             f"{subject} does not build:\n" + "\n".join(lines[-12:]),
             f"Choose another release with --with, or leave it out with --without {package or 'NAME'}.",
+            failure=Failure(
+                Kind.BUILD,
+                packages=(package,) if package else (),
+                versions={package: version},
+                modules=tuple("".join(found) for found in _MISSING_IN_BUILD.findall(said)),
+            ),
         )
         self.package, self.version, self.said = package, version, said
 
@@ -327,7 +336,17 @@ def _failure(done: process.Completed) -> InstallFailed:
         return BuildFailed("", "", said)
     if "No solution found" in own_words or "conflicting URLs" in own_words:
         remedy = "Loosen a pin with --with, drop a package with --without, or try another --as-of."
-        return Unresolvable(
-            f"The pip packages do not resolve:\n{said.partition('cause: ')[2] or said}", remedy
-        )
+        message = f"The pip packages do not resolve:\n{said.partition('cause: ')[2] or said}"
+        return Unresolvable(message, remedy, failure=_conflict(said))
     return InstallFailed(f"uv failed:\n{said}", "Mend that, and run the command again.")
+
+
+def _conflict(said: str) -> Failure:
+    reasoning = said.partition("hint:")[0]
+    absent = r"([\w.-]+) (?:was not found|ha(?:s|ve) no (?:usable )?wheels)|no versions of ([\w.-]+) "
+    return Failure(
+        Kind.PIP_CONFLICT,
+        packages=tuple(re.findall(r"you require ([\w-]+)", reasoning)),
+        absent=tuple(map("".join, re.findall(absent, reasoning))),
+        late=tuple(re.findall(r"`([\w.-]+)` was filtered by `exclude-newer[^\n]*?is v\S+, pub", said)),
+    )

@@ -9,9 +9,11 @@ from filelock import FileLock
 from msgspec import Struct
 from msgspec.structs import replace
 
+from provisioner.bundle import bundle_manifest, reader
+from provisioner.bundle.bundle_manifest import LOCK, MICROMAMBA, Manifest, damaged
+from provisioner.causes import Cause
+from provisioner.context import Context
 from provisioner.diagnose import integrity
-from provisioner.envs import bundle_manifest, bundle_reader
-from provisioner.envs.bundle_manifest import LOCK, MICROMAMBA, Manifest, damaged
 from provisioner.envs.store import remove_tree
 from provisioner.errors import BadInput, NoStack
 from provisioner.findings import distinct, info
@@ -19,7 +21,6 @@ from provisioner.lock import folder
 from provisioner.lock.model import LockedStack
 from provisioner.target.machine import bare_host
 from provisioner.workflows import choosing, creating
-from provisioner.workflows.context import Context
 from provisioner.workflows.creating import Order, Outcome
 
 
@@ -45,7 +46,7 @@ def unpacked(context: Context, name: str, bundle: Path) -> Iterator[Unpacked]:
         try:
             (root := scratch / "bundle").mkdir(parents=True)
             with context.step("Unpacking and checking the bundle"):
-                manifest = bundle_reader.unpack(bundle, root)
+                manifest = reader.unpack(bundle, root)
                 _check_complete(bundle, root, manifest)
             yield Unpacked(bundle, root, scratch / "cache", manifest)
         finally:
@@ -53,7 +54,7 @@ def unpacked(context: Context, name: str, bundle: Path) -> Iterator[Unpacked]:
 
 
 def create(context: Context, order: Order, source: Unpacked) -> Outcome:
-    from provisioner.workflows.bundle_tools import offline_context
+    from provisioner.bundle.installers import offline_context
 
     assert order.lock is not None
     chosen = choosing.choose_stack(context, order.lock, order.target)
@@ -62,7 +63,7 @@ def create(context: Context, order: Order, source: Unpacked) -> Outcome:
             f"This machine needs the stack {chosen.stack.entry.folder}, and {source.bundle} holds only "
             f"{', '.join(source.manifest.stacks)}.",
             "Bundle the lock with `provision bundle NAME --lock DIR`, which takes all of its stacks.",
-            cause="source-unavailable",
+            cause=Cause.SOURCE_UNAVAILABLE,
         )
     offline = offline_context(context, source.root, source.cache, source.manifest, chosen.stack)
     current = context.store.current(order.name)
@@ -76,7 +77,7 @@ def create(context: Context, order: Order, source: Unpacked) -> Outcome:
         return outcome
     file = shlex.quote(str(source.bundle.absolute()))
     note = info(
-        "offline",
+        Cause.OFFLINE,
         "`provision rebuild` needs the network.",
         f"Without one, mend {order.name} with `provision create {order.name} --bundle {file}`.",
     )

@@ -8,20 +8,21 @@ from pathlib import Path
 from msgspec import Struct
 
 from provisioner import sources
-from provisioner.envs import bundle_manifest, bundle_writer
-from provisioner.envs.bundle_manifest import LOCK, MICROMAMBA, BundledStack
-from provisioner.envs.bundle_writer import Writer
+from provisioner.bundle import bundle_manifest, bundle_writer, source_builds
+from provisioner.bundle.bundle_manifest import LOCK, MICROMAMBA, BundledStack
+from provisioner.bundle.bundle_writer import Writer
+from provisioner.bundle.downloads import Finder, download
+from provisioner.causes import Cause
+from provisioner.context import Context
 from provisioner.findings import Finding, distinct, warning
+from provisioner.install import addresses, building
 from provisioner.lock import folder
 from provisioner.lock.model import LockedStack, PipPackage
 from provisioner.project.model import Project
 from provisioner.redact import with_login
 from provisioner.target.machine import bare_host
 from provisioner.tools import micromamba
-from provisioner.workflows import addresses, building, bundle_sources
-from provisioner.workflows.bundle_downloads import Finder, download
-from provisioner.workflows.context import Context
-from provisioner.workflows.subjects import Subject
+from provisioner.workflows.lock_lookup import FoundLock
 
 
 class Bundled(Struct, frozen=True):
@@ -31,7 +32,7 @@ class Bundled(Struct, frozen=True):
     findings: tuple[Finding, ...]
 
 
-def bundle(context: Context, what: Subject, output: Path) -> Bundled:
+def bundle(context: Context, what: FoundLock, output: Path) -> Bundled:
     arch, settings = bare_host().arch, context.settings
     stacks = [stack for stack in what.stacks if stack.entry.plan.hosts[0].arch == arch]
     for stack in stacks or what.stacks:
@@ -57,7 +58,7 @@ def bundle(context: Context, what: Subject, output: Path) -> Bundled:
 
 
 def _add_stack(
-    context: Context, writer: Writer, what: Subject, stack: LockedStack, scratch: Path
+    context: Context, writer: Writer, what: FoundLock, stack: LockedStack, scratch: Path
 ) -> BundledStack:
     project, name = what.project, stack.entry.folder
     channels = project.all_channels if project else []
@@ -72,7 +73,7 @@ def _add_stack(
         for wheel in wheels:
             download(writer, bundle_manifest.wheel_member(wheel), _urls(finder, wheel, project), wheel.sha256)
 
-    built = bundle_sources.build(context, what.lock, stack, project, scratch)
+    built = source_builds.build(context, what.lock, stack, project, scratch)
     members = {p: f"{bundle_manifest.built_folder(name)}/{path.name}" for p, path in built.wheels.items()}
     for source, path in built.wheels.items():
         writer.add_file(members[source], path)
@@ -97,13 +98,13 @@ def _urls(finder: Finder, wheel: PipPackage, project: Project | None) -> Iterabl
     return [with_login(wheel.url, (r.url for r in (project.requirements if project else ())))]
 
 
-def _notes(what: Subject, stacks: list[LockedStack]) -> Iterable[Finding]:
+def _notes(what: FoundLock, stacks: list[LockedStack]) -> Iterable[Finding]:
     for stack in what.stacks:
         if stack not in stacks:
             message = f"The stack {stack.entry.folder} is for another processor, and was left out."
-            yield warning("changed", message, "Make a bundle of it on such a machine.")
+            yield warning(Cause.CHANGED, message, "Make a bundle of it on such a machine.")
         elif stack.entry.local and not what.project:
             message = (
                 "The project was not found, so the bundle lacks the tools that install the project itself."
             )
-            yield warning("changed", message, "Give its folder with --project.")
+            yield warning(Cause.CHANGED, message, "Give its folder with --project.")

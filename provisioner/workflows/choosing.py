@@ -5,6 +5,8 @@ from pathlib import Path
 
 import msgspec
 
+from provisioner.causes import Cause
+from provisioner.context import Context
 from provisioner.errors import BadInput, NoStack
 from provisioner.findings import Finding, info, warning
 from provisioner.lock import folder, freshness
@@ -12,10 +14,9 @@ from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.layout import enclosing_root
 from provisioner.project.model import Project
 from provisioner.project.read import read_project
-from provisioner.stack.request import Overrides
+from provisioner.request.model import Overrides
 from provisioner.target.host import Host
 from provisioner.target.resolve import Target
-from provisioner.workflows.context import Context
 
 
 class Chosen(msgspec.Struct, frozen=True):
@@ -83,7 +84,7 @@ def choose_stack(context: Context, lock: Lock, target: Target) -> Chosen:
             # A login node. The lock says which machines it is for.
             hosts = for_gpu[0].entry.plan.hosts
             note = info(
-                "no-driver",
+                Cause.NO_DRIVER,
                 f"This machine has no GPU, so this is built for the lock's {hosts[0].describe()}.",
             )
             return _fitting(context, lock, for_gpu, hosts, (note,), also=target.hosts)
@@ -91,7 +92,7 @@ def choose_stack(context: Context, lock: Lock, target: Target) -> Chosen:
             served = "; ".join(host.describe() for stack in for_gpu for host in stack.entry.plan.hosts)
             remedy = "Name one with --driver and --gpu or --target, or lock again with --cpu."
             raise (BadInput if target.detected else NoStack)(
-                f"The lock is for GPU machines ({served}).", remedy, cause="no-driver"
+                f"The lock is for GPU machines ({served}).", remedy, cause=Cause.NO_DRIVER
             )
         return _fitting(context, lock, for_cpu, target.hosts, target.notes)
     return _fitting(context, lock, for_gpu or for_cpu, target.hosts, target.notes)

@@ -7,17 +7,18 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from provisioner.causes import Cause
+from provisioner.cluster.answer import DEEP
+from provisioner.cluster.jobs import Submission, Visit, visit
+from provisioner.context import Context
 from provisioner.envs import record
+from provisioner.envs.environment import open_environment
 from provisioner.errors import BadInput
 from provisioner.findings import Finding, distinct, error, warning
 from provisioner.names import checked_name
 from provisioner.report import Report, Verdict, requiring_gpu
 from provisioner.target.host import Host
 from provisioner.target.profiles import load_profile, save_profile
-from provisioner.workflows import managing
-from provisioner.workflows.cluster_jobs import Request, Visit, visit
-from provisioner.workflows.cluster_node import DEEP
-from provisioner.workflows.context import Context
 
 _DETECT_MINUTES, _VERIFY_MINUTES = "3", "15"
 _WORST_FIRST: tuple[Verdict, ...] = ("failed", "gpu-untested", "cpu-verified", "gpu-verified")
@@ -39,13 +40,13 @@ class Verification(Struct, frozen=True):
     findings: tuple[Finding, ...]
 
 
-def detect(context: Context, request: Request, name: str) -> Detection:
+def detect(context: Context, request: Submission, name: str) -> Detection:
     """A kind that does not answer keeps its entry from the last time, so a busy day drops no machine."""
     checked_name(name, "profile")
     visits = tuple(visit(context, request, (), _DETECT_MINUTES))
     faults = [each.about(each.fault) for each in visits if each.fault]
     if not any(each.host for each in visits):
-        nothing = error("partial-detection", "No kind of node answered, so nothing was saved.")
+        nothing = error(Cause.PARTIAL_DETECTION, "No kind of node answered, so nothing was saved.")
         return Detection(visits, (), None, (*faults, nothing))
     earlier: dict[str, Host] = {}
     with contextlib.suppress(BadInput):
@@ -63,11 +64,13 @@ def _partial(name: str, silent: Sequence[str], earlier: dict[str, Host]) -> Find
         message += f" The target {name} lacks {lacking}, so an environment made for it may not work there."
     if kept := ", ".join(kind for kind in silent if kind in earlier):
         message += f" For {kept} it keeps the earlier entry, whose driver may have changed since."
-    return warning("partial-detection", message, "Run `provision cluster detect` again later.")
+    return warning(Cause.PARTIAL_DETECTION, message, "Run `provision cluster detect` again later.")
 
 
-def verify(context: Context, request: Request, name: str, *, deep: bool, require_gpu: bool) -> Verification:
-    found = managing.open_environment(context.store.existing(name))
+def verify(
+    context: Context, request: Submission, name: str, *, deep: bool, require_gpu: bool
+) -> Verification:
+    found = open_environment(context.store.existing(name))
     visits = tuple(visit(context, request, (name, DEEP) if deep else (name,), _VERIFY_MINUTES))
     reports = [
         each.report or Report("failed", str(found.prefix), findings=(each.fault,) if each.fault else ())

@@ -7,25 +7,15 @@ import sys
 
 import msgspec
 
+from provisioner.causes import Cause
+from provisioner.cluster.answer import DEEP, MARK, Answer
+from provisioner.context import Context
 from provisioner.errors import ProvisionError
-from provisioner.findings import Finding, error
-from provisioner.report import Report
+from provisioner.findings import error
 from provisioner.settings import load_settings
-from provisioner.target.host import Host
 from provisioner.target.machine import inspect_machine
 from provisioner.target.resolve import Target
-from provisioner.workflows import managing
-from provisioner.workflows.context import Context
-
-MARK = "provision-answer: "
-"""Starts the answer's line. A site's prolog may print others."""
-DEEP = "--deep"
-
-
-class Answer(msgspec.Struct, frozen=True):
-    host: Host | None = None
-    report: Report | None = None
-    fault: Finding | None = None
+from provisioner.workflows import verifying
 
 
 def answer(name: str | None = None, *options: str) -> Answer:
@@ -35,17 +25,17 @@ def answer(name: str | None = None, *options: str) -> Answer:
     if not machine.devices:
         message = "Slurm lists a GPU on this node, but it has no NVIDIA driver."
         remedy = "Tell an administrator. If its GPUs are of another make, name the other kinds with --kind."
-        return Answer(fault=error("no-driver", message, remedy))
+        return Answer(fault=error(Cause.NO_DRIVER, message, remedy))
     if name is None:
         return Answer(machine.host)
     context = Context(load_settings())
     if not context.store.link(name).exists():
         message = f"This node does not see {context.store.link(name)}."
         remedy = "Create the environment with PROVISION_HOME on a file system that the compute nodes share."
-        return Answer(machine.host, fault=error("bad-input", message, remedy))
+        return Answer(machine.host, fault=error(Cause.BAD_INPUT, message, remedy))
     try:
         target = Target((machine.host,), detected=True)
-        report = managing.verify(context, name, target, deep=DEEP in options, require_gpu=False)
+        report = verifying.verify(context, name, target, deep=DEEP in options, require_gpu=False)
     except ProvisionError as failure:
         return Answer(machine.host, fault=failure.findings[0])
     return Answer(machine.host, report)

@@ -8,6 +8,8 @@ from pathlib import Path
 import msgspec
 
 from provisioner import versions
+from provisioner.causes import Cause
+from provisioner.context import Context
 from provisioner.diagnose import integrity
 from provisioner.envs import inventory, leases, record
 from provisioner.envs.store import check_location
@@ -15,15 +17,14 @@ from provisioner.errors import BadInput, NoStack, ProvisionError
 from provisioner.findings import Finding, distinct, info, warning
 from provisioner.lock import folder, freshness
 from provisioner.lock.model import Lock
-from provisioner.project.model import Origin, Project, PythonWish
+from provisioner.project.model import Origin, Project, PythonRequirement
 from provisioner.report import Report
+from provisioner.request.model import Overrides
 from provisioner.stack.plan import Summary
-from provisioner.stack.request import Overrides
 from provisioner.target.machine import Machine, inspect_machine
 from provisioner.target.resolve import Target
 from provisioner.workflows import choosing
 from provisioner.workflows.choosing import Chosen
-from provisioner.workflows.context import Context
 
 
 class Order(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,7 +54,7 @@ def create(context: Context, order: Order) -> Outcome:
             raise BadInput(
                 "--require-gpu was given, but the plan is for the CPU.",
                 "Name a GPU machine.",
-                cause="no-driver",
+                cause=Cause.NO_DRIVER,
                 more=chosen.notes,
             )
         if current and own == chosen.lock and (report := _still_good(context, order, chosen, current)):
@@ -67,7 +68,7 @@ def create(context: Context, order: Order) -> Outcome:
 
 def generate(context: Context, order: Order, chosen: Chosen, *, mend: bool = False) -> Outcome:
     """Builds one new generation. The caller holds the name."""
-    from provisioner.workflows import building
+    from provisioner.install import building
 
     store, stack = context.store, chosen.stack
     building.check_buildable(context, stack)
@@ -82,13 +83,13 @@ def generate(context: Context, order: Order, chosen: Chosen, *, mend: bool = Fal
         with contextlib.suppress(OSError):
             store.delete(prefix)
         raise
-    if not mend and any(finding.cause == "files-damaged" for finding in report.findings):
+    if not mend and any(finding.cause == Cause.FILES_DAMAGED for finding in report.findings):
         # A new build has its damage from the package cache, unless a package's own record is wrong.
         return generate(context, order, chosen, mend=True)
     if report.verdict == "failed":
         kept = store.current(order.name)
         state = f"{order.name} is unchanged." if kept else f"{order.name} was not created."
-        note = info("kept", f"{state} The failed build stays in {prefix} until the next one.")
+        note = info(Cause.KEPT, f"{state} The failed build stays in {prefix} until the next one.")
         return Outcome(_with(report, [note]), stack.entry.plan)
     _record(order, chosen, prefix, report, machine)
     store.flip(order.name, prefix)
@@ -130,7 +131,7 @@ def _made_for(lock: Lock, target: Target) -> bool:
 def locked(
     context: Context, order: Order, previous: Lock | None, date: datetime.date | None = None
 ) -> Chosen:
-    from provisioner.workflows import locking, planning
+    from provisioner.resolve import locking, planning
 
     assert order.project is not None
     target = order.target
@@ -174,7 +175,7 @@ def _still_good(context: Context, order: Order, chosen: Chosen, prefix: Path) ->
     settled = (
         ("cpu-verified", "gpu-verified") if machine and machine.devices else ("cpu-verified", "gpu-untested")
     )
-    note = info("unchanged", f"Nothing has changed, so {order.name} was not built again.")
+    note = info(Cause.UNCHANGED, f"Nothing has changed, so {order.name} was not built again.")
     if same and earlier.report.verdict in settled and not order.require_gpu:
         return _with(earlier.report, [note])
     report, machine = _verified(context, order, chosen, prefix)
@@ -193,17 +194,17 @@ def _verified(context: Context, order: Order, chosen: Chosen, prefix: Path) -> t
         names = ", ".join(package.name or package.path for package in chosen.stack.entry.local)
         notes.append(
             warning(
-                "changed",
+                Cause.CHANGED,
                 f"The project itself ({names}) is not installed.",
                 "Give its folder with --project.",
             )
         )
     if not order.verify:
         return _with(Report("unverified", str(prefix)), notes), None
-    from provisioner.workflows import verifying
+    from provisioner.diagnose import verification
 
     machine = _machine(chosen)
-    job = verifying.Job(
+    job = verification.Verifiable(
         name=order.name,
         prefix=prefix,
         stack=chosen.stack,
@@ -213,24 +214,27 @@ def _verified(context: Context, order: Order, chosen: Chosen, prefix: Path) -> t
         check=chosen.lock.overrides.check,
         require_gpu=order.require_gpu,
     )
-    return _with(verifying.verify(context, job), notes), machine
+    return _with(verification.verify(context, job), notes), machine
 
 
 def _once_more(context: Context, order: Order, chosen: Chosen, failed: Outcome) -> Outcome:
     """A package often fails to import because its Python is too new for it, or it for its framework."""
-    from provisioner.workflows.verifying import framework_date
+    from provisioner.diagnose.verification import framework_date
 
     assert order.project is not None
     drift = next((f for f in failed.report.findings if f.severity == "error"), None)
-    if not drift or drift.cause != "python-package-drift":
+    if not drift or drift.cause != Cause.PYTHON_PACKAGE_DRIFT:
         return failed
     plan = chosen.stack.entry.plan
-    stated = order.overrides.python or any(wish.is_exact for wish in order.project.pythons)
+    stated = order.overrides.python or any(preference.is_exact for preference in order.project.pythons)
     last = None if stated else context.catalog.packages.last_python(drift.message)
     if last and versions.older(last, plan.python):
-        wish = PythonWish(f"<={last}.99", True, Origin("an import that failed on a later one"))
+        preference = PythonRequirement(f"<={last}.99", True, Origin("an import that failed on a later one"))
         change = f"On Python {plan.python}, {drift.message} So an older Python was taken."
-        project, date = msgspec.structs.replace(order.project, pythons=(wish, *order.project.pythons)), None
+        project, date = (
+            msgspec.structs.replace(order.project, pythons=(preference, *order.project.pythons)),
+            None,
+        )
     elif not order.overrides.as_of and (date := framework_date(context, chosen.stack)):
         project, change = order.project, f"As of {plan.as_of}, {drift.message} So the date moved to {date}."
     else:
@@ -241,7 +245,7 @@ def _once_more(context: Context, order: Order, chosen: Chosen, failed: Outcome) 
         return failed
     # The lock answers the project as it stands, or the next `create` would find it stale.
     lock = msgspec.structs.replace(earlier.lock, digest=chosen.lock.digest, inputs=chosen.lock.inputs)
-    notes = (*earlier.notes, warning("changed", change))
+    notes = (*earlier.notes, warning(Cause.CHANGED, change))
     return generate(context, order, msgspec.structs.replace(earlier, lock=lock, notes=notes))
 
 

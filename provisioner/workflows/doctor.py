@@ -10,11 +10,15 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from provisioner.causes import Cause
+from provisioner.context import Context
 from provisioner.diagnose import integrity, leaks, shells
 from provisioner.diagnose.examination import Examination, examine
+from provisioner.diagnose.gpu_use import GpuUse, gpu_use
 from provisioner.diagnose.kernels import run_kernels
-from provisioner.diagnose.probing import Subject
+from provisioner.diagnose.probing import Interpreter
 from provisioner.envs import record
+from provisioner.envs.environment import open_environment
 from provisioner.errors import BadInput
 from provisioner.findings import Check, Finding, distinct, error, info, judged, warning
 from provisioner.names import is_name
@@ -23,18 +27,17 @@ from provisioner.stack import rules
 from provisioner.target.host import Host
 from provisioner.target.machine import inspect_machine
 from provisioner.target.resolve import Target
-from provisioner.workflows import managing
-from provisioner.workflows.context import Context
-from provisioner.workflows.gpu_use import GpuUse, gpu_use
 
 # When several rules fail, these causes explain the others.
 _ROOTS = (
-    "library-shadowed",
-    "framework-pair-mismatch",
-    "cpu-only-build",
-    "driver-too-old",
-    "cudnn-major-mismatch",
+    Cause.LIBRARY_SHADOWED,
+    Cause.FRAMEWORK_PAIR_MISMATCH,
+    Cause.CPU_ONLY_BUILD,
+    Cause.DRIVER_TOO_OLD,
+    Cause.CUDNN_MAJOR_MISMATCH,
 )
+# The lock does not fit the machine, so building it again would not help.
+_UNFIT = (Cause.DRIVER_TOO_OLD, Cause.GPU_TOO_OLD, Cause.GPU_TOO_NEW, Cause.GLIBC_TOO_OLD)
 
 
 class Part(Struct, frozen=True):
@@ -75,7 +78,7 @@ class _Doctor:
     def __init__(self, context: Context, prefix: Path, target: Target | None) -> None:
         self.context, self.catalog, self.prefix, self.target = context, context.catalog, prefix, target
         self.machine = inspect_machine()
-        self.ours = managing.open_environment(prefix) if record.is_complete(prefix) else None
+        self.ours = open_environment(prefix) if record.is_complete(prefix) else None
         built_for = self.ours.record.hosts if self.ours and not self.machine.devices else (self.machine.host,)
         self.hosts: Sequence[Host] = target.hosts if target else built_for
         self.own = leaks.own_copies(prefix, self.catalog)
@@ -99,7 +102,9 @@ class _Doctor:
             )
         checks += [self.with_cure(check, in_clean.errors) for check in (*in_shell.checks, files)]
         if in_shell.frameworks and "numpy" not in in_shell.seen.distributions:
-            use = GpuUse(0, (info("gpu-untested", "No kernel was run, for want of NumPy to compare with."),))
+            use = GpuUse(
+                0, (info(Cause.GPU_UNTESTED, "No kernel was run, for want of NumPy to compare with."),)
+            )
         elif all(check.status != "fail" for check in checks):
             checks += self.kernel_checks(in_shell, use)
         found = sorted(rules.findings_of(checks), key=lambda f: _rank(f, checks))
@@ -112,10 +117,10 @@ class _Doctor:
         return Diagnosis(report, tuple(self.parts(in_shell)))
 
     def examine(self, environ: Mapping[str, str]) -> Examination:
-        subject = Subject(
+        interpreter = Interpreter(
             self.prefix, self.prefix / "bin" / "python", {**environ, "PYTHONDONTWRITEBYTECODE": "1"}
         )
-        return examine(subject, self.hosts, self.own, self.catalog)
+        return examine(interpreter, self.hosts, self.own, self.catalog)
 
     def driver_checks(self) -> list[Check]:
         fault = self.machine.fault
@@ -136,22 +141,25 @@ class _Doctor:
             culprit = self.culprit(in_shell, in_clean, added)
         first = min(added, key=lambda finding: _rank(finding, ()))
         cause, evidence = first.cause, first.message
-        value = in_shell.subject.environ.get(culprit or "", "")
+        value = in_shell.interpreter.environ.get(culprit or "", "")
         rivals = leaks.rivals(value, self.prefix, self.own) if culprit == "LD_LIBRARY_PATH" else []
-        if rivals and cause != "library-shadowed":
+        if rivals and cause != Cause.LIBRARY_SHADOWED:
             named = ", ".join(map(str, rivals[:3]))
-            cause, evidence = "library-shadowed", f"It puts {named} before the environment's own. {evidence}"
-        subject = {None: "Something in your shell", "PYTHONNOUSERSITE": "A package in ~/.local"}.get(
+            cause, evidence = (
+                Cause.LIBRARY_SHADOWED,
+                f"It puts {named} before the environment's own. {evidence}",
+            )
+        breaker = {None: "Something in your shell", "PYTHONNOUSERSITE": "A package in ~/.local"}.get(
             culprit, f"Your shell's {culprit}"
         )
         verdict = "" if in_clean.errors else " The environment itself is sound."
-        message = f"{subject} breaks it. {evidence}{verdict}"
-        remedy = self.cure() if in_clean.errors else _shell_cure(culprit, in_clean.subject.environ)
+        message = f"{breaker} breaks it. {evidence}{verdict}"
+        remedy = self.cure() if in_clean.errors else _shell_cure(culprit, in_clean.interpreter.environ)
         return [judged("shell", [error(cause, message, remedy)], "")]
 
     def culprit(self, in_shell: Examination, in_clean: Examination, added: Sequence[Finding]) -> str | None:
         """The first variable without which the faults are gone. Each is tried on top of those before it."""
-        environ, clean = dict(in_shell.subject.environ), in_clean.subject.environ
+        environ, clean = dict(in_shell.interpreter.environ), in_clean.interpreter.environ
         for name in shells.SUSPECTS:
             if environ.get(name) != clean.get(name):
                 environ = {key: value for key, value in environ.items() if key != name}
@@ -170,15 +178,13 @@ class _Doctor:
         )
         return replace(check, findings=findings)
 
-    def cure(self, cause: str = "") -> str:
+    def cure(self, cause: Cause | None = None) -> str:
         flags = self.target_flags()
         if not self.ours:
             name = re.sub(r"[^A-Za-z0-9._-]", "-", self.prefix.name).strip("._-")[:50] or "env"
             source = shlex.quote(str(self.prefix))
             return f"To get a sound copy, run: provision rebuild {name}-mended --from {source}{flags}"
-        unfit = cause.startswith(("driver-", "gpu-", "glibc-")) or (
-            cause == "cpu-only-build" and not self.ours.stack.entry.plan.cuda
-        )
+        unfit = cause in _UNFIT or (cause == Cause.CPU_ONLY_BUILD and not self.ours.stack.entry.plan.cuda)
         replan = f" --replan{flags}" if unfit else ""
         return f"To mend it, run: provision rebuild {self.ours.record.name}{replan}"
 
@@ -197,19 +203,19 @@ class _Doctor:
         with self.context.step("Running the smoke kernels"):
             stack = examination.seen.stack
             run = run_kernels(
-                examination.subject, examination.frameworks, examination.beside, use.gpus, self.catalog
+                examination.interpreter, examination.frameworks, examination.beside, use.gpus, self.catalog
             )
             return run.explained(stack, self.hosts, self.catalog)
 
     def remarks(self, examination: Examination) -> Iterator[Finding]:
         if not examination.frameworks:
-            yield info("no-framework", "No framework that provision knows is installed here.")
+            yield info(Cause.NO_FRAMEWORK, "No framework that provision knows is installed here.")
         elif not any(host.gpus for host in self.hosts) and not self.machine.fault and not self.target:
             message = "This machine has no NVIDIA driver, so nothing was checked against a driver or a GPU."
-            yield info("no-driver", message, "Name the GPU machine with --driver and --gpu, or --target.")
+            yield info(Cause.NO_DRIVER, message, "Name the GPU machine with --driver and --gpu, or --target.")
         for name in examination.beside:
             yield info(
-                "cpu-only-build",
+                Cause.CPU_ONLY_BUILD,
                 f"{name} is taken to only load data here, so its GPU support was not checked.",
             )
 

@@ -8,18 +8,18 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from provisioner.diagnose.explain import explain_notes
-from provisioner.diagnose.log_host import UNKNOWN_HOST
-from provisioner.diagnose.log_notes import take_notes
-from provisioner.diagnose.log_ranking import undecided
-from provisioner.diagnose.log_stream import BLOCK
+from provisioner.context import Context
 from provisioner.errors import BadInput
+from provisioner.explain.log_host import UNKNOWN_HOST
+from provisioner.explain.log_notes import take_notes
+from provisioner.explain.log_ranking import undecided
+from provisioner.explain.log_stream import BLOCK
+from provisioner.explain.suspects import explain_notes
 from provisioner.findings import Finding
 from provisioner.target.gpus import find_gpu
 from provisioner.target.host import Host
 from provisioner.target.resolve import TargetOptions, resolve_target
 from provisioner.target.values import checked_arch, checked_driver, checked_glibc
-from provisioner.workflows.context import Context
 
 _HOW = "Give the path of a log, or pipe one in: python train.py 2>&1 | provision explain"
 

@@ -8,21 +8,23 @@ from pathlib import Path
 import msgspec
 
 from provisioner import files
+from provisioner.causes import Cause
+from provisioner.context import Context
+from provisioner.envs.environment import open_environment
 from provisioner.errors import BadInput
 from provisioner.exports import conda_files, containers, launchers, pip_files
 from provisioner.exports.activation_script import activation_script
+from provisioner.exports.address_book import AddressBook
 from provisioner.exports.model import Source
 from provisioner.findings import Finding, distinct, warning
+from provisioner.install.building import activation_of
 from provisioner.lock import folder
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import Project
 from provisioner.settings import Slurm
 from provisioner.target.resolve import Target
 from provisioner.tools import slurm
-from provisioner.workflows import choosing, managing, subjects
-from provisioner.workflows.building import activation_of
-from provisioner.workflows.context import Context
-from provisioner.workflows.export_addresses import AddressBook
+from provisioner.workflows import choosing, lock_lookup
 
 _ANY_PREFIX = Path("/@PREFIX@")
 """Stands for the prefix that the reader of a conda file will choose."""
@@ -35,7 +37,7 @@ _FILE_NAMES = {
 }
 
 
-class Origin(msgspec.Struct, frozen=True, kw_only=True):
+class LockSearch(msgspec.Struct, frozen=True, kw_only=True):
     """Where to look for a lock, and how to choose among its stacks."""
 
     project: Path
@@ -51,7 +53,7 @@ class Export(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...]
 
 
-def from_lock(context: Context, name: str, format_: str, output: Path, origin: Origin) -> Export:
+def from_lock(context: Context, name: str, format_: str, output: Path, origin: LockSearch) -> Export:
     lock, stack, project = _find(context, name, origin)
     book = AddressBook(context, stack, project)
     source, beside = Source(name, lock, stack, book), {}
@@ -79,7 +81,7 @@ def from_environment(
     context: Context, name: str, format_: str, output: Path | None, options: Slurm
 ) -> Export:
     """Only a kernel can go without `output`."""
-    found = managing.open_environment(context.store.existing(name))
+    found = open_environment(context.store.existing(name))
     link, plan = context.store.link(name), found.stack.entry.plan
     if format_ == "modulefile":
         document = launchers.modulefile(name, found.prefix, plan)
@@ -100,11 +102,11 @@ def write(export: Export) -> None:
         files.write_text(Path(os.path.realpath(path)), text)
 
 
-def _find(context: Context, name: str, origin: Origin) -> tuple[Lock, LockedStack, Project | None]:
+def _find(context: Context, name: str, origin: LockSearch) -> tuple[Lock, LockedStack, Project | None]:
     """A lock that the options name, else the environment's, else the project's."""
     in_project = choosing.project_lock(origin.project, name)
     named = origin.lock or (in_project if origin.project_named and folder.exists(in_project) else None)
-    found = subjects.subject(context, name, origin.project, named, named=origin.project_named)
+    found = lock_lookup.find_lock(context, name, origin.project, named, named=origin.project_named)
     if len(found.stacks) == 1 and not origin.target_named:
         return found.lock, found.stacks[0], found.project
     return found.lock, choosing.choose_stack(context, found.lock, origin.target()).stack, found.project
@@ -126,4 +128,4 @@ def _own_kernel(name: str) -> Path:
 def _misnamed(format_: str, path: Path) -> Iterator[Finding]:
     pattern, effect, usual = _FILE_NAMES.get(format_, (".*", "", ""))
     if not re.fullmatch(pattern, path.name, re.DOTALL):
-        yield warning("bad-input", f"Under the name {path.name}, {effect}.", f"Name it {usual}.")
+        yield warning(Cause.BAD_INPUT, f"Under the name {path.name}, {effect}.", f"Name it {usual}.")

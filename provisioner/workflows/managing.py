@@ -1,4 +1,4 @@
-"""Works on environments that exist: lists, verifies, rebuilds, rolls back, removes and cleans them."""
+"""Works on environments that exist: lists, rolls back, removes and cleans them."""
 
 import contextlib
 import tempfile
@@ -7,19 +7,14 @@ from pathlib import Path
 
 import msgspec
 
+from provisioner.causes import Cause
+from provisioner.context import Context
 from provisioner.envs import leases, record, space
+from provisioner.envs.environment import open_environment
 from provisioner.envs.store import number, remove_tree
 from provisioner.errors import BadInput, InUse
-from provisioner.findings import Finding, distinct, info, warning
-from provisioner.lock import folder
-from provisioner.lock.model import Lock, LockedStack
-from provisioner.project.model import Project
-from provisioner.report import Report, failing, requiring_gpu
+from provisioner.findings import Finding, info
 from provisioner.stack.plan import Summary
-from provisioner.target.host import Host
-from provisioner.target.machine import inspect_machine
-from provisioner.target.resolve import Target
-from provisioner.workflows.context import Context
 
 
 class Listed(msgspec.Struct, frozen=True):
@@ -27,34 +22,6 @@ class Listed(msgspec.Struct, frozen=True):
     prefix: str
     verdict: str
     plan: Summary | None
-
-
-class Environment(msgspec.Struct, frozen=True):
-    prefix: Path
-    record: record.Record
-    lock: Lock
-    stack: LockedStack
-
-
-def open_environment(prefix: Path) -> Environment:
-    entry, lock = record.read_record(prefix), folder.read_lock(record.lock_folder(prefix))
-    stack = next((stack for stack in lock.stacks if stack.entry.folder == entry.stack), None)
-    if stack is None:
-        raise BadInput(f"The lock in {prefix} lacks its stack.", "Create it again.", cause="files-damaged")
-    return Environment(prefix, entry, lock, stack)
-
-
-def project_of(environment: Environment) -> Project | None:
-    """The project as it is now, if it is still there."""
-    from provisioner.project.read import read_project
-
-    root, overrides = environment.record.project, environment.lock.overrides
-    if root is None or not Path(root).is_dir():
-        return None
-    try:
-        return read_project(Path(root), extras=overrides.extras, groups=overrides.groups)
-    except BadInput:
-        return Project(root=Path(root))  # Its code can still be installed and checked.
 
 
 def environments(context: Context) -> Iterator[Listed]:
@@ -65,53 +32,6 @@ def environments(context: Context) -> Iterator[Listed]:
                 yield Listed(name, str(prefix), found.record.report.verdict, found.stack.entry.plan)
             except BadInput:
                 yield Listed(name, str(prefix), "failed", None)
-
-
-def verify(context: Context, name: str, target: Target | None, *, deep: bool, require_gpu: bool) -> Report:
-    """For `target`; with none, for this machine if it has a GPU, else for what it was built for."""
-    from provisioner.workflows import verifying
-
-    found = open_environment(context.store.existing(name))
-    on_gpu = found.stack.entry.plan.accelerator == "cuda"
-    machine = inspect_machine()
-    here = (machine.host,) if on_gpu and machine.devices and not machine.fault else found.record.hosts
-    hosts = target.hosts if target and any(host.gpus for host in target.hosts) else here
-    job = verifying.Job(
-        name=name,
-        prefix=found.prefix,
-        stack=found.stack,
-        hosts=hosts,
-        machine=machine if on_gpu else None,
-        project=Path(found.record.project) if found.record.project else None,
-        check=found.lock.overrides.check,
-        deep=deep,
-    )
-    report = verifying.verify(context, job)
-    if on_gpu and machine.fault and not target:
-        report = failing(report, "driver", machine.fault)
-    elif not on_gpu and found.stack.entry.plan.frameworks:
-        message, remedy = (
-            f"{name} is a CPU environment, and cannot use a GPU.",
-            f"Run `provision create {name}` for the GPU.",
-        )
-        if target and any(host.gpus for host in target.hosts):
-            report = failing(report, "gpu-build", Finding("cpu-only-build", "error", message, remedy))
-        elif machine.devices:
-            report = msgspec.structs.replace(
-                report, findings=distinct((*report.findings, warning("cpu-only-build", message, remedy)))
-            )
-    if target is None:
-        _remember(found, report, hosts, machine.host if on_gpu else None)
-    return requiring_gpu(report) if require_gpu else report
-
-
-def _remember(found: Environment, report: Report, hosts: tuple[Host, ...], here: Host | None) -> None:
-    """Keeps the verdict for `list`. Others may use an environment that they cannot write."""
-    with contextlib.suppress(OSError):
-        kept = found.record.hosts if report.verdict == "failed" else hosts
-        record.write_record(
-            found.prefix, msgspec.structs.replace(found.record, report=report, hosts=kept, verified_on=here)
-        )
 
 
 def rollback(context: Context, name: str) -> Path:
@@ -163,7 +83,7 @@ def clean(context: Context, *, force: bool, cache: bool) -> tuple[list[Path], tu
                 if users := [] if force else leases.live_leases(store.leases(prefix)):
                     notes.append(
                         info(
-                            "in-use",
+                            Cause.IN_USE,
                             f"Kept {prefix}: {users[0].describe()} may be using it.",
                             "--force deletes it.",
                         )

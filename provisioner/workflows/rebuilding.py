@@ -4,25 +4,26 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from provisioner.context import Context
+from provisioner.envs.environment import Environment, open_environment, project_of
 from provisioner.errors import BadInput, NoStack
+from provisioner.lock.changes import Change
 from provisioner.target.machine import inspect_machine
 from provisioner.target.resolve import Target
-from provisioner.workflows import choosing, creating, managing
-from provisioner.workflows.context import Context
+from provisioner.workflows import choosing, creating
 from provisioner.workflows.creating import Order, Outcome
-from provisioner.workflows.lockfiles import Change
 
 
 def rebuild(
     context: Context, name: str, target: Target | None, *, replan: bool, verify: bool, require_gpu: bool
 ) -> Outcome:
     with context.store.exclusive(name, context.step):
-        found = managing.open_environment(context.store.existing(name))
+        found = open_environment(context.store.existing(name))
         if target is None:
             machine, hosts = inspect_machine(), found.record.hosts
             here = machine.devices and not machine.fault and (replan or any(host.gpus for host in hosts))
             target = Target((machine.host,) if here else hosts)
-        project, overrides = managing.project_of(found), found.lock.overrides
+        project, overrides = project_of(found), found.lock.overrides
         order = Order(
             name=name,
             project=project,
@@ -50,18 +51,18 @@ def rebuild(
 
 def take_over(context: Context, prefix: Path, order: Order) -> tuple[Outcome, tuple[Change, ...]]:
     """Reads the environment at `prefix`, and never writes to it."""
-    from provisioner.workflows import takeover
+    from provisioner.diagnose import foreign
 
     root = context.settings.home / "projects" / "none"
     root.mkdir(parents=True, exist_ok=True)
-    order = replace(order, project=takeover.project_of(prefix, root, context.catalog))
+    order = replace(order, project=foreign.project_of(prefix, root, context.catalog))
     with context.store.exclusive(order.name, context.step):
         context.store.current(order.name)
         chosen = creating.locked(context, order, None)
-        return creating.generate(context, order, chosen), takeover.changes(prefix, chosen.stack)
+        return creating.generate(context, order, chosen), foreign.changes(prefix, chosen.stack)
 
 
-def _damaged(found: managing.Environment) -> bool:
+def _damaged(found: Environment) -> bool:
     """An edit in place reaches the package cache through its hard link, and may keep the file's size."""
     from provisioner.diagnose import integrity
 

@@ -8,16 +8,19 @@ import msgspec
 
 from provisioner import files, sources
 from provisioner.catalog import derive, published
+from provisioner.causes import Cause
+from provisioner.context import Context
 from provisioner.errors import BadInput, NoStack, SourceUnavailable
 from provisioner.tools import index
-from provisioner.workflows.context import Context
 
 
 def refresh(context: Context, packages: Sequence[str], output: Path | None) -> dict[str, list[str]]:
     """Writes what is new into the user's overlay, or every record into `output`. Returns the new versions."""
     catalog, tracking = context.catalog, context.catalog.tracking
     if sources.PYPI not in context.settings.sources.allowed:
-        raise NoStack("The source `pypi` is not allowed.", "Add it to --sources.", cause="source-unavailable")
+        raise NoStack(
+            "The source `pypi` is not allowed.", "Add it to --sources.", cause=Cause.SOURCE_UNAVAILABLE
+        )
     for package in packages:
         if package not in tracking.packages:
             raise BadInput(

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
+from provisioner.cluster.jobs import Submission
+from provisioner.context import Context
 from provisioner.settings import Slurm, load_settings
 from provisioner.workflows import cluster as workflow
-from provisioner.workflows.cluster_jobs import Request
-from provisioner.workflows.context import Context
 from tests.support.cli import causes
 from tests.support.nvml import LIBRARY_MISMATCH
 
@@ -115,7 +115,7 @@ def test_a_node_that_cannot_run_provision_is_asked_with_nvidia_smi(cluster, tmp_
     for name, value in (cluster.env | own).items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.setattr(sys, "executable", str(tmp_path / "only-on-the-login-node"))
-    request = Request(slurm=Slurm(), wait=60, kinds=("v100",))
+    request = Submission(slurm=Slurm(), wait=60, kinds=("v100",))
     (host,) = workflow.detect(Context(load_settings()), request, "cluster").hosts
     assert (host.name, host.describe()) == ("v100", "NVIDIA L4, driver 550.54.15")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from provisioner.target.slurm_kinds import node_kinds
+from provisioner.cluster.node_kinds import node_kinds
 
 
 def kinds(*rows, partitions=()):

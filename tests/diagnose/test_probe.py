@@ -5,7 +5,7 @@ import os
 import pytest
 
 from provisioner.diagnose.kernels import run_kernels
-from provisioner.diagnose.probing import Subject, probe
+from provisioner.diagnose.probing import Interpreter, probe
 
 pytestmark = pytest.mark.network
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.network
 @pytest.fixture
 def subject(viper, tmp_path):
     prefix = (viper.home / "envs/viper-env").resolve()
-    return Subject(prefix, prefix / "bin/python", {**os.environ, "PYTHONPATH": str(tmp_path)})
+    return Interpreter(prefix, prefix / "bin/python", {**os.environ, "PYTHONPATH": str(tmp_path)})
 
 
 def test_steps_after_a_crash_still_run(subject, tmp_path):

@@ -1,14 +1,14 @@
-import ast
 import re
 from pathlib import Path
 
 from provisioner import versions
 from provisioner.catalog.causes import load_causes, troubleshooting_page
 from provisioner.catalog.signatures import load_signatures
-from provisioner.diagnose.log_patterns import Pattern
-from provisioner.diagnose.log_sieve import Sieve
-from provisioner.diagnose.log_text import squeeze
-from tests.explain.cause_scan import SOURCE, causes_in, emitted_causes
+from provisioner.causes import Cause
+from provisioner.explain.log_patterns import Pattern
+from provisioner.explain.log_sieve import Sieve
+from provisioner.explain.log_text import squeeze
+from tests.support.cli import ROOT
 
 PAGE = Path(__file__).parents[2] / "docs" / "troubleshooting.md"
 
@@ -17,23 +17,8 @@ def test_the_page_is_what_the_data_renders():
     assert PAGE.read_text() == troubleshooting_page(), "Run the command at the top of the page."
 
 
-def test_every_cause_has_an_entry_and_every_entry_a_cause(catalog):
-    emitted = emitted_causes(catalog)
-    lacking = {cause: place for cause, place in emitted.items() if cause not in load_causes()}
-    assert not lacking, "Add these to catalog/data/causes.toml, and regenerate docs/troubleshooting.md."
-    assert not load_causes().keys() - emitted.keys()
-
-
-def test_the_scan_sees_each_way_of_naming_a_cause():
-    source = """
-LATE = "e"
-error("a", "Message.")
-BadInput("Message.", cause="b" if x else "c")
-default_cause = "d"
-(error if x else warning)(LATE, "Message.")
-log.info("nothing")
-"""
-    assert causes_in(ast.parse(source)) == set("abcde")
+def test_every_cause_has_an_entry():
+    assert set(load_causes()) == set(Cause), "Edit catalog/data/causes.toml, and regenerate the page."
 
 
 def test_every_entry_says_how_it_shows():
@@ -79,7 +64,7 @@ def test_every_pattern_has_a_source_or_is_marked_unconfirmed():
 
 
 def test_the_code_asks_only_for_signatures_that_exist():
-    code = "".join(path.read_text() for path in (SOURCE / "diagnose").glob("*.py"))
+    code = "".join(path.read_text() for path in (ROOT / "provisioner/explain").glob("*.py"))
     asked = " ".join(re.findall(r"(?:hits\.get|notes\.shows)\(([^)]*)", code))
     assert set(re.findall(r'"([\w-]+)"', asked)) <= load_signatures().signatures.keys()
 

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from provisioner.diagnose.explain import explain_text
+from provisioner.explain.suspects import explain_text
 from provisioner.stack.model import Component, Framework, Stack
 from provisioner.target.host import Gpu, Host
 from tests.explain.logs import CASES, DISGUISES, DNN, NO_CUDNN, NO_KERNEL, NOISE, loaded_cudnn, smi

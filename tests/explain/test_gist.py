@@ -2,7 +2,7 @@
 
 import pytest
 
-from provisioner.diagnose.explain import explain_text
+from provisioner.explain.suspects import explain_text
 
 
 @pytest.mark.parametrize(

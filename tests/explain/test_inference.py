@@ -2,7 +2,7 @@
 
 import pytest
 
-from provisioner.diagnose.explain import explain_text
+from provisioner.explain.suspects import explain_text
 from tests.explain.logs import DNN, NO_KERNEL, NOISE, smi
 
 NO_TORCH_GPU = ">>> torch.cuda.is_available()\nFalse\n"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from provisioner.diagnose.log_host import gpus_of, toolkits_of
-from provisioner.diagnose.log_notes import take_notes
-from provisioner.diagnose.log_stack import stacks_of
+from provisioner.explain.log_host import gpus_of, toolkits_of
+from provisioner.explain.log_notes import take_notes
+from provisioner.explain.log_stack import stacks_of
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ import tracemalloc
 
 import pytest
 
-from provisioner.diagnose import log_stream
-from provisioner.diagnose.explain import explain_notes, explain_text
-from provisioner.diagnose.log_notes import take_notes
+from provisioner.explain import log_stream
+from provisioner.explain.log_notes import take_notes
+from provisioner.explain.suspects import explain_notes, explain_text
 from tests.explain.logs import CASES, DISGUISES, NO_CUDNN
 
 STEP = "step {0} loss=0.{0} device=cuda:0"

@@ -1,7 +1,7 @@
 import pytest
 
-from provisioner.project.prose import cuda_versions, releases
-from provisioner.project.pythons import minor_range
+from provisioner.project.docs.prose import cuda_versions, releases
+from provisioner.project.formats.pythons import minor_range
 
 README = """
     Tested with Python 3.7. First pip install the requirements.

@@ -1,4 +1,4 @@
-from provisioner.project.imports import imported_modules
+from provisioner.project.code.imports import imported_modules
 
 
 def test_only_unconditional_third_party_imports_count(repo):

@@ -1,6 +1,6 @@
 import pytest
 
-from provisioner.project import markers
+from provisioner.project.formats import markers
 
 COMMIT = "ab" * 20
 STANDARD = '''

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.requirements import InvalidRequirement, Requirement
 
-from provisioner.project import pip_spec
+from provisioner.project.formats import pip_spec
 
 SETUP = "from setuptools import setup\nsetup(name='own', extras_require={'plots': ['seaborn']})"
 

@@ -9,14 +9,14 @@ import pytest
 import tomli
 
 from provisioner.cli import plans
+from provisioner.context import Context
 from provisioner.errors import NoStack
 from provisioner.project.read import read_project
+from provisioner.request.model import Overrides
 from provisioner.settings import Configured, Settings
 from provisioner.sources import ALL, Sources
-from provisioner.stack.request import Overrides
 from provisioner.target.resolve import TargetOptions, resolve_target
 from provisioner.workflows import planning
-from provisioner.workflows.context import Context
 
 TODAY = datetime.date(2026, 12, 25)
 

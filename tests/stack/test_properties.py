@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 
 from provisioner import versions
 from provisioner.catalog.catalog import Catalog
-from provisioner.project.model import Origin, PipRequirement, Project, PythonWish
+from provisioner.project.model import Origin, PipRequirement, Project, PythonRequirement
+from provisioner.request.building import build_request
+from provisioner.request.model import Overrides
 from provisioner.sources import ALL
 from provisioner.stack import rules
 from provisioner.stack.plan import plan_of
-from provisioner.stack.refusal import refuse
-from provisioner.stack.request import Overrides
-from provisioner.stack.solver import Search
-from provisioner.stack.wishes import build_request
+from provisioner.stack.solver.refusal import refuse
+from provisioner.stack.solver.search import Search
 from provisioner.target.host import Gpu, Host
 
 CATALOG, ORIGIN, TODAY = Catalog(), Origin("requirements.txt", 1), datetime.date(2026, 12, 25)
@@ -37,7 +37,7 @@ def projects(draw):
     return Project(
         root=Path(),
         requirements=tuple(draw(requirements(name)) for name in names),
-        pythons=(PythonWish(f"=={python}.*", draw(st.booleans()), ORIGIN),) if python else (),
+        pythons=(PythonRequirement(f"=={python}.*", draw(st.booleans()), ORIGIN),) if python else (),
         changed=draw(st.none() | st.dates(datetime.date(2020, 1, 1), TODAY)),
     )
 
@@ -81,7 +81,9 @@ def test_accepted_plans_are_sound_and_repeatable(project, machines, allowed):
     chosen = summary.frameworks | summary.cpu_frameworks
     assert all(versions.admits(r.specifier, chosen[r.name]) for r in project.requirements)
     assert all(
-        versions.overlap(wish.specifier, f"=={summary.python}.*") for wish in project.pythons if wish.firm
+        versions.overlap(preference.specifier, f"=={summary.python}.*")
+        for preference in project.pythons
+        if preference.firm
     )
 
     # The best known limits, stated apart from the rules and the catalog.

@@ -2,8 +2,9 @@ import pytest
 from msgspec.structs import replace
 
 from provisioner import versions
-from provisioner.stack import device_code, rules
+from provisioner.stack import rules
 from provisioner.stack.model import Component, Framework, Need, Stack
+from provisioner.stack.rules import device_code
 from provisioner.target.host import Gpu, Host
 
 A100 = Host(name="node", driver="535.104.05", gpus=(Gpu("A100", "8.0"),), glibc="2.31", arch="x86_64")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from provisioner.errors import BadInput
 from provisioner.target.gpus import find_gpu
 from provisioner.target.host import Gpu, Host
-from provisioner.target.smi import SeenGpu, Sighting, scan_smi, smi_hosts
+from provisioner.target.smi import Fragment, SeenGpu, scan_smi, smi_hosts
 
 SAMPLES = Path(__file__).with_name("samples")
 OLD, NEW, QUERY, CSV = (
@@ -17,14 +17,14 @@ OLD, NEW, QUERY, CSV = (
 LIST = "GPU 0: Tesla V100-SXM2-32GB (UUID: GPU-1)\nGPU 1: NVIDIA GeForce RTX 3090 (UUID: GPU-2)\n"
 BASE = Host(name="paste", glibc="2.31", arch="x86_64")
 SEEN = {
-    OLD: Sighting(
+    OLD: Fragment(
         "470.82.01",
         "11.4",
         (SeenGpu("Tesla V100-SXM2...", None, 32510), SeenGpu("NVIDIA GeForce ...", None, 24268)),
     ),
-    NEW: Sighting("550.54.15", "12.4", (SeenGpu("NVIDIA H100 80GB HBM3", None, 81559),)),
-    QUERY: Sighting("535.104.05", "12.2", (SeenGpu("NVIDIA A40-24Q", None, 24576),)),
-    CSV: Sighting(
+    NEW: Fragment("550.54.15", "12.4", (SeenGpu("NVIDIA H100 80GB HBM3", None, 81559),)),
+    QUERY: Fragment("535.104.05", "12.2", (SeenGpu("NVIDIA A40-24Q", None, 24576),)),
+    CSV: Fragment(
         "570.86.10",
         None,
         (SeenGpu("NVIDIA L40S", "8.9", 46068), SeenGpu("NVIDIA Graphics Device", "10.0", 183359)),
@@ -56,8 +56,8 @@ def test_csv_without_a_header():
     assert scan_smi(
         "0, Tesla T4, 525.85.12, 70.00\n1, Tesla T4, 525.85.12, 250.00\nTesla P4, 470.82.01\n"
     ) == (
-        Sighting("525.85.12", None, (SeenGpu("Tesla T4"),) * 2),
-        Sighting("470.82.01", None, (SeenGpu("Tesla P4"),)),
+        Fragment("525.85.12", None, (SeenGpu("Tesla T4"),) * 2),
+        Fragment("470.82.01", None, (SeenGpu("Tesla P4"),)),
     )
 
 

@@ -138,10 +138,10 @@ def test_one_stack_serves_a_team_where_it_can(provision):
 
 
 def test_a_team_is_split_only_when_it_must_be_and_each_machine_gets_its_own(provision, catalog):
+    from provisioner.context import Context
     from provisioner.settings import load_settings
     from provisioner.target.resolve import Target
     from provisioner.workflows.choosing import choose_stack
-    from provisioner.workflows.context import Context
 
     plans = team(provision, ("470.82.01", "V100"), ("570.124.06", "RTX 5090"), ("535.104.05", "A100"))
     assert [(plan["cuda"], len(plan["hosts"])) for plan in plans] == [("11.8", 2), ("12.8", 1)]

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from provisioner.context import Context
 from provisioner.envs.activation import activated_environ, write_activation
+from provisioner.install.building import activation_of
 from provisioner.lock.folder import read_lock
 from provisioner.settings import load_settings
-from provisioner.workflows.building import activation_of
-from provisioner.workflows.context import Context
 from tests.support.cli import ROOT
 
 

@@ -1,0 +1,85 @@
+"""Writes a bundle: a plain tar file whose last member lists the others."""
+
+import contextlib
+import hashlib
+import io
+import os
+import tarfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO
+
+from provisioner.bundle import bundle_manifest
+from provisioner.bundle.bundle_manifest import FORMAT, MANIFEST, MICROMAMBA, BundledStack, Manifest, Member
+from provisioner.errors import BadInput, InstallFailed
+
+
+class WrongHash(InstallFailed):
+    """What was read is not what the lock describes."""
+
+
+class Writer:
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.members: dict[str, Member] = {}
+
+    def add(self, name: str, source: IO[bytes], expected: str = "") -> None:
+        """Copies `source` as it arrives. `expected` is a sha256 or an md5. A failure adds nothing."""
+        if not bundle_manifest.is_safe(name):
+            raise BadInput(f"{name!r} cannot be the name of a file in a bundle.", "Lock the project again.")
+        stream, start = self._stream, self._stream.tell()
+        sha256, md5, size = hashlib.sha256(), hashlib.md5(usedforsecurity=False), 0
+        try:
+            stream.write(_header(name, 0))
+            while block := source.read(1 << 20):
+                size += stream.write(block)
+                sha256.update(block)
+                if len(expected) == 2 * md5.digest_size:
+                    md5.update(block)
+            if expected not in ("", sha256.hexdigest(), md5.hexdigest()):
+                raise WrongHash(
+                    f"{name.rpartition('/')[2]} does not have the hash that the lock records.",
+                    "Try again. If the source has changed the file, use --mirror or lock again.",
+                )
+        except BaseException:
+            stream.truncate(stream.seek(start))
+            raise
+        stream.write(bytes(-size % tarfile.BLOCKSIZE))
+        stream.seek(start)
+        stream.write(_header(name, size))
+        stream.seek(0, os.SEEK_END)
+        self.members[name] = Member(sha256.hexdigest(), size)
+
+    def add_file(self, name: str, path: Path) -> None:
+        with path.open("rb") as source:
+            self.add(name, source)
+
+    def finish(self, arch: str, stacks: Mapping[str, BundledStack]) -> None:
+        manifest = Manifest(format=FORMAT, arch=arch, stacks=dict(stacks), members=self.members)
+        self.add(MANIFEST, io.BytesIO(bundle_manifest.encode(manifest)))
+        self._stream.write(bytes(2 * tarfile.BLOCKSIZE))
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[Writer]:
+    """`path` appears, or is replaced, only if the block ends well."""
+    if path.exists() and not path.is_file():
+        raise BadInput(f"{path} is not a regular file.", "Give --output the name of a file to write.")
+    path = Path(os.path.realpath(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as stream:
+            yield Writer(stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _header(name: str, size: int) -> bytes:
+    """In GNU's format its length does not depend on the size, so that it can be written over."""
+    info = tarfile.TarInfo(name)
+    info.size, info.mode = size, 0o755 if name == MICROMAMBA else 0o644
+    return info.tobuf(tarfile.GNU_FORMAT)

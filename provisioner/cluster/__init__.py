@@ -1,0 +1,1 @@
+"""Reaches a cluster's GPU nodes through Slurm."""

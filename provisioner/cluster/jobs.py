@@ -1,0 +1,127 @@
+"""Sends one job to each kind of GPU node, and reads what came back."""
+
+import re
+import sys
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from provisioner.causes import Cause
+from provisioner.cluster.answer import MARK, Answer
+from provisioner.cluster.node_kinds import SINFO, NodeKind, node_kinds
+from provisioner.context import Context
+from provisioner.errors import BadInput
+from provisioner.findings import Finding, error
+from provisioner.rendering import render
+from provisioner.report import Report
+from provisioner.settings import Slurm
+from provisioner.target.host import Host
+from provisioner.target.smi import smi_hosts
+from provisioner.target.values import checked_host
+from provisioner.tools import process, slurm
+
+
+class Submission(msgspec.Struct, frozen=True, kw_only=True):
+    slurm: Slurm
+    wait: float
+    """Seconds in the queue."""
+    kinds: tuple[str, ...] = ()
+    """With none, all of them."""
+    srun_options: tuple[str, ...] = ()
+
+
+class Visit(msgspec.Struct, frozen=True):
+    """What one job found. With a `fault`, it did not do all that it was sent for."""
+
+    kind: NodeKind
+    job: str | None = None
+    node: str | None = None
+    host: Host | None = None
+    report: Report | None = None
+    fault: Finding | None = None
+
+    def about(self, finding: Finding) -> Finding:
+        where = f" (job {self.job} on {self.node})" if self.job else ""
+        return replace(finding, message=f"{self.kind.name}{where}: {finding.message}")
+
+
+def visit(context: Context, request: Submission, arguments: Sequence[str], time: str) -> list[Visit]:
+    """`arguments` are for `cluster_node`, and `time` is the limit if the request has none."""
+    options = replace(request.slurm, partition=None, time=request.slurm.time or time)
+    slurm.flags(request.slurm)
+    kinds = _kinds(request)
+    working = [kind for kind in kinds if kind.partitions]
+    script = render("slurm-job.sh", python=sys.executable, arguments=arguments)
+    jobs = [slurm.Job((*_placement(kind), *request.srun_options), script) for kind in working]
+    env = {"PROVISION_HOME": str(context.settings.home), "PROVISION_CACHE": str(context.settings.cache)}
+    names = ", ".join(kind.name for kind in kinds)
+    with context.step(f"Running a job on each kind of node ({names}); waiting up to {request.wait:g} s"):
+        results = dict(zip(working, slurm.run_jobs(jobs, options, request.wait, env), strict=True))
+    return [_read(kind, results.get(kind), request, verifying=bool(arguments)) for kind in kinds]
+
+
+def _kinds(request: Submission) -> list[NodeKind]:
+    asked = request.slurm.partition
+    # A hidden partition is used only by name.
+    listing = slurm.ask("sinfo", *SINFO, *(["--all"] if asked else []))
+    kinds = node_kinds(listing, asked.split(",") if asked else ())
+    if not kinds:
+        others = sorted({partition for kind in node_kinds(listing) for partition in kind.partitions})
+        raise BadInput(
+            f"Slurm lists no GPU node{f' in the partition {asked!r}' if asked else ''}.",
+            f"These partitions have some: {', '.join(others)}."
+            if others
+            else "If the site does not declare its GPUs, run `srun provision detect --save NAME` on one.",
+        )
+    known = [kind.name for kind in kinds]
+    if unknown := [name for name in request.kinds if name not in known]:
+        raise BadInput(f"There is no kind of node named {unknown[0]!r}.", f"Choose from {', '.join(known)}.")
+    return [kind for kind in kinds if not request.kinds or kind.name in request.kinds]
+
+
+def _placement(kind: NodeKind) -> list[str]:
+    excluded = [f"--exclude={','.join(kind.others)}"] if kind.others else []
+    return [f"--partition={','.join(kind.partitions)}", f"--gres={kind.gres}", *excluded]
+
+
+def _read(kind: NodeKind, result: slurm.Result | None, request: Submission, *, verifying: bool) -> Visit:
+    if result is None:
+        message = "Every node of this kind is down, drained or in a closed partition."
+        remedy = "See `sinfo -R`. To go without it, name the other kinds with --kind."
+        return Visit(kind, fault=error(Cause.NODES_DOWN, message, remedy))
+    if result.ending == "interrupted":
+        return Visit(kind, fault=error(Cause.INTERRUPTED, "Interrupted, so its job was cancelled."))
+    if result.ending == "queued":
+        message = f"Its job was still queued after {request.wait:g} s ({result.reason}), and was cancelled."
+        remedy = "Try a longer --wait, a shorter --time, or another --partition or --qos."
+        return Visit(kind, fault=error(Cause.QUEUE_TIMEOUT, message, remedy))
+    started = re.search(r"provision-job: (\S+) (\S+)", result.done.stdout)
+    if not started:
+        message = f"Slurm did not start its job: {result.done.tail(4) or f'srun {result.done.ending()}.'}"
+        remedy = "Give what the site requires with --account, --partition, --qos, --time or --srun-option."
+        return Visit(kind, fault=error(Cause.JOB_REFUSED, message, remedy))
+    answer = _answer(result.done, verifying=verifying)
+    host = answer.host and replace(answer.host, name=kind.name)
+    return Visit(kind, started[1], started[2], host, answer.report, answer.fault)
+
+
+def _answer(done: process.Completed, *, verifying: bool) -> Answer:
+    try:
+        if said := re.search(rf"^{MARK}(.*)\n", done.stdout, re.MULTILINE):
+            answer = msgspec.json.decode(said[1], type=Answer)
+            return replace(answer, host=answer.host and checked_host(answer.host))
+        if absent := re.search(r"provision-absent: (\S+) (?:glibc (\S+))?\n", done.stdout):
+            if done.ok and not verifying:
+                bare = Host(name="", arch=absent[1], glibc=absent[2] or "0")
+                return Answer(checked_host(smi_hosts(done.stdout[absent.end() :], bare)[0]))
+            message = f"This {absent[1]} node cannot run provision from {sys.executable}:\n{done.tail(4)}"
+            remedy = "Install provision for its processor, on a file system that the compute nodes share."
+            return Answer(fault=error(Cause.JOB_FAILED, message, remedy))
+    except BadInput as failure:
+        return Answer(fault=failure.findings[0])
+    if "TIME LIMIT" in done.stderr or done.timed_out:
+        return Answer(fault=error(Cause.JOB_FAILED, "Its job ran out of time.", "Give a longer --time."))
+    short_of_memory = re.search(r"out.of.memory|oom.kill", done.stderr, re.IGNORECASE)
+    remedy = "Ask for more, as with --srun-option=--mem=8G." if short_of_memory else "Run this again."
+    return Answer(fault=error(Cause.JOB_FAILED, f"Its job {done.ending()}:\n{done.tail(6)}", remedy))

@@ -1,0 +1,249 @@
+"""Verifies a built generation, and gives the verdict."""
+
+import datetime
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import msgspec
+
+from provisioner import versions
+from provisioner.causes import Cause
+from provisioner.context import Context
+from provisioner.diagnose import extensions, imports, integrity, judgement, probing
+from provisioner.diagnose.gpu_use import GpuUse, gpu_use
+from provisioner.diagnose.kernels import KernelRun, run_kernels
+from provisioner.diagnose.observe import observe
+from provisioner.diagnose.probing import Interpreter
+from provisioner.envs import inventory
+from provisioner.envs.activation import activated_command, activated_environ
+from provisioner.findings import Check, Finding, distinct, error, judged, warning
+from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
+from provisioner.project.code.imports import imported_modules
+from provisioner.report import Report, requiring_gpu, verdict_of
+from provisioner.request.model import SETTLING
+from provisioner.stack import rules
+from provisioner.stack.model import Stack
+from provisioner.target.host import Host
+from provisioner.target.machine import Machine
+from provisioner.tools import process
+
+_CHECK_TIME_LIMIT = 3600.0
+
+
+class Verifiable(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    prefix: Path
+    stack: LockedStack
+    hosts: tuple[Host, ...]
+    machine: Machine | None
+    """None for a CPU environment, which has no business with the driver."""
+    project: Path | None
+    check: str | None
+    deep: bool = False
+    require_gpu: bool = False
+
+
+def verify(context: Context, job: Verifiable) -> Report:
+    return _Verifier(context, job).report()
+
+
+class _Verifier:
+    def __init__(self, context: Context, job: Verifiable) -> None:
+        self.context, self.catalog, self.job, self.plan = context, context.catalog, job, job.stack.entry.plan
+        self.wants_gpu = self.plan.accelerator == "cuda"
+        self.rebuild = f"Run `provision rebuild {job.name}`."
+        self.interpreter = Interpreter(
+            job.prefix, job.prefix / "bin" / "python", activated_environ(job.prefix, os.environ)
+        )
+        self.use = (
+            gpu_use(job.machine, job.stack.entry.stack, job.hosts, self.catalog) if job.machine else GpuUse()
+        )
+        self.measured = Stack()
+        self.order = [*self.plan.frameworks, *self.plan.cpu_frameworks]
+        tables = [self.catalog.frameworks[name] for name in self.order]
+        self.variables = {key: value for table in tables for key, value in table.probe_variables.items()}
+        if not self.use.gpus:
+            self.variables |= {key: value for table in tables for key, value in table.cpu_variables.items()}
+
+    def report(self) -> Report:
+        job, entry = self.job, self.job.stack.entry
+        with self.context.step("Verifying"), ThreadPoolExecutor(4) as pool:
+            static, kernels = pool.submit(self.static_checks), pool.submit(self.run_kernels)
+            importing = pool.submit(
+                imports.check_imports,
+                self.interpreter,
+                entry.direct,
+                entry.listed,
+                self.variables,
+                self.drift_remedy(),
+            )
+            try:
+                files = integrity.check_files(job.prefix, deep=job.deep, remedy=self.rebuild)
+                checks = [
+                    files,
+                    self.lock_check(),
+                    *static.result(),
+                    importing.result(),
+                    *self.kernel_checks(kernels.result()),
+                ]
+            except KeyboardInterrupt:
+                process.stop_all()
+                raise
+        if entry.compiler:
+            checks.append(
+                extensions.check_extensions(job.prefix, job.project, entry.compiler.packages, job.hosts)
+            )
+        if job.check:
+            sound = all(check.status != "fail" for check in checks)
+            checks.append(
+                self.own_check(job.check) if sound else Check("check", "skip", "another check failed")
+            )
+        verdict = verdict_of(checks, wants_gpu=self.wants_gpu, ran_on_gpu=bool(self.use.gpus))
+        report = Report(
+            verdict,
+            str(job.prefix),
+            tuple(checks),
+            distinct((*rules.findings_of(checks), *self.use.notes, *self.unmet_imports())),
+        )
+        return requiring_gpu(report) if job.require_gpu else report
+
+    def unmet_imports(self) -> list[Finding]:
+        root = self.job.project
+        imported = imported_modules(root) if root and root.is_dir() else {}
+        return imports.unmet(self.interpreter, imported, self.catalog.packages.providers) if imported else []
+
+    def lock_check(self) -> Check:
+        prefix, stack = self.job.prefix, self.job.stack
+        pip, conda = (
+            inventory.distributions(inventory.site_packages(prefix)),
+            inventory.conda_packages(prefix),
+        )
+        pairs: list[tuple[PipPackage | CondaPackage, inventory.Package | None]] = [
+            *((package, pip.get(package.name)) for package in stack.pip if package.version),
+            *((package, conda.get(package.name)) for package in stack.conda),
+        ]
+        findings = [
+            error(
+                Cause.FILES_DAMAGED,
+                f"{package.name} {package.version} is in the lock, but is not installed.",
+                self.rebuild,
+            )
+            for package, found in pairs
+            if not found
+        ]
+        by_url = [package for package in stack.pip if package.url]
+        changed = [
+            f"{package.name} {package.version} -> {found.version}"
+            for package, found in pairs
+            if found and package not in by_url and not _same(found.version, package.version)
+        ]
+        if changed:
+            findings.append(
+                warning(
+                    Cause.PYTHON_PACKAGE_DRIFT,
+                    f"Changed since it was built: {', '.join(changed)}.",
+                    self.rebuild,
+                )
+            )
+        return judged("lock", findings, f"{len(pairs) - len(changed)} of {len(pairs)} packages are as locked")
+
+    def static_checks(self) -> list[Check]:
+        planned = self.job.stack.entry.stack
+        on_cpu = list(self.plan.cpu_frameworks) if self.wants_gpu else self.order
+        # A library inside a framework's wheel, or from conda's cudatoolkit, has no version in the plan.
+        expected = [c.name for c in planned.components if c.version and (c.cuda or c.name != "cudnn")]
+        # Whichever framework is imported first loads its own libraries, so try each first.
+        orders = [self.order[n:] + self.order[:n] for n in range(len(self.order))] or [[]]
+        rounds = []
+        for order in orders:
+            seen = observe(
+                self.interpreter, order, self.job.hosts, self.catalog, expected=expected, on_cpu=on_cpu
+            )
+            self.measured = seen.stack
+            hosts = (
+                self.job.hosts if self.wants_gpu else [msgspec.structs.replace(self.job.hosts[0], gpus=())]
+            )
+            checks = [self.origin_check("origin", seen.stack, seen.mapped)] if self.wants_gpu else []
+            rounds.append(
+                [
+                    *checks,
+                    *rules.judge(seen.stack, hosts, self.catalog),
+                    judgement.python_check(self.interpreter, order, seen, self.drift_remedy()),
+                ]
+            )
+        worst = next(
+            (checks for checks in rounds if any(check.status == "fail" for check in checks)), rounds[0]
+        )
+        silent = [
+            c for c in worst if c.status == "skip" and self.wants_gpu and c.name in ("gpu-build", "libraries")
+        ]
+        unknown = [
+            error(Cause.LIBRARY_MISSING, f"The {c.name} check could not be made: {c.detail}.", self.rebuild)
+            for c in silent
+        ]
+        bundled = not expected  # Then the libraries may be linked into the framework, and nothing loads.
+        conclusive = (
+            [judged("probe", unknown, "")]
+            if unknown and not bundled and all(c.status != "fail" for c in worst)
+            else []
+        )
+        return [check for check in (*worst, *conclusive) if check.status != "skip" or check.findings]
+
+    def origin_check(self, name: str, stack: Stack, mapped: Sequence[str]) -> Check:
+        planned = self.job.stack.entry.stack
+        return judgement.origin_check(
+            name, self.interpreter, stack, mapped, planned, self.rebuild, self.catalog
+        )
+
+    def run_kernels(self) -> KernelRun | None:
+        frameworks, beside = list(self.plan.frameworks), list(self.plan.cpu_frameworks)
+        return (
+            run_kernels(self.interpreter, frameworks, beside, self.use.gpus, self.catalog)
+            if frameworks
+            else None
+        )
+
+    def kernel_checks(self, run: KernelRun | None) -> list[Check]:
+        if run is None:
+            return [Check("kernels", "skip", "the project has no framework")]
+        checks = run.explained(self.measured, self.job.hosts, self.catalog)
+        return [
+            *checks,
+            *([self.origin_check("kernel-origin", Stack(), run.mapped)] if self.use.gpus else []),
+        ]
+
+    def own_check(self, command: str) -> Check:
+        limit = probing.time_limit(_CHECK_TIME_LIMIT)
+        with self.context.step(f"Running the check: {command}"):
+            words = activated_command(self.job.prefix, ["/bin/sh", "-c", command])
+            folder = self.job.project if self.job.project and self.job.project.is_dir() else None
+            done = process.run(words, env={**os.environ, **self.variables}, cwd=folder, timeout=limit)
+        failed = error(
+            Cause.CHECK_FAILED,
+            f"`{command}` {done.ending()}:\n{done.tail(8)}".rstrip(":\n"),
+            self.drift_remedy(),
+        )
+        where = " on the CPU" if self.wants_gpu and not self.use.gpus else ""
+        return judged("check", [] if done.ok else [failed], f"`{command}` passed{where}")
+
+    def drift_remedy(self) -> str:
+        earlier = framework_date(self.context, self.job.stack)
+        date = f"try --as-of {earlier}, the time of its framework, or " if earlier else ""
+        return f"If a dependency has drifted, {date}pin it with --with 'NAME<VERSION'."
+
+
+def framework_date(context: Context, stack: LockedStack) -> datetime.date | None:
+    """The time of the stack's newest framework, if the lock's date is well after it."""
+    plan = stack.entry.plan
+    dates = [
+        release.date + SETTLING
+        for name, version in plan.frameworks.items()
+        if (release := context.catalog.releases(context.catalog.frameworks[name].reported).get(version))
+    ]
+    return max(dates) if dates and max(dates) + 3 * SETTLING < plan.as_of else None
+
+
+def _same(one: str, other: str) -> bool:
+    return versions.parsed(one) == versions.parsed(other)

@@ -1,0 +1,42 @@
+"""A finished generation, opened."""
+
+from pathlib import Path
+
+import msgspec
+
+from provisioner.causes import Cause
+from provisioner.envs import record
+from provisioner.errors import BadInput
+from provisioner.lock import folder
+from provisioner.lock.model import Lock, LockedStack
+from provisioner.project.model import Project
+
+
+class Environment(msgspec.Struct, frozen=True):
+    prefix: Path
+    record: record.Record
+    lock: Lock
+    stack: LockedStack
+
+
+def open_environment(prefix: Path) -> Environment:
+    entry, lock = record.read_record(prefix), folder.read_lock(record.lock_folder(prefix))
+    stack = next((stack for stack in lock.stacks if stack.entry.folder == entry.stack), None)
+    if stack is None:
+        raise BadInput(
+            f"The lock in {prefix} lacks its stack.", "Create it again.", cause=Cause.FILES_DAMAGED
+        )
+    return Environment(prefix, entry, lock, stack)
+
+
+def project_of(environment: Environment) -> Project | None:
+    """The project as it is now, if it is still there."""
+    from provisioner.project.read import read_project
+
+    root, overrides = environment.record.project, environment.lock.overrides
+    if root is None or not Path(root).is_dir():
+        return None
+    try:
+        return read_project(Path(root), extras=overrides.extras, groups=overrides.groups)
+    except BadInput:
+        return Project(root=Path(root))  # Its code can still be installed and checked.

@@ -1,0 +1,1 @@
+"""Turns a pasted log into a stack and its likely causes."""

@@ -1,0 +1,111 @@
+"""The name of a missing file says which release was wanted, and the log may say which is there."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from provisioner import versions
+from provisioner.catalog.catalog import Catalog
+from provisioner.catalog.tables import Library, matches
+from provisioner.causes import Cause
+from provisioner.explain.log_clues import Clue
+from provisioner.explain.log_host import same_release, toolkits_of
+from provisioner.explain.log_notes import Notes
+from provisioner.explain.log_text import Quote
+from provisioner.stack.model import Stack
+from provisioner.target.host import Host
+
+_DLL = re.compile(r"(?P<stem>\D+)64_(?P<major>1?\d)(?P<minor>\d?)")
+
+
+def absence_clues(notes: Notes, stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> Iterator[Clue]:
+    for hit in notes.hits.get("library-not-found", ()):
+        (file,) = hit.values.values()
+        soname = _as_soname(file)
+        name, number = _library_of(soname, catalog), soname.partition(".so.")[2]
+        if not name or name == "cupti":
+            continue
+        clues = [Clue(Cause.LIBRARY_MISSING, 80, f"{file} was not found.", library=name)]
+        if number and name == "cudnn":
+            clues += _other_cudnn(file, number, notes, stack)
+        elif number:
+            clues += _other_cuda(file, name, number, notes, stack, hosts, catalog)
+        aside = file in notes.values("skipped")
+        yield from (replace(clue, quotes=(hit.quote, *clue.quotes), aside=aside) for clue in clues)
+
+
+def _as_soname(file: str) -> str:
+    """Windows has the same numbers without their dot: cudart64_101.dll is libcudart.so.10.1."""
+    if not (dll := _DLL.match(file)):
+        return file
+    return f"lib{dll['stem']}.so.{dll['major']}.{dll['minor']}".removesuffix(".")
+
+
+def _library_of(soname: str, catalog: Catalog) -> str | None:
+    libraries = catalog.libraries.items()
+    return next((name for name, one in libraries if matches(soname, tuple(map(str.lower, one.files)))), None)
+
+
+def _other_cudnn(file: str, number: str, notes: Notes, stack: Stack) -> Iterator[Clue]:
+    here = _cudnn_here(notes, stack)
+    if here and versions.major(here) != versions.major(number):
+        reason = f"cuDNN {versions.major(number)} is wanted, but the one here is {here}."
+        yield Clue(Cause.CUDNN_MAJOR_MISMATCH, 90, reason)
+    else:
+        yield Clue(Cause.CUDNN_MAJOR_MISMATCH, 45, f"A cuDNN of another major has no {file}.")
+
+
+def _cudnn_here(notes: Notes, stack: Stack) -> str | None:
+    """Tools such as CTranslate2 bring no cuDNN, and lean on the one that came with a framework."""
+    if (cudnn := stack.component("cudnn")) and cudnn.version:
+        return cudnn.version
+    brought = (one.cudnn for one in stack.frameworks if one.name == "torch" and one.cudnn)
+    return next(iter((*notes.values("cudnn_major"), *notes.values("system_cudnn"), *brought)), None)
+
+
+def _other_cuda(
+    file: str, name: str, number: str, notes: Notes, stack: Stack, hosts: Sequence[Host], catalog: Catalog
+) -> Iterator[Clue]:
+    library = catalog.libraries[name]
+    known = (*library.sonames, *catalog.hardware.drivers.native.values(), *([number] * ("." in number)))
+    owners = [cuda for cuda in known if cuda != "any" and _has(library, number, cuda)]
+    if not owners:
+        return
+    wanted = min(owners, key=versions.numbers)
+    belongs = f"{file} belongs to CUDA {number if number in owners else versions.major(wanted)}"
+    built = [one.cuda for one in stack.frameworks if one.cuda]
+    there: dict[str, Quote | None] = {
+        **{one.cuda: None for one in stack.components if one.cuda and one.name != "cudnn"},
+        **toolkits_of(notes),
+    }
+    built_for, is_there = (any(_has(library, number, cuda) for cuda in some) for some in (built, there))
+    if notes.shows("cudnn-part-not-loaded") and name in ("cublas", "nvrtc"):
+        contradicted = built or (there and not is_there)
+        weight = 20 if built_for else 90 if contradicted else 70
+        yield Clue(Cause.CUDNN_WRONG_CUDA, weight, f"{belongs}, and it is cuDNN that asks for it.")
+    elif built and not built_for:
+        yield Clue(Cause.MIXED_CUDA_MAJORS, 90, f"{belongs}, but the framework is built for CUDA {built[0]}.")
+    elif there and not is_there:
+        cuda, quote = next(iter(there.items()))
+        quotes = (quote,) if quote else ()
+        yield Clue(Cause.MIXED_CUDA_MAJORS, 90, f"{belongs}, but CUDA {cuda} is what is here.", quotes)
+    else:
+        yield Clue(Cause.MIXED_CUDA_MAJORS, 30, f"{belongs}, and another major has no such file.")
+    lowest = catalog.hardware.lowest_driver(wanted)
+    for host in hosts:
+        if lowest and host.driver and versions.older(host.driver, lowest):
+            yield Clue(Cause.DRIVER_TOO_OLD, 45, f"{belongs}, which driver {host.driver} does not run.")
+
+
+def _has(library: Library, number: str, cuda: str) -> bool:
+    """Whether that CUDA, which may be only a major, has the library under this number."""
+    release, major = versions.first(cuda, 2), versions.first(cuda, 1)
+    if release == major:
+        sonames = [soname for key, soname in library.sonames.items() if versions.first(key, 1) == major]
+    else:
+        sonames = list(filter(None, [library.sonames.get(release) or library.sonames.get(major)]))
+    # Toolkits older than the catalog's, and NVRTC's builtins, number their files after the release.
+    numbers = [soname.format(cuda=release).partition(".so.")[2] for soname in sonames]
+    numbers += [release] * ("." in number)
+    return any(same_release(one, number) for one in numbers)

@@ -1,0 +1,113 @@
+"""Turns notes into clues, by the catalog's signatures and by the rules that judge every stack."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec import Struct
+
+from provisioner import versions
+from provisioner.catalog.catalog import Catalog
+from provisioner.catalog.signatures import Signature, load_signatures
+from provisioner.causes import Cause
+from provisioner.explain.log_host import cuda_version, cudnn_version, driver_of, gpus_of
+from provisioner.explain.log_notes import Hit, Notes
+from provisioner.explain.log_stack import Stacks
+from provisioner.explain.log_text import Quote
+from provisioner.stack import rules
+from provisioner.stack.model import Stack
+from provisioner.target.host import Host
+
+DECISIVE = 75
+_LOADED, _LISTED, _USUAL, _NEARBY, _BORNE_OUT = 92, 65, 50, 35, 74
+_VERSION_FACTS = ("ptxas", "nvcc", "toolkit", "named_cuda", "stated_cuda", "jax", "jaxlib", "glibc")
+_CUDA_FACTS = ("runtime", "torch_cuda", "jax_cuda", "cupy_cuda", "tensorflow_cuda")
+
+
+class Clue(Struct, frozen=True):
+    cause: Cause
+    weight: int
+    """How strongly, out of 100, this alone points to the cause."""
+    reason: str
+    quotes: tuple[Quote, ...] = ()
+    remedy: str = ""
+    inferred: bool = False
+    """Whether it follows from versions, and not from a complaint in the log."""
+    library: str = ""
+    aside: bool = False
+    """Whether the program carried on after it."""
+
+
+def shown(notes: Notes, *, last_resort: bool = False) -> Iterator[tuple[Signature, Hit]]:
+    """The signatures that count in this log, each with its first line."""
+    for name, signature in load_signatures().signatures.items():
+        hits = notes.hits.get(name) if signature.last_resort == last_resort else None
+        accompanied = not signature.beside or notes.shows(*signature.beside)
+        if hits and accompanied and not notes.shows(*signature.unless):
+            yield signature, min(hits, key=lambda hit: hit.quote)
+
+
+def signature_clues(notes: Notes, *, last_resort: bool = False) -> Iterator[Clue]:
+    for signature, hit in shown(notes, last_resort=last_resort):
+        aside = signature.aside and notes.shows("start-up-note")
+        for cause, weight in signature.suspects.items():
+            yield Clue(cause, weight, signature.means, (hit.quote,), aside=aside)
+
+
+def gist_clues(notes: Notes) -> Iterator[Clue]:
+    for gist, quote in () if notes.shows("program-fault") else notes.gists:
+        reason = f"An unfamiliar message names {gist.part} and {gist.trouble}."
+        yield from (Clue(cause, weight, reason, (quote,)) for cause, weight in gist.suspects.items())
+
+
+def rule_clues(
+    stacks: Stacks, hosts: Sequence[Host], notes: Notes, suspected: Collection[str], catalog: Catalog
+) -> Iterator[Clue]:
+    """A broken rule weighs as much as the least certain fact that it needs.
+
+    The machine's own copy is probably in use if a message suspects the same, and no wheel is listed.
+    """
+    has_wheels = not notes.packages.keys().isdisjoint(catalog.library_of_wheel)
+    guessed = not notes.first("built_cudnn", "code", "built_for", *_CUDA_FACTS) and not any(
+        listed.local or listed.exact for listed in notes.packages.values()
+    )
+    causes = set()
+    for stack, weight, doubt in (
+        (stacks.loaded, _LISTED if guessed else _LOADED, ""),
+        (stacks.listed, _LISTED, " That is what is installed; the log does not show that it was loaded."),
+        (stacks.nearby, _NEARBY, " That is the machine's own copy, which may not be the one in use."),
+        (stacks.usual, _USUAL, " That is its usual build; the log does not say which is installed."),
+    ):
+        for finding in rules.findings_of(rules.judge(stack, hosts, catalog)):
+            if weight == _USUAL and finding.cause not in suspected:
+                continue
+            if finding.severity != "info" and finding.cause not in causes:
+                causes.add(finding.cause)
+                quotes = _behind(finding.message, notes, catalog)
+                borne_out = weight == _NEARBY and finding.cause in suspected and not has_wheels
+                sure = (_BORNE_OUT if borne_out else weight) // (1 if finding.severity == "error" else 2)
+                yield Clue(
+                    finding.cause, sure, finding.message + doubt, quotes, finding.remedy, inferred=True
+                )
+
+
+def measured_clues(stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> Iterator[Clue]:
+    for finding in rules.violations(stack, hosts, catalog):
+        yield Clue(finding.cause, 100, finding.message, remedy=finding.remedy)
+
+
+def _behind(message: str, notes: Notes, catalog: Catalog) -> tuple[Quote, ...]:
+    """The lines that state the versions which a rule's message names."""
+    stated = [(one.version, one.quote) for one in notes.packages.values()]
+    stated += [item for kind in _VERSION_FACTS for item in notes.values(kind).items()]
+    stated += [(cuda_version(v), at) for kind in _CUDA_FACTS for v, at in notes.values(kind).items()]
+    stated += [
+        (cudnn_version(v), at)
+        for kind in ("cudnn", "built_cudnn", "system_cudnn")
+        for v, at in notes.values(kind).items()
+    ]
+    stated += [(gpu.compute_capability, quote) for gpu, quote in gpus_of(notes, catalog).items()]
+    stated += filter(None, [driver_of(notes, catalog)])
+    named = set(re.findall(r"\d+(?:\.\d+)*", message))
+    exact = {version: quote for version, quote in reversed(stated) if version in named}
+    near = {short: at for v, at in reversed(stated) if (short := versions.first(v, 2)) in named}
+    return tuple(sorted({*(near | exact).values()}))

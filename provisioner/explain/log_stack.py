@@ -1,0 +1,223 @@
+"""The partial stacks that a log describes, from what it shows in use to what it only mentions."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from provisioner import versions
+from provisioner.catalog.builds import Build
+from provisioner.catalog.catalog import Catalog
+from provisioner.explain.log_host import cuda_version, cudnn_version, same_release, toolkits_of
+from provisioner.explain.log_notes import Notes
+from provisioner.explain.log_packages import Listed
+from provisioner.stack import installed
+from provisioner.stack.model import Component, Framework, Stack
+from provisioner.stack.rules.device_code import sm_name
+from provisioner.stack.solver import options
+
+_CONDA_CUDA = re.compile(r"cu(?:da)?_?(1\d)(?:\.?(\d))?")
+_UNNAMED = Framework(name="", label="The framework", gpu=True)
+
+
+class Stacks(Struct, frozen=True):
+    """Each of the first three adds to the one before."""
+
+    loaded: Stack
+    """The libraries that a framework said it was using."""
+    listed: Stack
+    """With the installed packages, which may not be what was loaded."""
+    nearby: Stack
+    """With the machine's own toolkit, which the framework may never have touched."""
+    usual: Stack
+    """The frameworks alone, as a plain `pip install` builds them where the log leaves the build open."""
+
+
+def stacks_of(notes: Notes, arch: str, catalog: Catalog) -> Stacks:
+    packages = {
+        name: listed.version for name, listed in notes.packages.items() if name not in catalog.libraries
+    }
+    for name in ("jax", "jaxlib", "python"):
+        if stated := notes.first(name):
+            packages[name] = stated[0]
+    present = [name for name in catalog.frameworks if any(map(catalog.frameworks[name].owns, packages))]
+    # A long list of packages holds frameworks that the failing program never imported.
+    active = [name for name in catalog.frameworks if name in notes.values("framework")] or present
+    if active == ["torch"] and notes.shows("dnn-initialization", "dnn-absent"):
+        # The message is XLA's, so PyTorch was only asked for its versions.
+        active = [name for name in present if name != "torch"] or active
+    packages = {k: v for k, v in packages.items() if catalog.framework_of(k) in (None, *active)}
+    frameworks, usual = (
+        tuple(_framework(name, packages, notes, arch, catalog, plain=plain) for name in active)
+        for plain in (False, True)
+    )
+    if not frameworks and notes.first("gpu_build"):
+        frameworks = (_UNNAMED,)
+    frameworks = tuple(_as_stated(one, notes) if len(frameworks) == 1 else one for one in frameworks)
+    if len(frameworks) > 1 and notes.first("built_cudnn", "code", "built_for"):
+        frameworks += (_as_stated(_UNNAMED, notes),)
+
+    stacks: list[Stack] = []
+    components: dict[str, Component] = {}
+    for found in (_loaded(notes), _listed(notes, frameworks, catalog), _nearby(notes, frameworks)):
+        for component in found:
+            known = components.setdefault(component.name, component)
+            if known.version and component.version and same_release(known.version, component.version):
+                components[component.name] = replace(known, cuda=known.cuda or component.cuda)
+        stacks.append(
+            installed.stack_of(frameworks, tuple(components.values()), packages if stacks else {}, catalog)
+        )
+    return Stacks(
+        stacks[0],
+        stacks[1],
+        _with_toolkit(stacks[2], notes),
+        Stack(frameworks=tuple(one for one in usual if one.gpu)),
+    )
+
+
+def listed_libraries(name: str, notes: Notes, catalog: Catalog) -> list[tuple[Listed, str | None]]:
+    """The packages that hold this library, each with the CUDA major that it is for."""
+    found: list[tuple[Listed, str | None]] = [
+        (notes.packages[wheel], cuda)
+        for cuda, wheel in catalog.libraries[name].wheels.items()
+        if wheel in notes.packages
+    ]
+    if conda := notes.packages.get(name):
+        build = _CONDA_CUDA.search(conda.build)
+        found.append((conda, build[1] if build else None))
+    return found
+
+
+def names_cuda_build(name: str, notes: Notes, catalog: Catalog) -> bool:
+    """Whether the log shows a CUDA build installed. JAX's extra shows only that one was asked for."""
+    table = catalog.frameworks[name]
+    plugins = {plugin for series in table.builds for plugin in series.plugins}
+    core = notes.packages.get(table.core)
+    if core and _CONDA_CUDA.search(core.local or core.build):
+        return True
+    return not plugins.isdisjoint(notes.packages) if plugins else bool(notes.first(f"{name}_cuda"))
+
+
+def _with_toolkit(stack: Stack, notes: Notes) -> Stack:
+    """A lone build of unknown CUDA is taken to be for the toolkit that is there."""
+    runtime = stack.component("cudart")
+    if len(stack.frameworks) != 1 or stack.frameworks[0].cuda or not runtime or not notes.first("gpu_build"):
+        return stack
+    return replace(stack, frameworks=(replace(stack.frameworks[0], gpu=True, cuda=runtime.cuda),))
+
+
+def _framework(
+    name: str, packages: dict[str, str], notes: Notes, arch: str, catalog: Catalog, *, plain: bool
+) -> Framework:
+    """What holds for every build that the log leaves possible."""
+    table = catalog.frameworks[name]
+    core = installed.core_of(name, packages, catalog)
+    version = packages.get(core or table.reported)
+    label = f"{core or table.reported} {version}" if version else table.title
+    listed = notes.packages.get(core or "")
+    if listed and plain and not listed.build:
+        listed = replace(listed, exact=True)
+    if listed and "cpu" in (listed.local or listed.build):
+        return Framework(name=name, label=f"{label} ({listed.local or listed.build})", gpu=False)
+    builds = [
+        build
+        for build in catalog.builds(name, arch)
+        if version and versions.parsed(build.version) == versions.parsed(version)
+        if build.package == core or not core or core == table.core
+    ]
+    cuda = _stated_cuda(name, listed, notes)
+    possible = [
+        options.framework_of(build, catalog) for build in _narrowed(builds, listed, cuda, packages, notes)
+    ]
+    if not possible:
+        gpu = True if cuda or notes.first("built_cudnn", "code") else None
+        return Framework(name=name, label=label, gpu=gpu, cuda=cuda, ptxas=table.ptxas)
+    fields = [asdict(one) for one in possible]
+    agreed = {key: value for key, value in fields[0].items() if all(one[key] == value for one in fields)}
+    for key in ("cuda", "cudnn"):
+        majors = {one[key] and versions.first(one[key], 1) for one in fields}
+        if key not in agreed and len(majors) == 1:
+            agreed[key] = majors.pop()
+    if listed and listed.build:
+        # conda's builds choose their own cuDNN and device code.
+        agreed = {key: value for key, value in agreed.items() if key not in ("cudnn", "code", "glibc")}
+    return Framework(**{"label": label, "gpu": None, "cuda": cuda, **agreed})
+
+
+def _stated_cuda(name: str, listed: Listed | None, notes: Notes) -> str | None:
+    if stated := notes.first(f"{name}_cuda"):
+        return cuda_version(stated[0])
+    found = _CONDA_CUDA.search(listed.local or listed.build) if listed else None
+    return ".".join(filter(None, found.groups())) if found else None
+
+
+def _narrowed(
+    builds: Sequence[Build], listed: Listed | None, cuda: str | None, packages: dict[str, str], notes: Notes
+) -> Sequence[Build]:
+    if listed and listed.local:
+        return [build for build in builds if build.series.local == listed.local]
+    if with_plugin := [b for b in builds if b.series.plugins and b.series.plugins[0] in packages]:
+        return with_plugin
+    for_gpu = [build for build in builds if build.cuda]
+    if cuda:
+        return [build for build in for_gpu if same_release(build.cuda or "", cuda)]
+    default = [build for build in builds if not build.series.local and not build.series.plugins][:1]
+    if listed and listed.exact and default and (default[0].cuda or not notes.first("gpu_build")):
+        return default
+    return for_gpu
+
+
+def _as_stated(framework: Framework, notes: Notes) -> Framework:
+    """What a framework says of itself outranks the catalog."""
+    if built := notes.first("built_cudnn"):
+        framework = replace(framework, gpu=True, cudnn=cudnn_version(built[0]))
+    entries = re.findall(r"(?:sm|compute)_\d+", next(iter(notes.values("code")), ""))
+    if entries := entries or [sm_name(capability) for capability in notes.values("built_for")]:
+        framework = replace(framework, gpu=True, code=" ".join(entries), ceiling=None)
+    return framework
+
+
+def _loaded(notes: Notes) -> Iterator[Component]:
+    if cudnn := notes.first("cudnn"):
+        yield Component(name="cudnn", version=cudnn_version(cudnn[0]))
+    if ptxas := notes.first("ptxas"):
+        yield Component(name="ptxas", version=ptxas[0])
+    if runtime := notes.first("runtime"):
+        yield Component(name="cudart", cuda=cuda_version(runtime[0]))
+
+
+def _listed(notes: Notes, frameworks: Sequence[Framework], catalog: Catalog) -> Iterator[Component]:
+    majors = {versions.first(framework.cuda, 1) for framework in frameworks if framework.cuda}
+    for name, library in catalog.libraries.items():
+        # Where wheels for two CUDA majors are listed, the framework's own is the one that it looks for.
+        found = sorted(listed_libraries(name, notes, catalog), key=lambda pair: pair[1] not in majors)
+        for listed, major in found[:1]:
+            release = catalog.release_of(name, listed.version, major) if major and library.toolkit else None
+            major = major or (_cudnn_cuda(notes) if name == "cudnn" else None)
+            yield Component(name=name, version=listed.version, cuda=release or major)
+    if nvcc := notes.packages.get("cuda-nvcc"):
+        yield Component(name="ptxas", version=nvcc.version)
+    if (toolkit := notes.packages.get("cudatoolkit")) and _uses_toolkit(frameworks):
+        yield Component(name="cudart", cuda=versions.first(toolkit.version, 2))
+
+
+def _nearby(notes: Notes, frameworks: Sequence[Framework]) -> Iterator[Component]:
+    # A program of no known framework shows that it uses the toolkit by looking for one of its libraries.
+    if not (_uses_toolkit(frameworks) if frameworks else notes.shows("library-not-found")):
+        return
+    if nvcc := notes.first("nvcc"):
+        yield Component(name="ptxas", version=nvcc[0])
+    if toolkit := next(iter(toolkits_of(notes)), None):
+        yield Component(name="cudart", cuda=toolkit)
+    if cudnn := notes.first("system_cudnn"):
+        yield Component(name="cudnn", version=cudnn_version(cudnn[0]), cuda=_cudnn_cuda(notes))
+
+
+def _cudnn_cuda(notes: Notes) -> str | None:
+    return next(iter(notes.values("cudnn_cuda")), None)
+
+
+def _uses_toolkit(frameworks: Sequence[Framework]) -> bool:
+    """PyTorch brings its own libraries."""
+    return any(framework.name != "torch" for framework in frameworks)

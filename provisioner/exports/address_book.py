@@ -1,0 +1,149 @@
+"""The addresses that go into an export: from the user's configuration, and without their credentials."""
+
+import html
+import re
+import urllib.parse
+import urllib.request
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+
+from provisioner import sources
+from provisioner.causes import Cause
+from provisioner.context import Context
+from provisioner.errors import NoStack, SourceUnavailable
+from provisioner.exports import limits
+from provisioner.findings import Finding, warning
+from provisioner.install import addresses
+from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
+from provisioner.project.model import Project
+from provisioner.redact import redact
+from provisioner.tools import web
+from provisioner.tools.mamba import CondaRecord, Platform
+
+_AT_ONCE = 8
+
+
+class AddressBook:
+    def __init__(self, context: Context, stack: LockedStack, project: Project | None) -> None:
+        self._context, self._stack, self._project = context, stack, project
+        self.notes: list[Finding] = []
+        """What a reader needs to know of the addresses given so far."""
+
+    def conda(self, packages: Sequence[CondaPackage]) -> list[str]:
+        project = self._project
+        channels = [*project.channels, *(r.channel for r in project.conda)] if project else []
+        urls = addresses.conda_urls(self._context, packages, channels)
+        return [self._public(url.rpartition("#")[0]) for url in urls]
+
+    def conda_records(self, names: Sequence[str]) -> list[CondaRecord]:
+        self._require(sources.CONDA_FORGE)
+        entry = self._stack.entry
+        with self._context.step("Reading the conda packages' records"):
+            platform = Platform(entry.plan.hosts[0].arch, entry.glibc)
+            return self._context.mamba.search(names, [sources.CONDA_FORGE], platform)
+
+    def pip_options(self) -> list[str]:
+        return [
+            f"--index-url {self._public(self._context.uv.index_url)}",
+            *(f"--extra-index-url {self._public(url)}" for url in self._own("index")),
+            *(f"--find-links {self._public(url)}" for url in (*self._pages, *self._own("find-links"))),
+        ]
+
+    def pip_files(self, packages: Sequence[PipPackage]) -> list[str]:
+        for package in packages:
+            if not package.url:
+                self._require(package.source)
+        places = list(map(self._places, packages))
+        wanted = list(dict.fromkeys(page for pages in places for page in pages))
+        for page in wanted:
+            self._public(page)  # A page's login is needed for its files too.
+        with self._context.step("Finding the pip packages' files"), ThreadPoolExecutor(_AT_ONCE) as pool:
+            listings = dict(zip(wanted, pool.map(_listing, wanted), strict=True))
+        return [
+            self._public(package.url or _file(package, {page: listings[page] for page in pages}))
+            for package, pages in zip(packages, places, strict=True)
+        ]
+
+    def _places(self, package: PipPackage) -> list[str]:
+        """The pages that may list its file."""
+        if package.url:
+            return []
+        if package.source == sources.PYPI:
+            return [f"{self._context.uv.index_url.rstrip('/')}/{package.name}/"]
+        if package.source == sources.PROJECT:
+            indexes = (f"{url.rstrip('/')}/{package.name}/" for url in self._own("index"))
+            return [*indexes, *self._own("find-links")]
+        return self._pages
+
+    @cached_property
+    def _pages(self) -> list[str]:
+        """Only a mirror is asked, because only its layout is unknown."""
+        pins, mirrors = self._stack.entry.pins, self._context.settings.sources.mirrors
+        mirrored = [pin for pin in pins if pin.source in mirrors]
+        for pin in mirrored:
+            self._require(pin.source)
+        known = self._context.catalog.addresses
+        usual = (f"{known[pin.source].url}/{pin.page}" for pin in pins if pin not in mirrored)
+        return list(dict.fromkeys([*addresses.pages(self._context, mirrored), *usual]))
+
+    def _own(self, kind: str) -> list[str]:
+        """The project's own indexes or pages, if the stack takes anything from them."""
+        needed = [p.name for p in self._stack.pip if p.source == sources.PROJECT and not p.url]
+        if needed and self._project is None:
+            raise SourceUnavailable(
+                f"{', '.join(needed)}: only the project's files name the index that this comes from.",
+                "Give the project's folder with --project.",
+            )
+        known = tuple(address.url for address in self._context.catalog.addresses.values())
+        indexes = self._project.indexes if needed and self._project else ()
+        urls = (index.url for index in indexes if index.kind == kind and not index.url.startswith(known))
+        return [url if "://" in url else Path(url).as_uri() for url in urls]
+
+    def _require(self, source: str) -> None:
+        if source not in self._context.settings.sources.allowed:
+            message = f"This export has to ask the source `{source}` for its files, which is not allowed."
+            raise NoStack(message, f"Add {source} to --sources.", cause=Cause.SOURCE_UNAVAILABLE)
+
+    def _public(self, url: str) -> str:
+        public = redact(url)
+        if public != url:
+            message = f"The login for {urllib.parse.urlsplit(public).hostname} is left out."
+            self.notes.append(warning(limits.CAUSE, message, "Each reader gives their own, as in ~/.netrc."))
+        if public.startswith(("file:", "git+file:")):
+            message = "It names folders on this machine, which other machines and containers may lack."
+            self.notes.append(warning(limits.CAUSE, message, "Serve them over HTTP, and export it again."))
+        # Then no address can end a line or a word of the file that it goes into.
+        return urllib.parse.quote(public, safe="%/:@?&=+!#~,;[]")
+
+
+def _file(package: PipPackage, listings: dict[str, dict[str, str]]) -> str:
+    name = urllib.parse.unquote(package.file)
+    for listing in listings.values():
+        if name in listing:
+            return listing[name]
+    raise SourceUnavailable(
+        f"{name} is not listed at {redact(' or '.join(listings)) or 'any index of the project'}.",
+        "If it was withdrawn, give a copy with --mirror, or pass the environment on with `provision bundle`.",
+    )
+
+
+def _listing(page: str) -> dict[str, str]:
+    """File name -> URL, from a folder or a page of links. Every index serves its pages as HTML."""
+    if page.startswith("file:") and (folder := _folder(page)).is_dir():
+        if not (folder / "index.html").exists():
+            return {path.name: path.as_uri() for path in folder.iterdir()}
+        page = (folder / "index.html").as_uri()
+    try:
+        with web.opened(page, {"Accept": "text/html"}) as response:
+            text, base = response.read().decode(errors="replace"), response.url
+    except web.NotFound:
+        return {}
+    links = re.findall(r"""\bhref\s*=\s*["']?([^"'\s>#]+)""", text, re.IGNORECASE)
+    urls = (urllib.parse.urljoin(base, html.unescape(link)) for link in links)
+    return {urllib.parse.unquote(urllib.parse.urlsplit(url).path.rpartition("/")[2]): url for url in urls}
+
+
+def _folder(url: str) -> Path:
+    return Path(urllib.request.url2pathname(urllib.parse.urlsplit(url).path))

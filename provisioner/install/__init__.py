@@ -1,0 +1,1 @@
+"""Installs a locked stack into a prefix."""

@@ -1,0 +1,120 @@
+"""Installs a locked stack into a new prefix."""
+
+import shlex
+from pathlib import Path
+
+from provisioner import rendering
+from provisioner.causes import Cause
+from provisioner.context import Context
+from provisioner.envs import record, space
+from provisioner.envs.activation import Activation, write_activation
+from provisioner.envs.store import check_location
+from provisioner.envs.toolkit import link_toolkit, toolkit_folder
+from provisioner.errors import BadInput, NoStack
+from provisioner.install import addresses
+from provisioner.install.pip_layer import PipInstaller
+from provisioner.lock.folder import write_lock
+from provisioner.lock.model import Lock, LockedStack
+from provisioner.project.model import Project
+from provisioner.stack import extensions
+from provisioner.target.machine import bare_host
+from provisioner.target.site_toolkit import toolkit_release
+from provisioner.tools.process import beside
+
+
+def check_buildable(context: Context, stack: LockedStack) -> None:
+    """What can be refused before any download."""
+    settings, compiler = context.settings, stack.entry.compiler
+    check_location(settings.home, "PROVISION_HOME")
+    if (arch := stack.entry.plan.hosts[0].arch) != bare_host().arch:
+        raise BadInput(
+            f"This stack is for {arch}, and cannot be built on {bare_host().arch}.",
+            "Build it on such a machine.",
+        )
+    for source in sorted(stack.sources - set(settings.sources.allowed)):
+        message = f"The lock takes packages from the source `{source}`, which is not allowed."
+        raise NoStack(
+            message, f"Add {source} to --sources, or lock again without it.", cause=Cause.SOURCE_UNAVAILABLE
+        )
+    if compiler and compiler.site:
+        site = toolkit_release(settings.cuda_home) if settings.cuda_home else None
+        if fault := extensions.site_fault(compiler.cuda, site, compiler.packages):
+            raise NoStack(fault.message, fault.remedy, cause=fault.cause)
+    space.check_space(stack, settings.home, settings.cache)
+
+
+def build(
+    context: Context,
+    name: str,
+    prefix: Path,
+    lock: Lock,
+    stack: LockedStack,
+    project: Project | None,
+    *,
+    mend: bool,
+) -> None:
+    """`mend` distrusts the package caches, which share their files with a damaged environment."""
+    pip = PipInstaller(context, prefix, stack, project, mend=mend, added=lock.overrides.with_)
+
+    def write_own_files() -> None:
+        write_lock(record.lock_folder(prefix), lock)
+        write_activation(activation_of(context, name, prefix, lock, stack))
+
+    with beside(pip.download_wheels) as downloading, beside(rendering.engine):
+        with context.step(f"Installing {len(stack.conda)} conda packages"):
+            channels = project.all_channels if project else []
+            context.mamba.install(prefix, addresses.conda_urls(context, stack.conda, channels), recheck=mend)
+        size = space.readable(sum(package.size for package in pip.wheels))
+        with (
+            context.step(f"Installing {len(pip.wheels)} wheels ({size})"),
+            beside(write_own_files) as writing,
+        ):
+            downloading.result()
+            pip.install_wheels()
+            writing.result()
+    if stack.entry.plan.accelerator == "cuda":
+        link_toolkit(prefix, context.catalog)
+    pip.install_sources()
+    space.note_downloads(stack, context.settings.cache)
+
+
+def activation_of(context: Context, name: str, prefix: Path, lock: Lock, stack: LockedStack) -> Activation:
+    variables = {"PYTHONNOUSERSITE": "1"}
+    flags: dict[str, str] = {}
+    prepend: dict[str, str] = {}
+    if stack.entry.plan.accelerator == "cuda":
+        toolkit, compiler = toolkit_folder(prefix), stack.entry.compiler
+        prepend = {"PATH": str(toolkit / "bin"), "LD_LIBRARY_PATH": str(toolkit / "lib")}
+        variables["CUDA_ROOT"] = str(toolkit)
+        for table in (context.catalog.frameworks[framework] for framework in stack.entry.plan.frameworks):
+            variables |= {key: value.format(toolkit=toolkit) for key, value in table.variables.items()}
+            for key, value in (
+                *table.flags.items(),
+                *table.one_thread_flags(stack.entry.stack.packages).items(),
+            ):
+                flags[key] = f"{flags.get(key, '')} {value.format(toolkit=_flag_value(toolkit))}".lstrip()
+            for key, value in table.extension_variables.items() if compiler else ():
+                variables[key] = value.format(
+                    capabilities=";".join(compiler.capabilities if compiler else ())
+                )
+        if compiler:
+            site = context.settings.cuda_home if compiler.site else None
+            variables["CUDA_HOME"] = str(site.absolute() if site else toolkit)
+            variables["CUDAARCHS"] = ";".join(
+                capability.replace(".", "") for capability in compiler.capabilities
+            )
+    variables |= stack.entry.variables | lock.overrides.variables
+    return Activation(
+        prefix,
+        name,
+        tuple(prepend.items()),
+        tuple(variables.items()),
+        tuple(flags.items()),
+        context.store.leases(prefix),
+    )
+
+
+def _flag_value(path: Path) -> str:
+    """XLA reads double quotes with backslash escapes, and does not join quoted parts as a shell does."""
+    text = str(path)
+    return text if shlex.quote(text) == text else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,146 @@
+"""Installs the pip layer of a locked stack: wheels first, then what must be built."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from provisioner import sources
+from provisioner.context import Context
+from provisioner.envs import space
+from provisioner.envs.activation import activated_environ
+from provisioner.errors import InstallFailed, SourceUnavailable
+from provisioner.install import addresses, old_builds
+from provisioner.lock.model import LockedStack, PipPackage
+from provisioner.project.model import Project
+from provisioner.redact import with_login
+from provisioner.request import specs
+from provisioner.tools.uv import BuildFailed, Where
+
+
+class PipInstaller:
+    def __init__(
+        self,
+        context: Context,
+        prefix: Path,
+        stack: LockedStack,
+        project: Project | None,
+        *,
+        mend: bool,
+        added: Sequence[str] = (),
+    ) -> None:
+        self.context, self.prefix, self.stack, self.project = context, prefix, stack, project
+        self.written = [
+            r.url for r in (*map(specs.parse_with, added), *(project.requirements if project else ()))
+        ]
+        self.options = ["--refresh"] if mend else []
+        self.wheels = [package for package in stack.pip if package.file.endswith(".whl")]
+        own = project.indexes if project and sources.PROJECT in stack.sources else ()
+        links, indexes = addresses.own_indexes(context, own)
+        self.where = Where(
+            python=prefix / "bin" / "python",
+            as_of=stack.entry.plan.as_of,
+            find_links=(
+                *addresses.pages(context, stack.entry.pins),
+                *links,
+            ),
+            indexes=indexes,
+        )
+
+    def download_wheels(self) -> None:
+        """What can be done before the environment has a Python. `install_wheels` does without it."""
+        known = space.downloaded(self.context.settings.cache)
+        missing = [package for package in self.wheels if package.sha256 not in known]
+        if not missing or self.options:
+            _ = self.context.uv.index_url
+            return
+        try:
+            self.context.uv.download(
+                list(map(self.line, missing)), self.where_for(missing), self.stack.entry.plan.python
+            )
+        except SourceUnavailable:
+            raise
+        except InstallFailed:
+            pass  # If it matters with the real Python too, installing says so.
+
+    def install_wheels(self) -> None:
+        if self.wheels:
+            self.context.uv.install(
+                list(map(self.line, self.wheels)),
+                self.where_for(self.wheels),
+                "--require-hashes",
+                *self.options,
+            )
+
+    def install_sources(self) -> None:
+        """Under the activation, because some builds import the framework or run its compiler."""
+        packages = [package for package in self.stack.pip if package not in self.wheels]
+        root = self.project.root if self.project else None
+        local = {
+            p.name: f"{'-e ' if p.editable else ''}{(root / p.path).resolve().as_uri()}"
+            for p in self.stack.entry.local
+            if root
+        }
+        lines = {package.name: self.line(package) for package in packages} | local
+        if not lines:
+            return
+        compiler = self.stack.entry.compiler
+        paths = {package.name: package.path for package in self.stack.entry.local}
+        compiled = {name for name in lines if compiler and {name, paths.get(name)} & set(compiler.packages)}
+        hashed = {package.name for package in packages if package.sha256} - compiled
+        environ = activated_environ(self.prefix, os.environ)
+        with self.context.step(f"Building from source: {', '.join(name or 'the project' for name in lines)}"):
+            self.build(
+                [lines[name] for name in lines if name in hashed],
+                self.where_for(packages),
+                environ,
+                "--require-hashes",
+            )
+            git = [lines[name] for name in lines if name not in {*hashed, *compiled, *local}]
+            self.build(git, self.where_for(packages), environ)
+            editable = replace(
+                self.where, cutoffs=self.context.catalog.packages.editable_cutoffs(self.where.as_of)
+            )
+            self.build([line for name, line in local.items() if name not in compiled], editable, environ)
+            for name in (name for name in lines if name in compiled):
+                self.build(
+                    [lines[name]], self.where_for(packages), environ, "--no-build-isolation", self.cache_key()
+                )
+
+    def where_for(self, packages: Sequence[PipPackage]) -> Where:
+        """Hashes already fix these packages. The date is for the tools that build them."""
+        return replace(self.where, undated=tuple(package.name for package in packages))
+
+    def cache_key(self) -> str:
+        """A build setting, without which uv would reuse a wheel compiled for another framework or GPU."""
+        built_for = repr((self.stack.entry.stack.frameworks, self.stack.entry.compiler))
+        return f"--config-setting=provision={hashlib.sha256(built_for.encode()).hexdigest()[:16]}"
+
+    def build(self, lines: Sequence[str], where: Where, environ: dict[str, str], *options: str) -> None:
+        unisolated: list[str] = []
+
+        def action(where: Where) -> None:
+            flags = [f"--no-build-isolation{name and f'-package={name}'}" for name in unisolated]
+            flags += [self.cache_key()] if unisolated else []
+            try:
+                self.context.uv.install(lines, where, *options, *flags, *self.options, env=environ)
+            except BuildFailed as failure:
+                if failure.package in unisolated or not old_builds.needs_framework(self.context, failure):
+                    raise
+                unisolated.append(failure.package)
+                action(where)
+
+        if lines and "--no-build-isolation" in options:
+            action(where)
+        elif lines:
+            old_builds.with_repairs(self.context, self.stack.entry.plan.python, where, action)
+
+    def line(self, package: PipPackage) -> str:
+        requirement = (
+            f"{package.name} @ {with_login(package.url, self.written)}"
+            if package.url
+            else package.requirement
+        )
+        return requirement + (f" --hash=sha256:{package.sha256}" if package.sha256 else "")

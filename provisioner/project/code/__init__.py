@@ -1,0 +1,1 @@
+"""What the project's Python code shows, read without running it."""

@@ -1,0 +1,42 @@
+"""Requirements for a project that lists none anywhere, from what its code imports."""
+
+from collections.abc import Sequence
+
+from provisioner import versions
+from provisioner.catalog.catalog import Catalog
+from provisioner.causes import Cause
+from provisioner.findings import listed, warning
+from provisioner.project.code.imports import imported_modules
+from provisioner.project.model import Mention, PipRequirement
+from provisioner.project.reading import Reading
+
+
+def adopt_imports(reading: Reading, mentions: Sequence[Mention]) -> bool:
+    """False if the code imports no framework.
+
+    Only modules that the catalog knows are taken, since anyone may publish a package under a module's name.
+    """
+    catalog = Catalog()
+    imported = imported_modules(reading.root)
+    tables = catalog.frameworks.values()
+    if not any(table.module in imported for table in tables):
+        return False
+    known = {name for table in tables for name in (table.reported, *table.companions, *table.implied_by)}
+    known.update(catalog.packages.namesakes, map(versions.canonical, catalog.packages.providers.values()))
+    pins = {versions.canonical(m.word): m.specifier for m in reversed(mentions) if m.exact}
+    unknown = []
+    for module, origin in imported.items():
+        name = versions.canonical(catalog.packages.providers.get(module, module))
+        if name in known:
+            specifier = "" if catalog.framework_of(name) else pins.get(name, "")
+            reading.requirements.append(
+                PipRequirement(name=name, specifier=specifier, firm=False, origin=origin)
+            )
+            reading.files.append(reading.root / origin.file)
+        else:
+            unknown.append(module)
+    message = "No file or install line lists the project's dependencies, so they come from its imports."
+    if unknown:
+        message += f" Left out, as their packages are not known: {listed(unknown, 10)}."
+    reading.notes.append(warning(Cause.PROJECT_FILES, message, "Correct them with --with and --without."))
+    return True

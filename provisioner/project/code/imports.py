@@ -1,0 +1,86 @@
+"""The third-party modules that a project's own code cannot start without."""
+
+import ast
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from provisioner.files import decode
+from provisioner.project.code.syntax import parse
+from provisioner.project.layout import walk
+from provisioner.project.model import Origin
+
+_FILE_LIMIT = 3000
+_FILE_SIZE_LIMIT = 500_000
+_TOTAL_SIZE_LIMIT = 20_000_000
+_SIDE_FOLDERS = {"docs", "doc", "tests", "test"}
+# The project's Python may be older or newer than ours.
+_STDLIB = sys.stdlib_module_names | {
+    *("__main__", "aifc", "annotationlib", "asynchat", "asyncore", "audioop", "binhex", "cgi", "cgitb"),
+    *("chunk", "compression", "crypt", "distutils", "dummy_threading", "formatter", "imghdr", "imp"),
+    *("lib2to3", "macpath", "mailcap", "msilib", "nis", "nntplib", "ossaudiodev", "parser", "pipes", "smtpd"),
+    *("sndhdr", "spwd", "sunau", "symbol", "telnetlib", "test", "tomllib", "uu", "xdrlib"),
+}
+
+
+def imported_modules(root: Path) -> dict[str, Origin]:
+    """Each module with its first import, the shallowest file first. Tests, docs and setup.py do not count."""
+    sources = [
+        file.relative_to(root)
+        for files in walk(root, depth=8, folders=2000)
+        for file in files
+        if file.suffix in (".py", ".pyx", ".so")
+    ]
+    own = _own_modules(root, sources)
+    found: dict[str, Origin] = {}
+    budget = _TOTAL_SIZE_LIMIT
+    for source in [source for source in sources if _is_program(source)][:_FILE_LIMIT]:
+        try:
+            with (root / source).open("rb") as stream:
+                data = stream.read(_FILE_SIZE_LIMIT)
+            if (budget := budget - len(data)) < 0:
+                break
+            tree = parse(decode(data))
+        except (OSError, SyntaxError):
+            continue
+        nearby = (
+            list(own.values())
+            if b"sys.path" in data
+            else [own.get(folder, set()) for folder in source.parents]
+        )
+        for module, line in _imports(tree):
+            # A module that imports its own name wraps the library of that name.
+            wrapper = module == source.stem and module not in own[Path()]
+            if module not in _STDLIB and (wrapper or not any(module in names for names in nearby)):
+                found.setdefault(module, Origin(str(source), line))
+    return dict(sorted(found.items()))
+
+
+def _own_modules(root: Path, sources: list[Path]) -> dict[Path, set[str]]:
+    """The names that code at or below each folder can import from the project itself."""
+    packages = {source.parent for source in sources if source.name == "__init__.py"}
+    outermost = {package.name for package in packages if package.parent not in packages}
+    own = {Path(): outermost | {root.resolve().name} if Path() in packages else outermost}
+    for source in sources:
+        for path in (source, *source.parents[:-1]):
+            folder = Path() if path.parent == Path("src") else path.parent
+            own.setdefault(folder, set()).add(path.name.partition(".")[0])
+    return own
+
+
+def _is_program(source: Path) -> bool:
+    name = source.name
+    side = (
+        name in ("setup.py", "conftest.py", "noxfile.py")
+        or name.startswith("test_")
+        or name.endswith("_test.py")
+    )
+    return source.suffix == ".py" and not side and not _SIDE_FOLDERS.intersection(source.parts)
+
+
+def _imports(tree: ast.Module) -> Iterator[tuple[str, int]]:
+    for node in tree.body:
+        if isinstance(node, ast.Import):
+            yield from ((alias.name.partition(".")[0], node.lineno) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0], node.lineno

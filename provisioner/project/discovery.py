@@ -1,0 +1,207 @@
+"""Chooses among a repository's dependency files. docs/projects.md states the order."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from provisioner.errors import BadInput
+from provisioner.project.docs.hints import Hints
+from provisioner.project.formats.lists import Kind, kind_of, read_list
+from provisioner.project.formats.package import FileEntry, PackageMetadata
+from provisioner.project.layout import LIST_FOLDERS, SETUP_FOLDERS, listing, walk
+from provisioner.project.reading import Reading
+
+_SIDE_WORDS = {
+    *("dev", "develop", "development", "doc", "docs", "readthedocs", "test", "tests", "testing", "ci"),
+    *("example", "examples", "demo", "demos", "experiments", "benchmark", "benchmarks", "notebooks", "colab"),
+    *("tutorials", "extra", "extras", "optional", "build", "min", "minimal", "constraints", "binder", "lint"),
+}
+_OTHER_MACHINES = {
+    *("mac", "macos", "osx", "darwin", "m1", "mps", "win", "windows"),
+    *("tpu", "rocm", "amd", "xpu", "npu", "cpu"),
+}
+_USUAL_WORDS = {
+    *("requirements", "environment", "env", "conda", "pipfile", "base", "main", "runtime"),
+    *("txt", "yml", "yaml"),
+}
+_GPU_WORD = re.compile(r"gpu|linux|nvidia|cu(da)?\d*")
+
+
+class Candidate(Struct, frozen=True):
+    path: Path
+    kind: Kind
+    words: frozenset[str]
+    depth: int
+    mention: int | None
+    """Its place among the files that the documentation installs."""
+
+    @property
+    def secondary(self) -> bool:
+        return bool(self.words & (_SIDE_WORDS | _OTHER_MACHINES))
+
+    @property
+    def for_gpu(self) -> bool:
+        return any(map(_GPU_WORD.fullmatch, self.words))
+
+    @property
+    def unusual(self) -> int:
+        return sum(not _GPU_WORD.fullmatch(word) for word in self.words - _USUAL_WORDS)
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        return (
+            self.secondary,
+            self.mention is None,
+            self.depth,
+            self.unusual > 0,
+            not self.for_gpu,
+            self.mention or 0,
+            self.unusual,
+            self.path.suffix == ".in",
+            self.path,
+        )
+
+
+class ChosenFiles(Struct):
+    files: list[Candidate] = []
+    left: list[Candidate] = []
+    package_folder: Path | None = None
+    """A subfolder whose packaging files stand in for the root's."""
+
+
+def choose(reading: Reading, package: PackageMetadata, hints: Hints) -> ChosenFiles:
+    root = reading.root
+    near, folders = listing(root)
+    for folder in folders:
+        near += listing(folder)[0] if folder.name.lower() in LIST_FOLDERS else []
+    inside = (root / name for name in hints.files if not name.startswith(("..", "/")))
+    named = [path for path in inside if os.path.isfile(path)]
+    if package.has_dependencies:
+        return _beside_package(_candidates(reading, near + named, hints), reading, package, hints)
+    found = _candidates(reading, near + named, hints)
+    installed = [] if package.installable else [root / folder for folder in hints.folders]
+    if main := _whole([candidate for candidate in found if not candidate.secondary], reading):
+        home = next((folder for folder in installed if folder == main[0].path.parent), None)
+        return replace(_best(main, found, reading), package_folder=home)
+
+    nested = [file for files in walk(root, depth=2, folders=200) for file in files]
+    found = _candidates(reading, near + nested + named, hints)
+    main = [candidate for candidate in found if not candidate.secondary]
+    required = (
+        [file for file in nested if reading.relative(file.parent) not in hints.optional_folders]
+        if hints.optional_folders
+        else nested
+    )
+    home = None if package.installable else _package_folder(root, required)
+    if home and (not main or main[0].path.parent == home):
+        main = [candidate for candidate in main if candidate.path.parent == home]
+        return replace(_best(main, found, reading), package_folder=home)
+    usable = [other for other in found if other.mention is not None or not other.words & _SIDE_WORDS]
+    return _best(main or usable, found, reading)
+
+
+def _whole(main: list[Candidate], reading: Reading) -> list[Candidate]:
+    """Without the documented lists of subfolders that serve only a part: they lack the root's packages."""
+    usual = next((c for c in main if not c.depth and not c.unusual and c.kind == "pip"), None)
+    if (
+        not usual
+        or main[0].kind != "pip"
+        or not main[0].depth
+        or main[0].path.parent.name.lower() in LIST_FOLDERS
+    ):
+        return main
+    everything = trial(reading, usual.path)
+    return [c for c in main if not c.depth or _covers(trial(reading, c.path), everything)]
+
+
+def _beside_package(
+    found: list[Candidate], reading: Reading, package: PackageMetadata, hints: Hints
+) -> ChosenFiles:
+    # A file elsewhere in the tree that the README installs is for one part of the project.
+    homes = {*SETUP_FOLDERS, package.name.replace("-", "_")}
+    main = [
+        candidate
+        for candidate in found
+        if not candidate.secondary and (not candidate.depth or candidate.path.parent.name.lower() in homes)
+    ]
+    locked = any(os.path.isfile(package.folder / name) for name in ("uv.lock", "poetry.lock"))
+    if hints.installs_package or locked:
+        own = {entry.path for entry in package.dependencies or () if isinstance(entry, FileEntry)}
+        main = [candidate for candidate in main if candidate.mention is not None or candidate.path in own]
+    return _best(main, found, reading)
+
+
+def _candidates(reading: Reading, paths: list[Path], hints: Hints) -> list[Candidate]:
+    found = []
+    for path in dict.fromkeys(paths):
+        relative = reading.relative(path)
+        mention = hints.files.index(relative) if relative in hints.files else None
+        if kind := kind_of(reading, path, named=mention is not None):
+            words = frozenset(re.findall(r"[a-z0-9]+", relative.lower()))
+            found.append(Candidate(path, kind, words, relative.count("/"), mention))
+    return sorted(found, key=lambda candidate: candidate.rank)
+
+
+def _package_folder(root: Path, files: list[Path]) -> Path | None:
+    folders = {
+        file.parent
+        for file in files
+        if file.name in ("pyproject.toml", "setup.py") and file.parent.parent == root
+        if not set(re.findall(r"[a-z0-9]+", file.parent.name.lower())) & _SIDE_WORDS
+    }
+    return folders.pop() if len(folders) == 1 else None
+
+
+def _best(ranked: list[Candidate], found: list[Candidate], reading: Reading) -> ChosenFiles:
+    """The best of `ranked`, or two files that complete each other."""
+    if not ranked:
+        return ChosenFiles(left=found)
+    best = ranked[0]
+    peers = [
+        other
+        for other in ranked
+        if other.rank[:2] == best.rank[:2]
+        and (best.mention is not None or other.path.parent == best.path.parent)
+    ]
+    conda = next((peer for peer in peers if peer.kind == "conda"), None)
+    pips = [peer for peer in peers if peer.kind == "pip"]
+    if conda and pips:
+        chosen = _conda_or_pip(conda, pips[0], reading)
+    else:
+        chosen = [conda or (pips[0] if pips else best)]
+    if pips and pips[0] in chosen and pips[0].for_gpu:
+        common = next((peer for peer in pips if not peer.for_gpu and not peer.unusual), None)
+        if common and not _covers(trial(reading, pips[0].path), trial(reading, common.path)):
+            chosen.append(common)
+    return ChosenFiles(chosen, [candidate for candidate in found if candidate not in chosen])
+
+
+def _conda_or_pip(conda: Candidate, pip: Candidate, reading: Reading) -> list[Candidate]:
+    environment, documented = trial(reading, conda.path), pip.mention is not None
+    exported = any(not package.firm for package in environment.conda)
+    if pip.path in environment.files:
+        return [conda]
+    if not _covers(environment, trial(reading, pip.path)) and (documented or not exported):
+        return [conda, pip]
+    return [pip if documented or exported else conda]
+
+
+def _covers(first: Reading, second: Reading) -> bool:
+    """Whether the first file names at least half of the second's packages, and so replaces it."""
+    named = {package.name for package in first.requirements}
+    named |= {package.name.replace("_", "-") for package in first.conda}
+    wanted = {requirement.name for requirement in second.requirements}
+    return 2 * len(wanted & named) >= len(wanted)
+
+
+def trial(reading: Reading, path: Path) -> Reading:
+    """What a file holds, read apart from the project and as far as it can be read."""
+    scratch = Reading(reading.root)
+    try:
+        read_list(scratch, path)
+    except BadInput:
+        return Reading(reading.root)
+    return scratch

@@ -1,0 +1,1 @@
+"""What a README, an install page or a Dockerfile says."""

@@ -1,0 +1,61 @@
+"""Files that list packages, as opposed to packaging files: recognising and reading them."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from provisioner.errors import BadInput
+from provisioner.project.formats.conda_spec import BUILT
+from provisioner.project.formats.requirements import logical_lines, read_requirements
+from provisioner.project.layout import LIST_FOLDERS
+from provisioner.project.reading import Reading
+
+Kind = Literal["pip", "conda", "pipfile"]
+
+_PIP_NAME = re.compile(r"(.*[-_.])?(requirements?|reqs)([-_.].*)?\.(txt|in)|requirements\w*\.txt")
+_CONDA_NAME = re.compile(r"(.*[-_.])?(env|environment|conda|mamba|requirements)([-_.\d].*)?\.ya?ml")
+_DEPENDENCIES = re.compile(r"^ {0,4}dependencies *:\s*(?:#.*\n\s*)*[-\[]", re.MULTILINE)
+
+
+def kind_of(reading: Reading, path: Path, *, named: bool = False) -> Kind | None:
+    """What the file would be read as. `named` is for one that an install line names."""
+    name, folder = path.name.lower(), path.parent.name.lower()
+    if name == "pipfile":
+        return "pipfile"
+    if name.endswith((".yml", ".yaml")):
+        at_root = path.parent == reading.root
+        if named or (at_root and path.stem.lower() == "environment"):
+            return "conda"
+        likely = at_root or _CONDA_NAME.fullmatch(name) or re.search("env|conda", folder)
+        return "conda" if likely and name[0] != "." and _lists_dependencies(reading, path) else None
+    in_folder = folder in LIST_FOLDERS and name.endswith((".txt", ".in"))
+    return "pip" if named or in_folder or _PIP_NAME.fullmatch(name) else None
+
+
+def _lists_dependencies(reading: Reading, path: Path) -> bool:
+    """Configuration files have names like env.yaml too."""
+    try:
+        return _DEPENDENCIES.search(reading.text(path)) is not None
+    except BadInput:
+        return False
+
+
+def _is_package_list(text: str) -> bool:
+    """Whether a text file is for `conda create --file`, whatever its name says."""
+    if re.search(r"^# \$ conda create --name <env> --file", text[:500], re.MULTILINE):
+        return True
+    lines = [line for _, line in logical_lines(text[:5000].split("\n"))]
+    return 2 * sum(BUILT.fullmatch(line) is not None for line in lines) > len(lines)
+
+
+def read_list(reading: Reading, path: Path) -> None:
+    if path.suffix.lower() in (".yml", ".yaml"):
+        from provisioner.project.formats.conda import read_environment
+
+        read_environment(reading, path)
+    elif _is_package_list(reading.text(path)):
+        from provisioner.project.formats.conda import read_package_list
+
+        read_package_list(reading, path)
+    else:
+        read_requirements(reading, path)

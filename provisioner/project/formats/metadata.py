@@ -1,0 +1,68 @@
+"""Gathers one folder's pyproject.toml, setup.cfg and setup.py together, in that order of trust."""
+
+import os
+from pathlib import Path
+
+from provisioner.project.formats.document import Node
+from provisioner.project.formats.package import PackageMetadata
+from provisioner.project.reading import Reading
+
+PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+
+
+def read_metadata(reading: Reading, folder: Path) -> tuple[PackageMetadata, Node]:
+    """Also returns pyproject.toml's `[tool]` table, which is empty if there is none."""
+    package = PackageMetadata(folder)
+    pyproject, setup_cfg, setup_py = (folder / name for name in PACKAGING_FILES)
+    if os.path.isfile(pyproject):
+        document = _read_pyproject(reading, pyproject, package)
+    else:
+        document = Node(reading, pyproject, reading.relative(pyproject), {}, None)
+    tool = document["tool"]
+    if os.path.isfile(setup_cfg):
+        from provisioner.project.formats.setup_cfg import read_setup_cfg
+
+        read_setup_cfg(reading, setup_cfg, package)
+    if os.path.isfile(setup_py):
+        from provisioner.project.formats.setup_py import read_setup_py
+
+        read_setup_py(reading, setup_py, package)
+    if tool["uv"]["package"].value is False or tool["poetry"]["package-mode"].value is False:
+        package.installable = False
+    elif package.name and document:
+        package.installable |= _is_buildable(document, package)
+    return package, tool
+
+
+def _read_pyproject(reading: Reading, path: Path, package: PackageMetadata) -> Node:
+    from provisioner.project.formats.pyproject import entries_of, read_pyproject
+    from provisioner.project.formats.toml_document import load_toml
+
+    document = load_toml(reading, path)
+    tool = document["tool"]
+    read_pyproject(document, package)
+    if tool["poetry"]:
+        from provisioner.project.formats.poetry import read_poetry
+
+        read_poetry(tool["poetry"], package)
+    if tool["uv"]["dev-dependencies"]:
+        package.offer_group("dev", entries_of(tool["uv"]["dev-dependencies"]))
+    return document
+
+
+def _is_buildable(document: Node, package: PackageMetadata) -> bool:
+    tool = document["tool"]
+    if tool["poetry"] and "setuptools" not in document["build-system"]["build-backend"].text():
+        # Poetry writes a [build-system] into every project, but builds only those whose code it finds.
+        return bool(tool["poetry"]["packages"]) or _has_module(package)
+    stated = document["build-system"] or tool["setuptools"] or tool["uv"]["package"].value is True
+    return bool(stated) or _has_module(package)
+
+
+def _has_module(package: PackageMetadata) -> bool:
+    module = package.name.replace("-", "_")
+    for folder in (package.folder, package.folder / "src"):
+        names = os.listdir(folder) if os.access(folder, os.R_OK) and os.path.isdir(folder) else ()
+        if any(name.lower() in (module, f"{module}.py") for name in names):
+            return True
+    return False

@@ -1,0 +1,83 @@
+"""What a project's packaging files declare, whichever of them declares it."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from msgspec import Struct
+
+from provisioner.project.formats.pip_spec import is_name, parse_requirement
+from provisioner.project.model import Origin, PipRequirement
+from provisioner.project.reading import Malformed
+from provisioner.versions import canonical
+
+
+class Invalid(Struct, frozen=True):
+    """A wrong entry. It is reported only if the list that holds it is asked for."""
+
+    origin: Origin
+    failure: Malformed
+
+
+class FileEntry(Struct, frozen=True):
+    path: Path
+    origin: Origin
+
+
+class GroupEntry(Struct, frozen=True):
+    name: str
+    origin: Origin
+
+
+class Unknown(Struct, frozen=True):
+    """Requirements that only running the project's code would reveal."""
+
+    origin: Origin
+
+
+Entry = PipRequirement | Invalid | FileEntry | GroupEntry | Unknown
+
+
+class PackageMetadata(Struct):
+    folder: Path
+    name: str = ""
+    installable: bool = False
+    python: tuple[str, Origin] | None = None
+    dependencies: list[Entry] | None = None
+    """None until a file declares them."""
+    unparsed: Invalid | None = None
+    """A setup.py that our Python cannot parse."""
+    extras: dict[str, list[Entry]] = {}
+    groups: dict[str, list[Entry]] = {}
+
+    @property
+    def has_dependencies(self) -> bool:
+        return any(not isinstance(entry, Unknown) for entry in self.dependencies or ())
+
+    def offer_name(self, name: str) -> None:
+        if not self.name and is_name(name):
+            self.name = canonical(name)
+
+    def offer_python(self, specifier: str, origin: Origin) -> None:
+        if specifier and not self.python:
+            self.python = (specifier, origin)
+
+    def offer_dependencies(self, entries: Iterable[Entry]) -> None:
+        if self.dependencies is None:
+            self.dependencies = list(entries)
+
+    def offer_extra(self, name: str, entries: Iterable[Entry]) -> None:
+        self.extras.setdefault(canonical(name.strip()), list(entries))
+
+    def offer_group(self, name: str, entries: Iterable[Entry]) -> None:
+        self.groups.setdefault(canonical(name.strip()), []).extend(entries)
+
+
+def attempt(origin: Origin, parse: Callable[[], PipRequirement]) -> PipRequirement | Invalid:
+    try:
+        return parse()
+    except Malformed as failure:
+        return Invalid(origin, failure)
+
+
+def entry_of(text: str, origin: Origin) -> PipRequirement | Invalid:
+    return attempt(origin, lambda: parse_requirement(text, origin))

@@ -1,0 +1,133 @@
+"""One pip requirement, in any of the forms that pip takes."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import unquote
+
+from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
+
+from provisioner.project.formats import markers
+from provisioner.project.model import Origin, PipRequirement
+from provisioner.project.reading import Malformed, quoted
+from provisioner.versions import canonical
+
+_LENGTH_LIMIT = 10_000
+_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
+_NAMED = re.compile(rf"({_NAME}\s*(?:\[[^\]]*\])?)\s*@\s*(.+)")
+_PLAIN = re.compile(rf"({_NAME})(?:\[({_NAME})\])?((?:[<>=]=|[<>])[0-9]+(?:\.[0-9]+)*|)")
+_URL = re.compile(r"(?:(?:git|hg|svn|bzr)\+[a-z]+|https?|git)://[^\s\\]+", re.IGNORECASE)
+_SCP = re.compile(r"git\+([\w.-]+@[\w.-]+):(?!//)")
+_PROJECT_ROOT = re.compile(r"file:///\$\{PROJECT_ROOT\}|\{root:uri\}")
+_ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+# Older pips took `>=1.7.*` and `>=1.7+cu113`, and files of their time have them.
+_LOOSE_BOUND = re.compile(r"([<>]=?\s*\d[\d.]*?)(?:\.\*|\+[\w.]+)")
+
+
+def is_name(text: str) -> bool:
+    return re.fullmatch(_NAME, text) is not None
+
+
+def parse_requirement(text: str, origin: Origin) -> PipRequirement:
+    """A `path` comes back as written, for `locate` to find."""
+    text = " ".join(text.split())
+    if len(text) > _LENGTH_LIMIT or not text.isprintable() or text.startswith("-"):
+        raise _invalid(text)
+    text = _PROJECT_ROOT.sub(".", text)
+    head = text.partition(";")[0].strip()
+    named = _NAMED.fullmatch(text)
+    if not named and not re.search(r"[/\\]|^\.|^file:", head) and not head.lower().endswith(_ARCHIVES):
+        return _from_index(text, origin)
+    place = named[2] if named else text
+    place, *marker = re.split(
+        r" ;|; |;(?=\w+ ?[<>=!~]+ ?[\"'])" if "://" in place else ";", place, maxsplit=1
+    )
+    found = _from_place(place.strip(), origin)
+    if named:
+        stated = _from_index(named[1], origin)
+        found = replace(found, name=stated.name, extras=stated.extras or found.extras)
+    return replace(found, marker=markers.checked("".join(marker)))
+
+
+def _from_index(text: str, origin: Origin) -> PipRequirement:
+    head, _, marker = text.partition(";")
+    if re.search(r"\\|\d{100}", head) or not (parts := _parts(_LOOSE_BOUND.sub(r"\1", head))):
+        raise _invalid(text)
+    name, extras, specifier = parts
+    return PipRequirement(
+        name=canonical(name),
+        extras=tuple(sorted(set(map(canonical, extras)))),
+        specifier=str(specifier).lower(),
+        marker=markers.checked(marker),
+        origin=origin,
+    )
+
+
+def _parts(text: str) -> tuple[str, Iterable[str], SpecifierSet] | None:
+    """Importing packaging's parser takes a tenth of a `plan`, so the commonest form does without."""
+    if plain := _PLAIN.fullmatch(text):
+        return plain[1], filter(None, [plain[2]]), SpecifierSet(plain[3])
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        parsed = Requirement(text)
+    except InvalidRequirement:
+        return None
+    return None if parsed.url else (parsed.name, parsed.extras, parsed.specifier)
+
+
+def _from_place(place: str, origin: Origin) -> PipRequirement:
+    found = PipRequirement(name="", origin=origin)
+    place, _, fragment = _SCP.sub(r"git+ssh://\1/", place).partition("#")
+    if extras := re.search(r"\[[^\[\]]*\]$", place):
+        place = place[: extras.start()].strip()
+        found = replace(found, extras=_from_index(f"x{extras[0]}", origin).extras)
+    kept = []
+    for part in filter(None, fragment.split("&")):
+        if part.startswith("egg="):
+            egg = _from_index(re.sub(r"-\d+\.[\w.]*$|-dev$", "", unquote(part[4:])), origin)
+            found = replace(found, name=egg.name, extras=egg.extras or found.extras)
+        else:
+            kept.append(part)
+    url = f"{place}#{'&'.join(kept)}" if kept else place
+    if _URL.fullmatch(url):
+        found = replace(found, url=f"git+{url}" if url.startswith("git://") else url)
+    elif place.lower().startswith("file:"):
+        found = replace(found, path=unquote(re.sub(r"(?i)^file:(//localhost|//)?", "", place)) or ".")
+    elif "://" in place or not place:
+        raise _invalid(url)
+    else:
+        found = replace(found, path=place)
+    return _with_wheel_name(found, unquote(place.partition("?")[0].rpartition("/")[2]))
+
+
+def _with_wheel_name(found: PipRequirement, filename: str) -> PipRequirement:
+    from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+    try:
+        name, version, _, _ = parse_wheel_filename(filename)
+    except InvalidWheelFilename:
+        return found
+    return replace(found, name=name, specifier=f"=={version}") if is_name(name) else found
+
+
+def locate(written: str, bases: tuple[Path, ...], root: Path) -> str | None:
+    """The package or archive at `written` under the first base that has one, relative to `root`."""
+    for base in bases:
+        path = os.path.normpath(base / written.replace("\\", "/"))
+        packaged = (os.path.isfile(os.path.join(path, name)) for name in ("pyproject.toml", "setup.py"))
+        if os.path.isfile(path) or any(packaged):
+            relative = os.path.relpath(path, root)
+            if not relative.isprintable() or re.search(r"\s[-#]", relative):
+                raise Malformed(f"pip cannot be given the path {quoted(relative)}.", "Rename it.")
+            return f"./{relative}" if relative.startswith("-") else relative
+    return None
+
+
+def _invalid(text: str) -> Malformed:
+    remedy = "Write it like name==1.2, name[extra]>=1.2 or name @ URL."
+    if re.match(r"[\w.-]+ ?=[^=]", text):
+        remedy = "pip pins a version with ==, not =."
+    return Malformed(f"{quoted(text)} is not a valid requirement.", remedy)

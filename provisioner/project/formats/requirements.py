@@ -1,0 +1,193 @@
+"""pip's requirements files, and the same lines wherever else they appear."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+from msgspec import Struct, structs
+from msgspec.structs import replace
+
+from provisioner.project.formats.pip_spec import locate, parse_requirement
+from provisioner.project.formats.pythons import add_python
+from provisioner.project.model import Index, Origin, PipRequirement
+from provisioner.project.reading import DEPTH_LIMIT, Malformed, Reading, quoted
+
+_SHORT = {
+    "-r": "--requirement",
+    "-c": "--constraint",
+    "-e": "--editable",
+    "-f": "--find-links",
+    "-i": "--index-url",
+    "-U": "--upgrade",
+    "-C": "--config-settings",
+}
+_INDEXES = ("--index-url", "--extra-index-url", "--find-links")
+_WITH_VALUE = {
+    *_INDEXES,
+    *("--requirement", "--constraint", "--editable", "--hash", "--no-binary", "--only-binary"),
+    *("--trusted-host", "--use-feature", "--config-settings", "--global-option", "--install-option"),
+}
+_FLAGS = {
+    *("--pre", "--prefer-binary", "--require-hashes", "--no-index", "--no-deps", "--upgrade"),
+    *("--no-build-isolation", "--no-cache-dir", "--user", "--force-reinstall"),
+}
+_HARMLESS = {"--hash", "--require-hashes", "--upgrade", "--no-cache-dir", "--user", "--force-reinstall"}
+
+
+class LineSettings(Struct, frozen=True):
+    """How lines are to be read. `chain` holds the files that led here."""
+
+    folder: Path
+    firm: bool = True
+    constraints: bool = False
+    chain: tuple[Path, ...] = ()
+
+
+def read_requirements(reading: Reading, path: Path, context: LineSettings | None = None) -> None:
+    context = context or LineSettings(path.parent)
+    real = path.resolve()
+    if (real, context.constraints) in reading.included:
+        return
+    reading.included.add((real, context.constraints))
+    reading.files.append(path)
+    context = replace(context, folder=path.parent, chain=(*context.chain, real))
+    for number, line in logical_lines(reading.text(path).split("\n")):
+        read_line(reading, line, reading.origin(path, number), context)
+
+
+def logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Joins continued lines and drops comments. Each line has the number that it starts on."""
+    parts: list[str] = []
+    start = 0
+    for number, line in enumerate([*lines, ""], 1):
+        if parts and line.lstrip().startswith("#"):
+            continue
+        line = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].rstrip()
+        start = start if parts else number
+        parts.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if joined := "".join(parts).strip():
+                yield start, joined
+            parts = []
+
+
+def read_line(reading: Reading, line: str, origin: Origin, context: LineSettings) -> None:
+    start = re.search(r"(?:^|\s)-[-A-Za-z]", line)
+    requirement, rest = (line[: start.start()], line[start.start() :]) if start else (line, "")
+    try:
+        options = _options(rest)
+        if requirement.strip():
+            add_requirement(reading, parse_requirement(requirement, origin), context)
+        for option, value in options:
+            _apply(reading, option, value, origin, context)
+    except Malformed as failure:
+        reading.reject(origin, failure)
+
+
+def _options(text: str) -> list[tuple[str, str]]:
+    found = []
+    for part in re.split(r"\s(?=-[-A-Za-z])", text.strip()) if text else ():
+        match = re.fullmatch(r"(--[\w-]*|-\w)\s*=?(.*)", part.strip(), re.DOTALL)
+        option, value = (_SHORT.get(match[1], match[1].lower()), match[2].strip()) if match else (part, "")
+        if option not in _WITH_VALUE and option not in _FLAGS:
+            raise Malformed(
+                f"{quoted(option)} is not an option of requirements files.", "Correct or remove it."
+            )
+        if bool(value) != (option in _WITH_VALUE):
+            needs = "takes no value" if value else "needs a value"
+            raise Malformed(f"{option} {needs}.", "Give each requirement a line of its own.")
+        found.append((option, _unquoted(value)))
+    return found
+
+
+def _unquoted(value: str) -> str:
+    if not value.startswith(("'", '"')):
+        return value
+    try:
+        return " ".join(shlex.split(value))
+    except ValueError:
+        raise Malformed(f"{quoted(value)} has an unclosed quote.", "Close it.") from None
+
+
+def _apply(reading: Reading, option: str, value: str, origin: Origin, context: LineSettings) -> None:
+    if option == "--editable":
+        add_requirement(reading, structs.replace(parse_requirement(value, origin), editable=True), context)
+    elif option in ("--requirement", "--constraint"):
+        _include(
+            reading, value, replace(context, constraints=context.constraints or option == "--constraint")
+        )
+    elif option in _INDEXES:
+        add_index(reading, value, origin, context.folder, links=option == "--find-links")
+    elif option not in _HARMLESS:
+        reading.note(origin, f"{option} is ignored.")
+
+
+def _include(reading: Reading, written: str, context: LineSettings) -> None:
+    if re.match(r"https?://", written):
+        raise Malformed(f"{quoted(written)} is a remote file.", "Download it, and include the copy.")
+    name = re.sub(r"^file:(//)?", "", written).replace("\\", "/")
+    path = Path(os.path.normpath(context.folder / name))
+    if not os.path.isfile(path):
+        raise Malformed(f"The included file {quoted(written)} does not exist.", "Correct the path.")
+    if path.resolve() in context.chain:
+        raise Malformed(f"Including {quoted(written)} makes a cycle.", "Remove this line.")
+    if len(context.chain) >= DEPTH_LIMIT:
+        raise Malformed(f"Includes are nested {DEPTH_LIMIT} deep.", "Flatten them.")
+    read_requirements(reading, path, context)
+
+
+def add_index(
+    reading: Reading,
+    url: str,
+    origin: Origin,
+    folder: Path,
+    *,
+    links: bool = False,
+    packages: tuple[str, ...] = (),
+) -> None:
+    if not re.fullmatch(r"(?:https?://|\$\{)[^\s\\]+", url) or not url.isprintable():
+        written = unquote(re.sub(r"^file:(//)?", "", url))
+        paths = [os.path.normpath(base / written) for base in (folder, reading.root)]
+        found = next((path for path in paths if written and os.path.exists(path)), "")
+        if not found or not found.isprintable() or re.search(r"\s[-#]", found):
+            reading.warn(origin, f"{quoted(url)} is neither a URL nor a usable folder, and is ignored.")
+            return
+        url = found if links else Path(found).as_uri()
+    reading.indexes.append(Index("find-links" if links else "index", url, origin, packages))
+
+
+def add_requirement(reading: Reading, requirement: PipRequirement, context: LineSettings) -> None:
+    """Records a parsed requirement. One on the project itself gets the path "."."""
+    origin = requirement.origin
+    if requirement.name == "python":
+        add_python(reading, requirement.specifier, origin, firm=context.firm)
+        return
+    if (requirement.name, requirement.specifier) == ("pkg-resources", "==0.0.0"):
+        reading.note(origin, "pkg-resources 0.0.0 is an artifact of Debian's pip freeze, and is left out.")
+        return
+    found: PipRequirement | None = structs.replace(requirement, firm=context.firm)
+    if found and found.path:
+        found = _on_disk(reading, found, context)
+    if found:
+        (reading.constraints if context.constraints else reading.requirements).append(found)
+
+
+def _on_disk(reading: Reading, requirement: PipRequirement, context: LineSettings) -> PipRequirement | None:
+    written = requirement.path
+    if path := locate(written, (context.folder, reading.root), reading.root):
+        return structs.replace(requirement, path=path)
+    if not re.match(r"[/~]|[A-Za-z]:[/\\]", written):
+        raise Malformed(
+            f"{quoted(written)} is neither an archive nor a folder with a pyproject.toml or setup.py.",
+            "Correct the path. If it is a submodule, run: git submodule update --init --recursive",
+        )
+    if not requirement.name:
+        message = f"{quoted(written)} is not on this machine, and is left out."
+        reading.warn(requirement.origin, message, "If the project needs it, add it with --with.")
+        return None
+    message = "Packages at paths of another machine (name @ file://...) are taken by name."
+    reading.note(Origin(requirement.origin.file), message)
+    return structs.replace(requirement, path="", editable=False, firm=False)

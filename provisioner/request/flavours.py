@@ -1,0 +1,44 @@
+"""What a project says about the CUDA of its author's machine."""
+
+import re
+from collections.abc import Sequence
+
+from provisioner.catalog.catalog import Catalog
+from provisioner.project.model import CudaHint, Index, PipRequirement
+from provisioner.request.model import Bound
+from provisioner.request.stated import Requirement, framework_of, specifier_of
+
+# How extras, local versions, wheel names and build strings spell a CUDA: cuda12_pip, cu113, cuda11.0.221.
+_FLAVOUR = re.compile(r"(?<![a-z])cu(?:da)?(9|1\d)\.?(\d)?")
+
+
+def flavour_of(stated: Sequence[Requirement], indexes: Sequence[Index], catalog: Catalog) -> CudaHint | None:
+    for requirement in stated:
+        if isinstance(requirement, PipRequirement):
+            text = " ".join((requirement.name, *requirement.extras, requirement.specifier))
+        elif requirement.name in catalog.conda.flavours:
+            text = "cuda" + requirement.version.lstrip("=")
+        else:
+            text = requirement.build
+        tied = requirement.name in (*catalog.conda.flavours, *catalog.packages.extensions)
+        if (tied or framework_of(requirement, catalog)) and (cuda := cuda_in(text)):
+            return CudaHint(cuda, requirement.origin)
+    for index in indexes:
+        ours = catalog.is_source(index.url) or catalog.packages.wheels_at(index.url)
+        if ours and (cuda := cuda_in(index.url)):
+            return CudaHint(cuda, index.origin)
+    return None
+
+
+def cuda_in(text: str) -> str | None:
+    found = _FLAVOUR.search(text)
+    return ".".join(filter(None, found.groups())) if found else None
+
+
+def library_bounds(declared: Sequence[Requirement], catalog: Catalog) -> tuple[Bound, ...]:
+    return tuple(
+        Bound(library, specifier, requirement.origin.file == "--with", requirement.origin)
+        for requirement in declared
+        if (specifier := specifier_of(requirement))
+        and (library := catalog.library_of_wheel.get(requirement.name, requirement.name)) in catalog.libraries
+    )

@@ -1,0 +1,37 @@
+"""Requirements that cannot install as they are written, although their meaning is plain."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from provisioner import versions
+from provisioner.catalog.tables import Packages, matches
+from provisioner.causes import Cause
+from provisioner.findings import Finding, info
+from provisioner.project.model import PipRequirement
+from provisioner.redact import redact
+from provisioner.request.stated import cited
+
+
+def mended(
+    requirements: Iterable[PipRequirement], table: Packages
+) -> tuple[list[PipRequirement], list[Finding]]:
+    kept, changes = [], []
+    for requirement in requirements:
+        if requirement.url or requirement.path:
+            if (url := table.current_url(requirement.url)) != requirement.url:
+                changes.append(f"{cited(requirement)} no longer answers; using {redact(url)}.")
+                requirement = replace(requirement, url=url)
+        elif requirement.name in table.in_python:
+            changes.append(f"{cited(requirement)} is part of Python, and is left out.")
+            continue
+        elif not requirement.marker and matches(requirement.name, table.other_systems):
+            changes.append(f"{cited(requirement)} is for another system, and is left out.")
+            continue
+        elif not requirement.marker and (name := table.misnamed.get(requirement.name)):
+            changes.append(f"{cited(requirement)} is taken to mean {name}.")
+            # A placeholder's own releases say nothing about the package.
+            real = versions.overlap(requirement.specifier, ">=0.1")
+            requirement = replace(requirement, name=name, specifier=requirement.specifier if real else "")
+        kept.append(requirement)
+    return kept, [info(Cause.CHANGED, message) for message in changes]

@@ -1,0 +1,104 @@
+"""The solver's question: a project and the user's overrides, sorted by who must answer for each part."""
+
+import datetime
+import functools
+
+from msgspec import Struct
+
+from provisioner.findings import Finding
+from provisioner.project.model import (
+    CondaRequirement,
+    CudaHint,
+    Index,
+    Origin,
+    PipRequirement,
+    PythonRequirement,
+)
+
+SETTLING = datetime.timedelta(days=30)
+"""How long after a change its dependencies are taken to have caught up with it."""
+
+
+class Overrides(Struct, frozen=True, kw_only=True, omit_defaults=True, rename={"with_": "with"}):
+    """What the user said beyond the project's files. A lock keeps these."""
+
+    python: str | None = None
+    as_of: datetime.date | None = None
+    with_: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+    check: str | None = None
+
+
+class Bound(Struct, frozen=True):
+    """A bound on the version of a framework's package or of a CUDA library."""
+
+    name: str
+    specifier: str
+    firm: bool
+    origin: Origin
+    marker: str = ""
+
+
+class RequiredFramework(Struct, frozen=True):
+    framework: str
+    origin: Origin
+    only_loads_data: bool
+    bounds: tuple[Bound, ...]
+    companions: tuple[str, ...]
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    frameworks: tuple[RequiredFramework, ...]
+    pythons: tuple[PythonRequirement, ...]
+    date: datetime.date
+    date_reason: str
+    date_is_guess: bool
+    """True when neither history nor the user gave the date."""
+    today: datetime.date
+    sources: tuple[str, ...]
+    flavour: CudaHint | None
+    """The CUDA that the project's own requirements ask for."""
+    cuda_hint: CudaHint | None
+    """The CUDA that its prose mentions, which only breaks ties."""
+    library_bounds: tuple[Bound, ...]
+    pip: tuple[PipRequirement, ...]
+    constraints: tuple[PipRequirement, ...]
+    overrides: tuple[PipRequirement, ...]
+    conda: tuple[CondaRequirement, ...]
+    without: tuple[str, ...]
+    extensions: tuple[str, ...] = ()
+    """The packages that compile CUDA code. "." is the project itself."""
+    prebuilt: tuple[str, ...] = ()
+    """Those that come as wheels, and so need no compiler."""
+    site_cuda: str | None = None
+    """The release of the toolkit that --cuda-home names."""
+    channels: tuple[str, ...]
+    indexes: tuple[Index, ...]
+    notes: tuple[Finding, ...]
+
+
+@functools.cache
+def applies(marker: str, python: str, arch: str) -> bool:
+    """Whether a requirement's marker holds on Linux under that Python."""
+    if not marker:
+        return True
+    from packaging.markers import Marker
+
+    full = f"{python}.99"  # Conda gives the newest patch release.
+    return Marker(marker).evaluate(
+        {
+            "python_version": python,
+            "python_full_version": full,
+            "implementation_version": full,
+            "implementation_name": "cpython",
+            "platform_python_implementation": "CPython",
+            "os_name": "posix",
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "platform_machine": arch,
+            "extra": "",
+        }
+    )

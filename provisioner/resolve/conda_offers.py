@@ -1,0 +1,97 @@
+"""What the conda channels offer for a plan, and which of it belongs to the plan's time."""
+
+import datetime
+from collections.abc import Sequence
+
+from provisioner import sources, versions
+from provisioner.catalog.tables import matches
+from provisioner.context import Context
+from provisioner.lock.model import CondaPackage
+from provisioner.stack.plan import Plan
+from provisioner.stack.rules import host_rules
+from provisioner.tools.mamba import CondaRecord, Platform
+
+
+class Offers:
+    def __init__(self, context: Context, plan: Plan, channels: Sequence[str]) -> None:
+        self._context, self._summary = context, plan.summary
+        own = [requirement.channel for requirement in plan.conda if requirement.channel]
+        self.channels = list(dict.fromkeys([sources.CONDA_FORGE, *channels, *own]))
+        hosts = plan.summary.hosts
+        glibc = plan.summary.oldest_glibc
+        self.platform = Platform(hosts[0].arch, glibc, host_rules.oldest_native_cuda(hosts, context.catalog))
+        self._records: dict[str, list[CondaRecord]] = {}
+
+    def look_up(self, names: Sequence[str]) -> None:
+        """In one search, which costs as much for one name as for a hundred."""
+        if new := [name for name in names if name not in self._records]:
+            self._records |= {name: [] for name in new}
+            for record in self._context.mamba.search(new, self.channels, self.platform):
+                self._records.setdefault(record.name, []).append(record)
+
+    def could_come_from_pypi(self, name: str) -> bool:
+        table, offered = self._context.catalog.conda, self._records[name]
+        # Conda splits some packages into a library and its bindings, and the plain name brings both.
+        bindings = {f"{name}-python", f"py-{name}"}
+        python = (
+            not offered
+            or name in table.pypi_names
+            or any(record.is_python or record.needs & bindings for record in offered)
+        )
+        return python and not matches(name, table.not_from_pypi)
+
+    def fitting(self, name: str, wanted: str = "") -> list[CondaRecord]:
+        """The builds with the wanted version that run on the planned Python."""
+        import rattler
+
+        def accepts(spec: str, *candidates: str) -> bool:
+            return any(
+                rattler.VersionSpec(spec or "*").matches(rattler.Version(version)) for version in candidates
+            )
+
+        pythons = [f"{self._summary.python}.{patch}" for patch in (0, 99)]
+        return [
+            record
+            for record in self._records[name]
+            if accepts(wanted, record.version)
+            and all(
+                accepts(words[1], *pythons)
+                for words in map(str.split, record.depends)
+                if words[0] == "python" and words[1:]
+            )
+        ]
+
+    def of_the_time(self, name: str, wanted: str = "") -> str | None:
+        """The newest version at the plan's date. None if there was none yet, or has been no later one."""
+        end = datetime.datetime.combine(
+            self._summary.as_of, datetime.time.max, datetime.timezone.utc
+        ).timestamp()
+        records = [record for record in self.fitting(name, wanted) if versions.numbers(record.version)]
+        last = self._context.catalog.packages.preferred.get(name)
+        timely = (
+            r.version
+            for r in records
+            if r.timestamp <= end and not (last and versions.older(last, r.version))
+        )
+        newest = max(timely, key=versions.parsed, default=None)
+        later = newest and any(
+            versions.parsed(record.version) > versions.parsed(newest) for record in records
+        )
+        return newest if later else None
+
+    def locked(self, records: Sequence[CondaRecord]) -> tuple[CondaPackage, ...]:
+        """Named by source, without their addresses."""
+        own = [sources.channel_name(channel) for channel in self.channels[1:]]
+        channels = [next((c for c in own if r.url.endswith(f"/{c}/{r.subdir}/{r.fn}")), "") for r in records]
+        return tuple(
+            CondaPackage(
+                source=sources.PROJECT if channel else sources.CONDA_FORGE,
+                channel=channel,
+                subdir=record.subdir,
+                file=record.fn,
+                sha256=record.sha256,
+                md5=record.md5,
+                size=record.size,
+            )
+            for record, channel in zip(records, channels, strict=True)
+        )

@@ -1,0 +1,66 @@
+"""The Python of a conda layer, installed in the cache so that the pip layer can be resolved with it.
+
+Source distributions need that Python to state their dependencies, and only the installed conda packages
+show their names on PyPI.
+"""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from provisioner.context import Context
+from provisioner.envs import inventory
+from provisioner.envs.store import check_location, remove_tree
+from provisioner.install.addresses import conda_urls
+from provisioner.resolve.conda_offers import Offers
+from provisioner.target.machine import bare_host
+from provisioner.tools.mamba import CondaRecord, Platform, closure
+
+_COMPLETE = ".complete"
+
+
+def likely_interpreter(context: Context, python: str) -> Path | None:
+    """The newest prefix in the cache that has this minor of Python and no Python package."""
+    markers = (context.settings.cache / "pythons").glob(f"{python}.*/{_COMPLETE}")
+    prefixes = (marker.parent for marker in sorted(markers, key=os.path.getmtime, reverse=True))
+    return next(
+        (
+            prefix
+            for prefix in prefixes
+            if (prefix / "bin/python").exists()
+            and not inventory.distributions(inventory.site_packages(prefix))
+        ),
+        None,
+    )
+
+
+def has_python_of(prefix: Path, records: Sequence[CondaRecord]) -> bool:
+    return any(
+        (prefix / "conda-meta" / f"python-{record.version}-{record.build}.json").exists()
+        for record in records
+        if record.name == "python"
+    )
+
+
+def interpreter(context: Context, offers: Offers, records: Sequence[CondaRecord]) -> Path:
+    """A prefix with the Python and the Python packages among `records`."""
+    check_location(context.settings.cache, "PROVISION_CACHE")
+    if offers.platform.arch != (here := bare_host()).arch:
+        names = [f"{r.name}=={r.version}" for r in records if r.is_python or r.name == "python"]
+        records = context.conda_resolver.solve(names, offers.channels, Platform(here.arch, here.glibc))
+    needed = closure(["python"], records)
+    chosen = [record for record in records if record in needed or record.is_python]
+    digest = hashlib.sha256(
+        " ".join(sorted(record.fn + record.md5 for record in chosen)).encode()
+    ).hexdigest()
+    prefix = context.settings.cache / "pythons" / f"{needed[0].version}-{digest[:12]}"
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{prefix}.lock"):
+        if not (marker := prefix / _COMPLETE).exists() or not (prefix / "bin/python").exists():
+            remove_tree(prefix)
+            context.mamba.install(prefix, conda_urls(context, offers.locked(chosen), offers.channels))
+            marker.touch()
+    return prefix

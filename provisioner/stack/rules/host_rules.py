@@ -1,0 +1,238 @@
+"""Rules about whether a stack runs on a machine."""
+
+from collections.abc import Iterator, Sequence
+
+from provisioner import versions
+from provisioner.catalog.catalog import Catalog
+from provisioner.catalog.tables import Defect
+from provisioner.causes import Cause
+from provisioner.findings import Check, Finding, error, info, judged, warning
+from provisioner.stack.model import Component, Stack
+from provisioner.stack.rules import device_code
+from provisioner.target.host import Gpu, Host
+
+
+def native_cuda(host: Host, catalog: Catalog) -> str | None:
+    return catalog.hardware.native_cuda(host.driver) if host.driver else host.driver_api
+
+
+def oldest_native_cuda(hosts: Sequence[Host], catalog: Catalog) -> str | None:
+    natives = [cuda for host in hosts if host.gpus and (cuda := native_cuda(host, catalog))]
+    return min(natives, key=versions.numbers, default=None)
+
+
+def defects(host: Host, catalog: Catalog) -> list[Defect]:
+    rows = catalog.hardware.defects
+    return [
+        row for row in rows if any(versions.admits(row.capabilities, g.compute_capability) for g in host.gpus)
+    ]
+
+
+def driver_runs_cuda(stack: Stack, host: Host, catalog: Catalog) -> Check:
+    users = [(framework.label, framework.cuda) for framework in stack.gpu_frameworks if framework.cuda]
+    if not users and (runtime := stack.component("cudart")) and runtime.cuda:
+        users = [(f"The CUDA {runtime.cuda} runtime", runtime.cuda)]
+    if not users or not host.driver:
+        return Check("driver", "skip", "no driver or no CUDA build")
+    findings = [
+        error(
+            Cause.DRIVER_TOO_OLD,
+            f"{label} needs driver {lowest} or newer; the driver is {host.driver}.",
+            "Update the driver, or use a build for an older CUDA.",
+        )
+        for label, cuda in users
+        if (lowest := catalog.hardware.lowest_driver(cuda)) and versions.older(host.driver, lowest)
+    ]
+    return judged("driver", findings, f"{host.driver} runs CUDA {versions.major(users[0][1])}")
+
+
+def driver_knows_gpu(stack: Stack, host: Host, catalog: Catalog) -> Check:
+    native = native_cuda(host, catalog)
+    if not host.driver or not host.gpus or not native:
+        return Check("driver-gpu", "skip", "no driver or no GPU")
+    table, findings = catalog.hardware.architectures.capability, []
+    for gpu in host.gpus:
+        ours = table.get(gpu.compute_capability)
+        if ours and ours.last_driver and versions.older(ours.last_driver, host.driver):
+            message = f"Driver {host.driver} does not run {_named(gpu)}."
+            findings.append(
+                error(Cause.GPU_TOO_OLD, message, f"Its last driver branch is {ours.last_driver}.")
+            )
+        family = table.get(f"{versions.major(gpu.compute_capability)}.0")
+        if family and versions.older(native, family.first):
+            message = f"Driver {host.driver} predates {_named(gpu)}."
+            findings.append(
+                error(Cause.DRIVER_TOO_OLD, message, f"Install a driver for CUDA {family.first} or newer.")
+            )
+    return judged("driver-gpu", findings, f"{host.driver} supports each GPU")
+
+
+def is_gpu_build(stack: Stack, host: Host, catalog: Catalog) -> Check:
+    known = [framework for framework in stack.frameworks if framework.gpu is not None]
+    if not known or not host.gpus:
+        return Check("gpu-build", "skip", "no GPU is wanted, or the build is not known")
+    findings = [
+        error(Cause.CPU_ONLY_BUILD, f"{framework.label} has no GPU code.", "Install a CUDA build of it.")
+        for framework in known
+        if not framework.gpu
+    ]
+    return judged("gpu-build", findings, ", ".join(framework.label for framework in known))
+
+
+def framework_serves_gpus(stack: Stack, host: Host, catalog: Catalog) -> Check:
+    frameworks = [framework for framework in stack.gpu_frameworks if framework.code or framework.cuda]
+    if not frameworks or not host.gpus:
+        return Check("framework-code", "skip", "no GPU or no CUDA build")
+    findings = []
+    for framework in frameworks:
+        for gpu in host.gpus:
+            capability = gpu.compute_capability
+            jit = _can_jit(framework.cuda, host, catalog)
+            cause = device_code.miss(framework.code, capability, jit=jit) if framework.code else None
+            if not cause and framework.ceiling and versions.older(framework.ceiling, capability):
+                cause = Cause.GPU_TOO_NEW
+            if not cause and framework.cuda and not stack.components:
+                # No libraries are known, so judge the newest that this build could run with.
+                pinned = framework.cuda if versions.major(framework.cuda) < 11 else None
+                newest = device_code.toolkit_code(
+                    pinned or versions.first(framework.cuda, 1), catalog.hardware
+                )
+                cause = device_code.miss(newest, capability, jit=False)
+            if cause:
+                findings.append(_no_code(cause, framework.label, gpu))
+    return judged("framework-code", findings, f"has code for {_listed(host)}")
+
+
+def libraries_serve_gpus(stack: Stack, host: Host, catalog: Catalog) -> Check:
+    libraries = [
+        component
+        for component in stack.components
+        if (entry := catalog.libraries.get(component.name)) and entry.kernels and not component.fault
+    ]
+    if not libraries or not host.gpus:
+        return Check("library-code", "skip", "no GPU or no CUDA library")
+    findings = [
+        finding
+        for library in libraries
+        for gpu in host.gpus
+        for finding in _unserved(library, gpu, host, catalog)
+    ]
+    findings += [
+        warning(
+            Cause.LIBRARY_TOO_OLD,
+            f"{catalog.libraries[d.library].title} {library.version} {d.effect} on this GPU.",
+        )
+        for d in defects(host, catalog)
+        for library in libraries
+        if library.name == d.library and library.version and versions.admits(d.versions, library.version)
+    ]
+    files = sum(len(library.code) for library in libraries)
+    subject = f"each of {files} files has" if files else "each library has"
+    return judged("library-code", findings, f"{subject} code for {_listed(host)}")
+
+
+def ptxas_serves_gpus(stack: Stack, host: Host, catalog: Catalog) -> Check:
+    ptxas = stack.component("ptxas")
+    users = [framework for framework in stack.gpu_frameworks if framework.ptxas != "no"]
+    if not ptxas or not ptxas.version or not users or not host.gpus:
+        return Check("ptxas-targets", "skip", "no GPU or no ptxas")
+    plain = f"ptxas {ptxas.version}"
+    name = plain + (f" ({ptxas.path})" if ptxas.path else "")
+    report = error if stack.planned or any(user.ptxas == "required" for user in users) else warning
+    known = ptxas.code.get("ptxas", device_code.toolkit_code(ptxas.version, catalog.hardware))
+    findings = []
+    for gpu in host.gpus:
+        if device_code.sm_name(gpu.compute_capability) not in known.split():
+            ours = catalog.hardware.architectures.capability.get(gpu.compute_capability)
+            dropped = ours is not None and bool(ours.last) and versions.older(ours.last, ptxas.version)
+            span = (
+                f"{ours.last} or older"
+                if ours and dropped
+                else f"{ours.first} or newer"
+                if ours
+                else "a newer CUDA"
+            )
+            message = f"{name} cannot compile for {_named(gpu)}."
+            findings.append(
+                report(
+                    Cause.GPU_TOO_OLD if dropped else Cause.PTXAS_TOO_OLD, message, f"Use ptxas of {span}."
+                )
+            )
+    native = native_cuda(host, catalog)
+    if native and versions.older(native, ptxas.version):
+        message = f"is newer than driver {host.driver}, which is for CUDA {native}"
+        if versions.major(native) < versions.major(ptxas.version):
+            remedy = f"Use a ptxas of CUDA {versions.major(native)}."
+            findings.append(
+                report(Cause.PTXAS_NEWER_THAN_DRIVER, f"{name} {message} and cannot load its output.", remedy)
+            )
+        elif flags := _one_thread_flags(stack, catalog):
+            effect = f"This release then works only with {flags}, which provision's activation sets."
+            note = info if stack.planned else warning
+            findings.append(note(Cause.PTXAS_NEWER_THAN_DRIVER, f"{plain} {message}. {effect}"))
+        else:
+            effect = "That works; XLA will warn and compile on one thread."
+            findings.append(info(Cause.PTXAS_NEWER_THAN_DRIVER, f"{plain} {message}. {effect}"))
+    return judged("ptxas-targets", findings, f"compiles for {_listed(host)}")
+
+
+def _one_thread_flags(stack: Stack, catalog: Catalog) -> str:
+    tables = filter(None, (catalog.frameworks.get(framework.name) for framework in stack.gpu_frameworks))
+    flags = (flag for table in tables for flag in table.one_thread_flags(stack.packages).items())
+    return " ".join(f"{variable}={flag}" for variable, flag in flags)
+
+
+def platform_fits(stack: Stack, host: Host, catalog: Catalog) -> Check:
+    findings = [
+        error(
+            Cause.GLIBC_TOO_OLD,
+            f"{framework.label} needs glibc {framework.glibc}; {host.name} has {host.glibc}.",
+            "Use an older release of it, or a newer operating system.",
+        )
+        for framework in stack.frameworks
+        if framework.glibc and host.glibc and versions.older(host.glibc, framework.glibc)
+    ]
+    if stack.arch and host.arch and stack.arch != host.arch:
+        message = f"The stack is for {stack.arch}; {host.name} is {host.arch}."
+        findings.append(error(Cause.WRONG_PROCESSOR, message, "Lock again for that machine."))
+    return judged("platform", findings, f"{host.arch}, glibc {host.glibc}")
+
+
+def _unserved(library: Component, gpu: Gpu, host: Host, catalog: Catalog) -> Iterator[Finding]:
+    entry, capability = catalog.libraries[library.name], gpu.compute_capability
+    name = f"{entry.title} {library.version}" if library.version else f"{entry.title} of CUDA {library.cuda}"
+    if library.code:
+        jit = _can_jit(library.cuda, host, catalog)
+        for file, code in library.code.items():
+            if cause := device_code.miss(code, capability, jit=jit):
+                yield _no_code(cause, f"{name} ({file})", gpu)
+                return
+    elif library.name == "cudnn" and library.version:
+        span = next(row for row in catalog.hardware.cudnn if versions.admits(row.versions, library.version))
+        if versions.older(capability, span.lowest):
+            yield _no_code(Cause.GPU_TOO_OLD, name, gpu)
+        elif versions.older(span.highest, capability):
+            yield _no_code(Cause.GPU_TOO_NEW, name, gpu)
+    elif entry.toolkit and library.cuda:
+        code = device_code.toolkit_code(library.cuda, catalog.hardware)
+        if cause := device_code.miss(code, capability, jit=False):
+            yield _no_code(cause, f"CUDA {library.cuda}", gpu)
+
+
+def _can_jit(cuda: str | None, host: Host, catalog: Catalog) -> bool:
+    native = native_cuda(host, catalog)
+    return not (cuda and native and versions.older(native, cuda))
+
+
+def _no_code(cause: device_code.Miss, subject: str, gpu: Gpu) -> Finding:
+    direction = "an older" if cause == Cause.GPU_TOO_OLD else "a newer"
+    return error(cause, f"{subject} has no code for {_named(gpu)}.", f"Use {direction} release of it.")
+
+
+def _named(gpu: Gpu) -> str:
+    capability = f"compute capability {gpu.compute_capability}"
+    return capability if gpu.compute_capability in gpu.name else f"the {gpu.name} ({capability})"
+
+
+def _listed(host: Host) -> str:
+    return ", ".join(dict.fromkeys(device_code.sm_name(gpu.compute_capability) for gpu in host.gpus))

@@ -1,0 +1,1 @@
+"""Searches for the stacks that pass every rule."""

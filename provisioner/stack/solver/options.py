@@ -1,0 +1,215 @@
+"""The ways to satisfy one wanted framework, each with the price of choosing it."""
+
+import datetime
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from provisioner import versions
+from provisioner.catalog.builds import Build, Pairing
+from provisioner.catalog.catalog import Catalog
+from provisioner.project.model import CudaHint
+from provisioner.request.model import SETTLING, Bound, Request, RequiredFramework
+from provisioner.stack.model import Framework, Need
+
+
+class Cost(NamedTuple):
+    """Compared in this order. Those up to `days` decide the release; the rest, its variant."""
+
+    broken_preferences: int
+    flavour: int
+    odd_pair: int
+    days: int
+    releases: int
+    may_not_exist: int
+    not_native: int
+    hint: int
+    order: int
+
+
+class Option(Struct, frozen=True, eq=False):
+    required: RequiredFramework
+    build: Build
+    companions: tuple[Pairing, ...]
+    version: str
+    """Of the package that people mean by the framework's name."""
+    date: datetime.date
+    odd_pair: bool = False
+    """Whether the two accept each other without having been released together."""
+
+    def versions(self, catalog: Catalog) -> dict[str, str]:
+        core = catalog.frameworks[self.required.framework].core
+        return {core: self.build.version, **{p.package: p.release.version for p in self.companions}}
+
+    def framework(self, catalog: Catalog) -> Framework:
+        return framework_of(self.build, catalog)
+
+    def needs(self, catalog: Catalog) -> Iterator[Need]:
+        """What its metadata requires of Python packages outside the stack."""
+        owners = [(self.build.label, self.build.requires)]
+        owners += [(f"{p.package} {p.release.version}", p.release.requires) for p in self.companions]
+        for owner, lines in owners:
+            for name, specifier in map(versions.split, lines):
+                if specifier and not name.startswith(("nvidia-", "cuda-")) and not catalog.framework_of(name):
+                    yield Need(owner, name, specifier)
+
+
+def framework_of(build: Build, catalog: Catalog) -> Framework:
+    table = catalog.frameworks[build.framework]
+    ceiling = next(
+        (row.capability for row in table.ceilings if versions.admits(row.versions, build.version)), None
+    )
+    return Framework(
+        name=build.framework,
+        label=build.label,
+        gpu=build.cuda is not None,
+        cuda=build.cuda,
+        cudnn=build.cudnn,
+        toolkits=build.toolkits,
+        code=build.code,
+        ceiling=ceiling if build.cuda else None,
+        glibc=build.glibc,
+        ptxas=table.ptxas if build.cuda else "no",
+    )
+
+
+def options(
+    required: RequiredFramework, bounds: Sequence[Bound], gpu: bool, arch: str, catalog: Catalog
+) -> list[Option]:
+    """Every build, with matching companions, that the firm bounds admit."""
+    table = catalog.frameworks[required.framework]
+    builds = catalog.builds(required.framework, arch)
+    cores = sorted({build.version for build in builds}, key=versions.parsed)
+    admitted = {
+        name: [
+            p
+            for p in catalog.pairings(required.framework, name)
+            if _admitted(name, p.release.version, p.release.yanked, bounds)
+        ]
+        for name in required.companions
+    }
+    core_is_bound = any(bound.name == table.core for bound in bounds)
+    leads = [(p, _own_core(p, cores)) for p in admitted.pop(table.reported, [])]
+    found = []
+    for build in builds:
+        if (build.cuda is not None) != gpu or not _admitted(table.core, build.version, build.yanked, bounds):
+            continue
+        others = [_best(pairings, build, bounds) for pairings in admitted.values()]
+        companions = tuple(pairing for pairing in others if pairing)
+        if len(companions) < len(others):
+            continue
+        if table.reported == table.core:
+            found.append(Option(required, build, companions, build.version, build.date))
+        found += [
+            Option(
+                required,
+                build,
+                (lead, *companions),
+                lead.release.version,
+                max(lead.release.date, build.date),
+                own != build.version,
+            )
+            for lead, own in leads
+            if own == build.version or (core_is_bound and lead.accepts(build.version))
+        ]
+    return found
+
+
+def _own_core(pairing: Pairing, cores: Sequence[str]) -> str | None:
+    """The newest core that a companion accepts, which is the one it was released with."""
+    return next((core for core in reversed(cores) if pairing.accepts(core)), None)
+
+
+def priced(
+    found: Sequence[Option],
+    bounds: Sequence[Bound],
+    request: Request,
+    native: str | None,
+    catalog: Catalog,
+) -> list[tuple[Cost, Option]]:
+    """Cheapest first."""
+    if not found:
+        return []
+    preferences = [bound for bound in bounds if not bound.firm]
+    broken = {option: len(broken_preferences(option, preferences, catalog)) for option in found}
+
+    # A late patch to an old line belongs to that line's time, so none counts as newer than a higher release.
+    dates: dict[str, datetime.date] = {}
+    earliest = datetime.date.max
+    for option in sorted(found, key=lambda option: versions.parsed(option.version), reverse=True):
+        earliest = dates[option.version] = min(earliest, option.date)
+    place = {version: index for index, version in enumerate(dates)}
+
+    fewest = min((broken[option], option.odd_pair) for option in found)
+    preferred = [option for option in found if (broken[option], option.odd_pair) == fewest]
+    in_time = [option.version for option in preferred if option.date <= request.date]
+    # A preference for a release older than all of them is best met by the oldest.
+    oldest = max(preferred, key=lambda option: place[option.version])
+    had = oldest.versions(catalog)
+    too_old = any(
+        not versions.overlap(preference.specifier, f">={had[preference.name]}")
+        for preference in broken_preferences(oldest, preferences, catalog)
+        if all(broken_preferences(option, [preference], catalog) for option in found)
+    )
+    ideal = min(in_time, key=place.__getitem__) if in_time and not too_old else oldest.version
+
+    def cost(option: Option) -> Cost:
+        build = option.build
+        return Cost(
+            broken_preferences=broken[option],
+            flavour=_distance(request.flavour, build),
+            odd_pair=option.odd_pair,
+            days=abs((dates[option.version] - dates[ideal]).days),
+            releases=abs(place[option.version] - place[ideal]),
+            may_not_exist=build.series.may_not_exist,
+            not_native=int(bool(build.cuda and native and versions.older(native, _lowest_toolkit(build)))),
+            hint=min(_distance(request.cuda_hint, build), 1),
+            order=build.order,
+        )
+
+    newest_core_first = sorted(found, key=lambda option: versions.parsed(option.build.version), reverse=True)
+    return sorted(((cost(option), option) for option in newest_core_first), key=lambda pair: pair[0])
+
+
+def _lowest_toolkit(build: Build) -> str:
+    return versions.first(build.toolkits.lstrip("=>"), 2)
+
+
+def broken_preferences(option: Option, preferences: Sequence[Bound], catalog: Catalog) -> list[Bound]:
+    chosen = option.versions(catalog) if preferences else {}
+    return [
+        preference
+        for preference in preferences
+        if preference.name in chosen and not versions.admits(preference.specifier, chosen[preference.name])
+    ]
+
+
+def _distance(flavour: CudaHint | None, build: Build) -> int:
+    """0 for the CUDA preferred for, 1 for another minor that the build is tied to, 2 for another major."""
+    if not flavour or not build.cuda:
+        return 0
+    if versions.major(flavour.version) != versions.major(build.cuda):
+        return 2
+    tied = build.series.supply in ("pinned", "bundled")
+    return int(tied and "." in flavour.version and versions.first(flavour.version, 2) != build.cuda)
+
+
+def _admitted(name: str, version: str, yanked: bool, bounds: Sequence[Bound]) -> bool:
+    ours = [bound for bound in bounds if bound.name == name]
+    if yanked and not any(versions.exact(bound.specifier) == version for bound in bounds):
+        return False
+    return all(versions.admits(bound.specifier, version) for bound in ours if bound.firm)
+
+
+def _best(pairings: Sequence[Pairing], build: Build, bounds: Sequence[Bound]) -> Pairing | None:
+    def rank(pairing: Pairing) -> tuple[int, bool, int]:
+        release = pairing.release
+        broken = sum(
+            b.name == pairing.package and not versions.admits(b.specifier, release.version) for b in bounds
+        )
+        late = release.date > build.date + SETTLING
+        return broken, late, pairings.index(pairing) * (1 if late else -1)
+
+    fitting = [p for p in pairings if p.accepts(build.version) and p.local in ("", build.series.local)]
+    return min(fitting, key=rank, default=None)

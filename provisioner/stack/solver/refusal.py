@@ -1,0 +1,166 @@
+"""Explains why no stack exists, and names the nearest things that work."""
+
+import shlex
+from collections.abc import Iterator
+
+import msgspec
+
+from provisioner import sources, versions
+from provisioner.causes import Cause
+from provisioner.errors import NoStack
+from provisioner.findings import Finding, error, info
+from provisioner.request.model import Request, RequiredFramework
+from provisioner.stack.plan import closest
+from provisioner.stack.solver.search import Choice, Search
+
+
+def refuse(search: Search) -> NoStack:
+    """For a search that has run to its end with no choice."""
+    first, *rest = dict.fromkeys(_faults(search))
+    offers = list(dict.fromkeys(_offers(search)))
+    remedy = " ".join(filter(None, (first.remedy, *offers)))
+    more = (*rest[:3], *(note for note in search.request.notes if note.severity != "info"))
+    refusal = NoStack(first.message, remedy, cause=first.cause, more=(*more, *_cpu_offer(search)))
+    refusal.offers = tuple(offers)
+    return refusal
+
+
+def _faults(search: Search) -> tuple[Finding, ...]:
+    """A source is to blame only if allowing it would give a stack."""
+    if set(search.request.sources) != set(sources.ALL):
+        anywhere = msgspec.structs.replace(search.request, sources=sources.ALL)
+        wider = Search(anywhere, search.hosts, search.catalog)
+        if choice := next(iter(wider), None):
+            return tuple(fault for option in choice.options for fault in search.source_faults(option))
+        search = wider
+    return closest(search.rejections).faults if search.rejections else (_no_candidate(search),)
+
+
+def _no_candidate(search: Search) -> Finding:
+    """No build reached the rules, so the pins alone leave nothing."""
+    request, pythons = search.request, search.pythons()
+    stated = " and ".join(
+        f"{preference.specifier} ({preference.origin})" for preference in request.pythons if preference.firm
+    )
+    if not pythons:
+        known = list(search.catalog.pythons.released)
+        message = f"No Python from {known[0]} to {known[-1]} satisfies {stated}."
+        return error(Cause.PIN_CONFLICT, message, "Choose one with --python.")
+    supported = {}
+    for required in request.frameworks:
+        found = [option for python in pythons for _, option in search.column(required, python)]
+        if not found:
+            return _no_build(required, search)
+        title = search.catalog.frameworks[required.framework].title
+        supported[f"{title} ({_pins(required) or 'any release'})"] = [
+            python
+            for python in search.catalog.pythons.released
+            if any(search.supports(o, python) for o in found)
+        ]
+    offered = "; ".join(
+        f"{name} has builds for {', '.join(found) or 'none'}" for name, found in supported.items()
+    )
+    return error(Cause.PIN_CONFLICT, f"No build fits Python {stated or 'of any one version'}: {offered}.")
+
+
+def _no_build(required: RequiredFramework, search: Search) -> Finding:
+    catalog = search.catalog
+    table = catalog.frameworks[required.framework]
+    cores = [
+        build.version
+        for arch in {search.arch, "x86_64"}
+        for build in catalog.builds(required.framework, arch)
+    ]
+    for bound in required.bounds:
+        known = list(catalog.releases(bound.name)) if bound.name in table.companions else cores
+        if bound.firm and not any(versions.admits(bound.specifier, version) for version in known):
+            oldest, newest = min(known, key=versions.parsed), max(known, key=versions.parsed)
+            pin = f"{bound.name}{bound.specifier} ({bound.origin})"
+            message = f"The catalog has no {pin}; it knows {oldest} to {newest}."
+            newer = not versions.overlap(bound.specifier, f"<={newest}")
+            return error(Cause.PIN_CONFLICT, message, "Run `provision catalog refresh`." if newer else "")
+    kind = "GPU" if search.uses_gpu(required) else "CPU"
+    firm = {bound.name for bound in required.bounds if bound.firm}
+    cause = Cause.FRAMEWORK_PAIR_MISMATCH if len(firm) > 1 else Cause.PIN_CONFLICT
+    wanted = f" satisfies {_pins(required)}" if firm else " exists"
+    return error(cause, f"No {kind} build of {table.title} for {search.arch}{wanted}.")
+
+
+def _pins(required: RequiredFramework) -> str:
+    return " and ".join(f"{b.name}{b.specifier} in {b.origin}" for b in required.bounds if b.firm)
+
+
+def _offers(search: Search) -> Iterator[str]:
+    """Loosens as little as possible: one framework's pins, or Python, or all of them."""
+    request = search.request
+    everything = [required.framework for required in request.frameworks]
+    offered = False
+    # Each round is tried only if those before it found nothing.
+    for attempts in (
+        [([], True), *(([framework], False) for framework in everything)],
+        [(everything, False)],
+        [(everything, True)],
+    ):
+        for frameworks, free_python in () if offered else attempts:
+            if choice := _first(_loosened(request, frameworks, free_python), search):
+                yield _offer(choice, search, frameworks)
+                offered = True
+    # If the source alone is missing, the fault has said so already.
+    unbarred = msgspec.structs.replace(request, sources=sources.ALL)
+    if not offered and set(request.sources) != set(sources.ALL) and not _first(unbarred, search):
+        anywhere = msgspec.structs.replace(_loosened(request, everything, True), sources=sources.ALL)
+        if choice := _first(anywhere, search):
+            needed = sorted({option.build.series.source for option in choice.options} - set(request.sources))
+            yield f"With the source {' and '.join(needed)}: {_offer(choice, search, everything)}"
+
+
+def _first(request: Request, search: Search) -> Choice | None:
+    return next(iter(Search(request, search.hosts, search.catalog)), None)
+
+
+def _loosened(request: Request, frameworks: list[str], free_python: bool) -> Request:
+    """Firm bounds become preferences, so the answer stays as near to them as it can."""
+    loose = tuple(
+        msgspec.structs.replace(
+            required, bounds=tuple(msgspec.structs.replace(b, firm=False) for b in required.bounds)
+        )
+        if required.framework in frameworks
+        else required
+        for required in request.frameworks
+    )
+    pythons = tuple(
+        msgspec.structs.replace(preference, firm=preference.firm and not free_python)
+        for preference in request.pythons
+    )
+    return msgspec.structs.replace(request, frameworks=loose, pythons=pythons, flavour=None)
+
+
+def _offer(choice: Choice, search: Search, frameworks: list[str]) -> str:
+    flags, names, caveats = [], [], []
+    if choice.python not in search.pythons():
+        flags += ["--python", choice.python]
+    for option in choice.options:
+        table = search.catalog.frameworks[option.required.framework]
+        reported, after = table.reported, f">={table.rewritten_in}"
+        lead = f"{reported} {option.version} with " if reported in option.required.companions else ""
+        names.append(lead + option.build.label)
+        if option.required.framework in frameworks:
+            flags += ["--with", f"{reported}=={option.version}"]
+        bounds = (bound.specifier for bound in option.required.bounds)
+        if (
+            table.rewritten_in
+            and versions.admits(after, option.version)
+            and not versions.overlap(after, *bounds)
+        ):
+            caveats.append(f" The code must then be ported to {table.title} {table.rewritten_in}.")
+    works = f"{' and '.join(names) or 'That'} works here on Python {choice.python}: add {shlex.join(flags)}."
+    return works + "".join(caveats)
+
+
+def _cpu_offer(search: Search) -> Iterator[Finding]:
+    if search.gpu_hosts:
+        hosts = [msgspec.structs.replace(search.hosts[0], gpus=(), driver=None, driver_api=None)]
+        if next(iter(Search(search.request, hosts, search.catalog)), None):
+            yield info(
+                Cause.CPU_ONLY_BUILD, "The project's pins do work without a GPU.", "For that, add --cpu."
+            )

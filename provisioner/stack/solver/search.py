@@ -1,0 +1,267 @@
+"""Finds the stacks that pass every rule, most preferred first. Pure, offline and deterministic."""
+
+import datetime
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from provisioner import versions
+from provisioner.catalog.catalog import Catalog
+from provisioner.causes import Cause
+from provisioner.findings import Finding, error
+from provisioner.request import specs
+from provisioner.request.model import SETTLING, Bound, Request, RequiredFramework, applies
+from provisioner.stack import extensions, rules
+from provisioner.stack.model import Component, Need, Stack
+from provisioner.stack.rules import host_rules
+from provisioner.stack.solver import libraries, options
+from provisioner.stack.solver.libraries import Libraries
+from provisioner.stack.solver.options import Cost, Option
+from provisioner.target.host import Host
+
+ESTABLISHED = datetime.timedelta(days=365)
+"""How long the ecosystem takes to publish wheels for a new Python."""
+
+Rank = tuple[int, ...]
+_Column = list[tuple[Cost, Option]]
+
+
+class Choice(Struct, frozen=True):
+    python: str
+    options: tuple[Option, ...]
+    libraries: Libraries
+    stack: Stack
+    as_of: datetime.date
+    rank: Rank
+
+
+class Rejection(Struct, frozen=True):
+    python: str
+    options: tuple[Option, ...]
+    faults: tuple[Finding, ...]
+    rank: Rank
+
+
+def preference_rank(rank: Rank) -> Rank:
+    """The part of a rank that says how well the project's preferences and its time are kept."""
+    return rank[:6]
+
+
+class Search:
+    """Iterating gives the choices. `rejections` holds each more preferred candidate that was ruled out."""
+
+    def __init__(self, request: Request, hosts: Sequence[Host], catalog: Catalog) -> None:
+        self.request, self.hosts, self.catalog = request, hosts, catalog
+        self.arch = hosts[0].arch
+        self.gpu_hosts = [host for host in hosts if host.gpus]
+        self.native = host_rules.oldest_native_cuda(hosts, catalog)
+        self.rejections: list[Rejection] = []
+        self._columns: dict[tuple[str, tuple[Bound, ...]], _Column] = {}
+        self._alone: dict[tuple[Option, tuple[Need, ...]], tuple[Finding, ...]] = {}
+        self._libraries: dict[tuple[Option, ...], Libraries | tuple[Finding, ...]] = {}
+        self._needs: dict[str, tuple[Need, ...]] = {}
+
+    def __iter__(self) -> Iterator[Choice]:
+        # Each group is a grid with one sorted column for each framework. Ranks only grow along a column,
+        # so walking outward from each corner visits the combinations in order without listing them all.
+        groups = [(python, columns) for python in self.pythons() for columns in self.grids(python)]
+        heap = [
+            (self.rank(*group, (0,) * len(group[1])), n, (0,) * len(group[1]))
+            for n, group in enumerate(groups)
+        ]
+        heapq.heapify(heap)
+        while heap:
+            rank, number, cell = heapq.heappop(heap)
+            python, columns = groups[number]
+            chosen = tuple(column[row][1] for column, row in zip(columns, cell, strict=True))
+            outcome = self.evaluate(python, chosen, rank)
+            if isinstance(outcome, Choice):
+                yield outcome
+            else:
+                self.rejections.append(Rejection(python, chosen, outcome, rank))
+            # Advancing only from the last moved column onward reaches each cell exactly once.
+            last = max((n for n, row in enumerate(cell) if row), default=0)
+            for n in range(last, len(cell)):
+                hopeless = any(self.alone(python, option) for option in chosen[:n])
+                if cell[n] + 1 < len(columns[n]) and not hopeless:
+                    following = (*cell[:n], cell[n] + 1, *cell[n + 1 :])
+                    heapq.heappush(heap, (self.rank(python, columns, following), number, following))
+
+    def pythons(self) -> list[str]:
+        return [
+            python
+            for python in self.catalog.pythons.released
+            if all(
+                versions.overlap(preference.specifier, f"=={python}.*")
+                for preference in self.request.pythons
+                if preference.firm
+            )
+        ]
+
+    def uses_gpu(self, required: RequiredFramework) -> bool:
+        return bool(self.gpu_hosts) and not required.only_loads_data
+
+    def bounds(self, required: RequiredFramework, python: str) -> tuple[Bound, ...]:
+        return tuple(bound for bound in required.bounds if applies(bound.marker, python, self.arch))
+
+    def column(self, required: RequiredFramework, python: str) -> _Column:
+        """The options under the bounds that apply to this Python, whether or not they run on it."""
+        key = (required.framework, self.bounds(required, python))
+        if key not in self._columns:
+            found = options.options(required, key[1], self.uses_gpu(required), self.arch, self.catalog)
+            self._columns[key] = options.priced(found, key[1], self.request, self.native, self.catalog)
+        return self._columns[key]
+
+    def grids(self, python: str) -> Iterator[list[_Column]]:
+        columns = [
+            [pair for pair in self.column(required, python) if self.supports(pair[1], python)]
+            for required in self.request.frameworks
+        ]
+        if all(columns):
+            yield columns
+
+    def supports(self, option: Option, python: str) -> bool:
+        if option.build.pythons and python not in option.build.pythons:
+            return False
+        for pairing in option.companions:
+            wheels = pairing.release.wheels
+            if wheels and (self.arch not in wheels or python not in (wheels[self.arch].pythons or (python,))):
+                return False
+            if not versions.overlap(pairing.release.requires_python, f"=={python}.*"):
+                return False
+        return True
+
+    def rank(self, python: str, columns: Sequence[_Column], cell: tuple[int, ...]) -> Rank:
+        pairs = [column[row] for column, row in zip(columns, cell, strict=True)]
+        cost = Cost(*(sum(cost[n] for cost, _ in pairs) for n in range(len(Cost._fields))))
+        known = list(self.catalog.pythons.released)
+        preferences = [preference.specifier for preference in self.request.pythons if not preference.firm]
+        # The most trusted preference outweighs all those after it.
+        missed = sum(
+            1 << n
+            for n, preference in enumerate(reversed(preferences))
+            if not versions.overlap(preference, f"=={python}.*")
+        )
+        preferred = [
+            n
+            for n, minor in enumerate(known)
+            if preferences and versions.overlap(preferences[0], f"=={minor}.*")
+        ]
+        place = known.index(python)
+        young = self.catalog.pythons.released[python] + ESTABLISHED > self.request.date
+        python_rank = (min((abs(place - n) for n in preferred), default=0), young, place if young else -place)
+        return (cost[0], missed, *cost[1:], *python_rank)
+
+    def moved_date(self, chosen: Sequence[Option]) -> datetime.date:
+        """The project's date, or shortly after the newest chosen release if that is later."""
+        dates = [
+            date for option in chosen for date in (option.date, *(p.release.date for p in option.companions))
+        ]
+        newest = max(dates, default=self.request.date)
+        return (
+            self.request.date
+            if newest <= self.request.date
+            else max(newest, min(newest + SETTLING, self.request.today))
+        )
+
+    def evaluate(self, python: str, chosen: tuple[Option, ...], rank: Rank) -> Choice | tuple[Finding, ...]:
+        faults = tuple(fault for option in chosen for fault in self.alone(python, option)) or self.disagree(
+            chosen
+        )
+        if faults:
+            return faults
+        as_of = self.moved_date(chosen)
+        if (released := self.catalog.pythons.released[python]) + SETTLING > as_of:
+            as_of = min(released + ESTABLISHED, self.request.today)
+        base = self.stack(python, chosen)
+        if len(chosen) > 1 and (faults := rules.violations(base, self.hosts, self.catalog)):
+            return faults
+        if chosen not in self._libraries:
+            gpu_only = msgspec.structs.replace(base, needs=(), packages={**base.packages, "python": ""})
+
+            def judge(components: tuple[Component, ...], needs: tuple[Need, ...]) -> tuple[Finding, ...]:
+                stack = msgspec.structs.replace(gpu_only, components=components, needs=needs)
+                return rules.violations(stack, self.hosts, self.catalog)
+
+            # Libraries of the framework's own time are the ones that it was tested with.
+            when = min(as_of, max((option.date + SETTLING for option in chosen), default=as_of))
+            self._libraries[chosen] = libraries.choose(
+                chosen, self.request, self.hosts, when, judge, self.catalog
+            )
+        found = self._libraries[chosen]
+        if not isinstance(found, Libraries):
+            return found
+        stack = msgspec.structs.replace(base, components=found.components, needs=(*base.needs, *found.needs))
+        return Choice(python, chosen, found, stack, as_of, rank)
+
+    def alone(self, python: str, option: Option) -> tuple[Finding, ...]:
+        """What rules this option out whatever is chosen beside it."""
+        key = (option, self.project_needs(python))
+        if key not in self._alone:
+            faults = rules.violations(self.stack(python, (option,)), self.hosts, self.catalog)
+            compiler = extensions.faults(option.build, self.request, self.catalog)
+            self._alone[key] = (*faults, *compiler, *self.source_faults(option))
+        return self._alone[key]
+
+    def source_faults(self, option: Option) -> tuple[Finding, ...]:
+        source = option.build.series.source
+        if source in self.request.sources:
+            return ()
+        message = f"{option.build.label} comes from the source `{source}`, which is not allowed."
+        return (error(Cause.SOURCE_UNAVAILABLE, message, f"Add {source} to --sources."),)
+
+    def disagree(self, chosen: Sequence[Option]) -> tuple[Finding, ...]:
+        """The commonest clashes between frameworks, which need no library to be chosen."""
+        for one, other in itertools.combinations((option.build for option in chosen), 2):
+            for part, cause, ours, theirs in (
+                ("CUDA", Cause.MIXED_CUDA_MAJORS, one.cuda, other.cuda),
+                ("cuDNN", Cause.CUDNN_MAJOR_MISMATCH, one.cudnn, other.cudnn),
+            ):
+                if ours and theirs and versions.major(ours) != versions.major(theirs):
+                    message = (
+                        f"{one.label} needs {part} {versions.major(ours)}, "
+                        f"but {other.label} needs {part} {versions.major(theirs)}."
+                    )
+                    return (error(cause, message, "Loosen the pin on one of them."),)
+        return ()
+
+    def project_needs(self, python: str) -> tuple[Need, ...]:
+        """The project's firm bounds on the packages that frameworks and corrections care about."""
+        if python not in self._needs:
+            watched = {
+                *self.catalog.tracking.watched,
+                *(versions.split(c.needs)[0] for c in self.catalog.corrections),
+            }
+            watched -= {override.name for override in self.request.overrides}
+            pip = [
+                Need(str(r.origin), r.name, specs.without_local(r.specifier))
+                for r in (*self.request.pip, *self.request.constraints)
+                if r.firm and r.specifier and r.name in watched and applies(r.marker, python, self.arch)
+            ]
+            conda = [
+                Need(str(r.origin), name, specifier)
+                for r in self.request.conda
+                if r.firm and (name := self.catalog.conda.pypi_name(r.name)) in watched
+                if (specifier := specs.as_specifier(r.version))
+            ]
+            self._needs[python] = (*pip, *conda)
+        return self._needs[python]
+
+    def stack(self, python: str, chosen: Sequence[Option]) -> Stack:
+        replaced = {override.name for override in self.request.overrides}
+        needs = [
+            need for option in chosen for need in option.needs(self.catalog) if need.name not in replaced
+        ]
+        return Stack(
+            frameworks=tuple(
+                option.framework(self.catalog) for option in chosen if option.build.cuda or not self.gpu_hosts
+            ),
+            packages={"python": python}
+            | {n: v for option in chosen for n, v in option.versions(self.catalog).items()},
+            needs=(*self.project_needs(python), *needs),
+            arch=self.arch,
+            planned=True,
+        )

@@ -1,0 +1,75 @@
+"""What pasted text says about machines, and how its pieces add up to them."""
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from provisioner.target.gpus import is_truncated
+
+
+class SeenGpu(Struct, frozen=True):
+    name: str
+    """As printed, so perhaps cut short with "..."."""
+    compute_capability: str | None = None
+    memory_total_mib: int | None = None
+
+
+class Fragment(Struct, frozen=True):
+    """Whatever the text says about one machine."""
+
+    driver: str | None = None
+    driver_api: str | None = None
+    gpus: tuple[SeenGpu, ...] = ()
+    label: str | None = None
+    """The name that pdsh or `srun --label` put before each line."""
+
+
+def combine(listings: list[tuple[str, Fragment]]) -> list[Fragment]:
+    """Joins neighbouring listings, each given with its form, that describe one machine.
+
+    A table and the output of `-L` are one machine if they agree. Two tables are two machines.
+    """
+    machines: list[Fragment] = []
+    forms: set[str] = set()
+    for form, listing in listings:
+        repeats = form in forms and bool(listing.gpus)
+        joined = _join(machines[-1], listing) if machines and not repeats else None
+        if joined is None:
+            machines.append(listing)
+            forms = set()
+        else:
+            machines[-1] = joined
+        if listing.gpus:
+            forms.add(form)
+    return machines
+
+
+def _join(first: Fragment, second: Fragment) -> Fragment | None:
+    if first.driver and second.driver and _numbers(first.driver) != _numbers(second.driver):
+        return None
+    gpus = first.gpus or second.gpus
+    if first.gpus and second.gpus:
+        pairs = list(zip(first.gpus, second.gpus, strict=False))
+        if not all(
+            _same_name(one.name, other.name) or _same_name(other.name, one.name) for one, other in pairs
+        ):
+            return None
+        rest = first.gpus[len(pairs) :] + second.gpus[len(pairs) :]
+        gpus = tuple(_join_gpus(*pair) for pair in pairs) + rest
+    driver = second.driver if second.driver_api else first.driver or second.driver
+    return Fragment(driver, first.driver_api or second.driver_api, gpus, first.label)
+
+
+def _numbers(driver: str) -> list[int]:
+    """Frameworks log 520.61.05 as 520.61.5, and 384.69 as 384.69.0."""
+    return [*map(int, driver.split(".")), 0][:3]
+
+
+def _same_name(short: str, long: str) -> bool:
+    return (
+        long.startswith(short.rstrip(". \N{HORIZONTAL ELLIPSIS}")) if is_truncated(short) else short == long
+    )
+
+
+def _join_gpus(one: SeenGpu, other: SeenGpu) -> SeenGpu:
+    known = {field: value for field, value in asdict(one).items() if value is not None}
+    return replace(other, **known | {"name": other.name if is_truncated(one.name) else one.name})

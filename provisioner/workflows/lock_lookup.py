@@ -1,0 +1,39 @@
+"""Finds the lock that `export` and `bundle` are about."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from provisioner.context import Context
+from provisioner.envs.environment import open_environment, project_of
+from provisioner.errors import BadInput
+from provisioner.lock import folder
+from provisioner.lock.model import Lock, LockedStack
+from provisioner.project.model import Project
+from provisioner.project.read import read_project
+from provisioner.request.model import Overrides
+from provisioner.workflows import choosing
+
+
+class FoundLock(Struct, frozen=True):
+    lock: Lock
+    stacks: tuple[LockedStack, ...]
+    """All of the lock's, or the one that the environment was built from."""
+    project: Project | None
+
+
+def find_lock(context: Context, name: str, path: Path, lock_folder: Path | None, *, named: bool) -> FoundLock:
+    """`lock_folder`, else the environment, else the project's lock. `named`: --project was given."""
+    if lock_folder is None and (prefix := context.store.current(name)):
+        found = open_environment(prefix)
+        given = found.lock.overrides
+        own = read_project(path, extras=given.extras, groups=given.groups) if named else None
+        return FoundLock(found.lock, (found.stack,), own or project_of(found))
+    if lock_folder is None and not folder.exists(place := choosing.project_lock(path, name)):
+        raise BadInput(
+            f"There is no environment {name!r} in {context.settings.home}, and no lock in {place}.",
+            f"Run `provision create {name}` or `provision lock {name}` first, or give --lock DIR.",
+        )
+    project, lock = choosing.inputs_of(context, name, path, lock_folder, Overrides(), named=named)
+    assert lock is not None
+    return FoundLock(lock, lock.stacks, project)
