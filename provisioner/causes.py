@@ -45,6 +45,7 @@ class Cause(str, Enum):
     UNCONFIRMED = "unconfirmed"
     KERNEL_FAILED = "kernel-failed"
     CHECK_FAILED = "check-failed"
+    PROJECT_BROKEN = "project-broken"
     UNDECLARED_IMPORT = "undeclared-import"
     GPU_UNTESTED = "gpu-untested"
     IN_USE = "in-use"
