@@ -11,6 +11,7 @@ from provisioner.envs.store import Store
 from provisioner.settings import Settings
 
 if TYPE_CHECKING:
+    from provisioner.tools.installers import CondaInstaller, PipInstaller
     from provisioner.tools.mamba import Mamba
     from provisioner.tools.on_demand import Toolbox
     from provisioner.tools.resolvers import CondaResolver, PipResolver
@@ -57,6 +58,14 @@ class Context:
         from provisioner.tools.pip_tools import PipTools
 
         return PipTools(self._toolbox, self.uv)
+
+    @cached_property
+    def conda_installer(self) -> "CondaInstaller":
+        return self.mamba
+
+    @cached_property
+    def pip_installer(self) -> "PipInstaller":
+        return self.uv
 
     @cached_property
     def _toolbox(self) -> "Toolbox":
