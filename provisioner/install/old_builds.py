@@ -14,7 +14,7 @@ from provisioner.context import Context
 from provisioner.errors import InstallFailed, SourceUnavailable
 from provisioner.request.model import SETTLING
 from provisioner.stack.solver.search import ESTABLISHED
-from provisioner.tools import index, web, wheels
+from provisioner.tools import index, wheels
 from provisioner.tools.uv import BuildFailed, BuiltWheel, Uv, Where
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ def _built_then(context: Context, python: str, where: Where, failure: BuildFaile
     date = max(sdist.upload_time.date() + SETTLING, context.catalog.pythons.released[python] + ESTABLISHED)
     with tempfile.TemporaryDirectory(prefix="provision-") as scratch:
         source = Path(scratch, sdist.filename)
-        source.write_bytes(web.get(sdist.url))
+        source.write_bytes(index.content(sdist))
         digest = hashlib.sha256(source.read_bytes()).hexdigest()
         folder = (
             context.settings.cache

@@ -63,6 +63,10 @@ def released(index: str, package: str, version: str) -> datetime.date | None:
     return min((date for name, date in uploads(index, package) if pattern.search(name)), default=None)
 
 
+def content(file: IndexFile) -> bytes:
+    return web.get(file.url)
+
+
 def requirements(wheel: IndexFile) -> list[str]:
     """The wheel's `Requires-Dist` lines."""
     remote = web.RemoteFile(wheel.url, wheel.size) if wheel.size else None
