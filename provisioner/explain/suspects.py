@@ -6,17 +6,24 @@ from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.causes import Cause
-from provisioner.explain import log_clues
-from provisioner.explain.log_alibis import ruled_out
-from provisioner.explain.log_circumstances import circumstances
-from provisioner.explain.log_clues import DECISIVE, Clue
-from provisioner.explain.log_cpu_run import is_cpu_run
-from provisioner.explain.log_host import USUAL_ARCH, hosts_of
-from provisioner.explain.log_inference import has_free_memory, inferred_clues, toolkit_clues
-from provisioner.explain.log_notes import Notes, take_notes
-from provisioner.explain.log_ranking import ranked, unremarked
-from provisioner.explain.log_stack import stacks_of
-from provisioner.explain.log_stream import BLOCK
+from provisioner.explain.circumstances import circumstances
+from provisioner.explain.clues import (
+    DECISIVE,
+    Clue,
+    gist_clues,
+    measured_clues,
+    rule_clues,
+    shown,
+    signature_clues,
+)
+from provisioner.explain.cpu_run import is_cpu_run
+from provisioner.explain.exclusion import ruled_out
+from provisioner.explain.host import USUAL_ARCH, hosts_of
+from provisioner.explain.inference import has_free_memory, inferred_clues, toolkit_clues
+from provisioner.explain.notes import Notes, take_notes
+from provisioner.explain.ranking import ranked, unremarked
+from provisioner.explain.stack import stacks_of
+from provisioner.explain.stream import BLOCK
 from provisioner.findings import Finding, info
 from provisioner.stack.model import Stack
 from provisioner.target.host import Host
@@ -57,7 +64,7 @@ def explain_notes(
     clues = list(_beside_stack(notes, stack, hosts, catalog)) if stack else _from_log(notes, hosts, catalog)
     if not stack and is_cpu_run(notes, hosts, clues, catalog):
         clues = []
-    noise = [(signature, hit) for signature, hit in log_clues.shown(notes) if signature.harmless]
+    noise = [(signature, hit) for signature, hit in shown(notes) if signature.harmless]
     if noise and not notes.first("failure") and all(one.inferred and one.weight < DECISIVE for one in clues):
         suspects = unremarked(clues)
     else:
@@ -72,7 +79,7 @@ def explain_notes(
 
 
 def _beside_stack(notes: Notes, stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> Iterator[Clue]:
-    clues = [*log_clues.signature_clues(notes), *inferred_clues(notes, stack, hosts, catalog)]
+    clues = [*signature_clues(notes), *inferred_clues(notes, stack, hosts, catalog)]
     cleared = ruled_out(stack, hosts, catalog)
     # A pair that does not match is found by the rules, which follow.
     cleared |= {Cause.FRAMEWORK_PAIR_MISMATCH} if stack.packages else set()
@@ -81,12 +88,12 @@ def _beside_stack(notes: Notes, stack: Stack, hosts: Sequence[Host], catalog: Ca
         if clue.cause not in cleared or unmeasured:
             yield clue
     if clues:
-        yield from log_clues.measured_clues(stack, hosts, catalog)
+        yield from measured_clues(stack, hosts, catalog)
 
 
 def _from_log(notes: Notes, hosts: Sequence[Host], catalog: Catalog) -> list[Clue]:
     stacks = stacks_of(notes, hosts[0].arch or USUAL_ARCH, catalog)
-    clues = [*log_clues.signature_clues(notes), *inferred_clues(notes, stacks.nearby, hosts, catalog)]
+    clues = [*signature_clues(notes), *inferred_clues(notes, stacks.nearby, hosts, catalog)]
     complaints = [clue for clue in clues if not clue.inferred]
     ran_as_meant = notes.shows("gpu-in-use", "jax-on-gpu", "no-gpu-wanted") and not notes.first("failure")
     if ran_as_meant and all(clue.aside for clue in complaints):
@@ -94,7 +101,7 @@ def _from_log(notes: Notes, hosts: Sequence[Host], catalog: Catalog) -> list[Clu
     vague = [] if complaints else _last_resorts(notes)
     suspected = {clue.cause for clue in (*complaints, *vague)}
     clues += vague
-    clues += log_clues.rule_clues(stacks, hosts, notes, suspected, catalog)
+    clues += rule_clues(stacks, hosts, notes, suspected, catalog)
     clues += (one for one in toolkit_clues(notes, stacks.nearby, hosts, catalog) if one.cause in suspected)
     weakened: set[str] = set()
     for circumstance, quote in circumstances(
@@ -119,9 +126,9 @@ def _from_log(notes: Notes, hosts: Sequence[Host], catalog: Catalog) -> list[Clu
 
 def _last_resorts(notes: Notes) -> list[Clue]:
     """A vague signature knows its line better than a gist that names no kind of trouble."""
-    vague = list(log_clues.signature_clues(notes, last_resort=True))
+    vague = list(signature_clues(notes, last_resort=True))
     strongest = max((clue.weight for clue in vague), default=0)
-    gists = list(log_clues.gist_clues(notes))
+    gists = list(gist_clues(notes))
     return vague + gists if any(clue.weight > strongest for clue in gists) else vague
 
 

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from provisioner.context import Context
 from provisioner.errors import BadInput
-from provisioner.explain.log_host import UNKNOWN_HOST
-from provisioner.explain.log_notes import take_notes
-from provisioner.explain.log_ranking import undecided
-from provisioner.explain.log_stream import BLOCK
+from provisioner.explain.host import UNKNOWN_HOST
+from provisioner.explain.notes import take_notes
+from provisioner.explain.ranking import undecided
+from provisioner.explain.stream import BLOCK
 from provisioner.explain.suspects import explain_notes
 from provisioner.findings import Finding
 from provisioner.target.gpus import find_gpu

@@ -5,9 +5,9 @@ from provisioner import versions
 from provisioner.catalog.causes import load_causes, troubleshooting_page
 from provisioner.catalog.signatures import load_signatures
 from provisioner.causes import Cause
-from provisioner.explain.log_patterns import Pattern
-from provisioner.explain.log_sieve import Sieve
-from provisioner.explain.log_text import squeeze
+from provisioner.explain.line_filter import LineFilter
+from provisioner.explain.patterns import Pattern
+from provisioner.explain.text import squeeze
 from tests.support.cli import ROOT
 
 PAGE = Path(__file__).parents[2] / "docs" / "troubleshooting.md"
@@ -77,4 +77,4 @@ def test_every_signature_matches_its_own_words_and_passes_the_sieve():
             words = re.sub(r"\{([^{}|]*)[^{}]*\}", r"\1", text)
             assert any(pattern.matches(squeeze(words))), text
         for phrase in pattern.phrases() if "MiB" not in text else ():
-            assert list(Sieve([phrase]).new_lines(phrase.encode())), text
+            assert list(LineFilter([phrase]).new_lines(phrase.encode())), text

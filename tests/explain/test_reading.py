@@ -2,9 +2,9 @@
 
 import pytest
 
-from provisioner.explain.log_host import gpus_of, toolkits_of
-from provisioner.explain.log_notes import take_notes
-from provisioner.explain.log_stack import stacks_of
+from provisioner.explain.host import gpus_of, toolkits_of
+from provisioner.explain.notes import take_notes
+from provisioner.explain.stack import stacks_of
 
 
 @pytest.fixture

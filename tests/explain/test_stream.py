@@ -3,8 +3,8 @@ import tracemalloc
 
 import pytest
 
-from provisioner.explain import log_stream
-from provisioner.explain.log_notes import take_notes
+from provisioner.explain import stream
+from provisioner.explain.notes import take_notes
 from provisioner.explain.suspects import explain_notes, explain_text
 from tests.explain.logs import CASES, DISGUISES, NO_CUDNN
 
@@ -21,7 +21,7 @@ def explained(chunks, catalog):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(log_stream, "BLOCK", 4096)
+    monkeypatch.setattr(stream, "BLOCK", 4096)
 
 
 def test_every_case_is_found_deep_in_a_log(catalog, small_blocks):

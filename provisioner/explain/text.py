@@ -114,6 +114,11 @@ class Passage:
         return Quote(self._numbers[first], text[:_QUOTE_WIDTH] + "..." * (len(text) > _QUOTE_WIDTH))
 
 
+def plain_lines(raw: str) -> list[str]:
+    """The lines that are not blank, without colours and prefixes. Their indentation is kept."""
+    return [text for _, _, text in _lines(1, raw)]
+
+
 def _shown(text: str) -> str:
     return _SECRET.sub(lambda found: f"{found[1] or ''}REDACTED", redact(" ".join(text.split())))
 

@@ -21,7 +21,7 @@ _PIECE = _WORD + _STRIDE - 1
 _SHORTEST, _LONGEST = 7, 16
 
 
-class Sieve:
+class LineFilter:
     def __init__(self, phrases: Iterable[str]) -> None:
         self._phrases = phrases
         self._seen: set[bytes] = set()

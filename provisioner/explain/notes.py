@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.signatures import Gist, load_signatures
-from provisioner.explain.log_gist import gists_in
-from provisioner.explain.log_packages import Listed, PackageReader
-from provisioner.explain.log_patterns import Pattern
-from provisioner.explain.log_stream import excerpts
-from provisioner.explain.log_text import Passage, Quote
+from provisioner.explain.keywords import gists_in
+from provisioner.explain.packages import Listed, PackageReader
+from provisioner.explain.patterns import Pattern
+from provisioner.explain.stream import excerpts
+from provisioner.explain.text import Passage, Quote
 from provisioner.target.smi import SeenGpu, scan_smi
 
 _MOST_KEPT = 24

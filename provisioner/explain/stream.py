@@ -4,7 +4,7 @@ import codecs
 import itertools
 from collections.abc import Iterable, Iterator
 
-from provisioner.explain.log_sieve import Sieve
+from provisioner.explain.line_filter import LineFilter
 
 BLOCK = 1 << 18
 _CONTEXT = 1500
@@ -16,7 +16,7 @@ def excerpts(chunks: Iterable[bytes], phrases: Iterable[str]) -> Iterator[tuple[
 
     The first block is given whole, and of the rest what surrounds a new line with one of the phrases.
     """
-    sieve, line, tail, unfinished = Sieve(phrases), 1, b"", False
+    sieve, line, tail, unfinished = LineFilter(phrases), 1, b"", False
     for block in _blocks(_utf8(chunks)):
         if not tail and b"\n" not in block and len(block) < BLOCK:
             block = block.replace(b"\r", b"\n")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from provisioner.catalog.catalog import Catalog
-from provisioner.explain.log_clues import Clue
-from provisioner.explain.log_host import toolkits_of
-from provisioner.explain.log_notes import Notes
+from provisioner.explain.clues import Clue
+from provisioner.explain.host import toolkits_of
+from provisioner.explain.notes import Notes
 from provisioner.target.host import Host
 
 

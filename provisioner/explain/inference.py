@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.causes import Cause
-from provisioner.explain.log_absence import absence_clues
-from provisioner.explain.log_clues import Clue, shown
-from provisioner.explain.log_host import USUAL_ARCH, capability_of, cudnn_version, lines_naming, toolkits_of
-from provisioner.explain.log_notes import Hit, Notes
-from provisioner.explain.log_stack import listed_libraries
+from provisioner.explain.clues import Clue, shown
+from provisioner.explain.host import USUAL_ARCH, capability_of, cudnn_version, lines_naming, toolkits_of
+from provisioner.explain.missing_files import absence_clues
+from provisioner.explain.notes import Hit, Notes
+from provisioner.explain.stack import listed_libraries
 from provisioner.stack.model import Stack
 from provisioner.stack.rules.device_code import miss
 from provisioner.target.host import Host

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from provisioner.catalog.causes import load_causes
 from provisioner.causes import Cause
-from provisioner.explain.log_clues import DECISIVE, Clue
+from provisioner.explain.clues import DECISIVE, Clue
 from provisioner.findings import Finding, error, info, warning
 
 _FAINTEST = 12

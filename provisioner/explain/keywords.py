@@ -6,7 +6,7 @@ import re
 from collections.abc import Container, Iterator
 
 from provisioner.catalog.signatures import Gist, load_signatures
-from provisioner.explain.log_text import Passage, Quote
+from provisioner.explain.text import Passage, Quote
 
 _MOST_ROWS = 200
 _LONGEST_ROW = 600

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
-from provisioner.explain.log_text import squeeze
+from provisioner.explain.text import squeeze
 
 _SYNTAX = re.compile(r"(\.\.\.|<[a-z_]+>|\{[^{}]*\})")
 _GAP = ".{0,200}?"

@@ -9,10 +9,10 @@ from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import Library, matches
 from provisioner.causes import Cause
-from provisioner.explain.log_clues import Clue
-from provisioner.explain.log_host import same_release, toolkits_of
-from provisioner.explain.log_notes import Notes
-from provisioner.explain.log_text import Quote
+from provisioner.explain.clues import Clue
+from provisioner.explain.host import same_release, toolkits_of
+from provisioner.explain.notes import Notes
+from provisioner.explain.text import Quote
 from provisioner.stack.model import Stack
 from provisioner.target.host import Host
 

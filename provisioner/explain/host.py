@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from provisioner import versions
 from provisioner.catalog.catalog import Catalog
-from provisioner.explain.log_notes import Notes
-from provisioner.explain.log_text import Quote
+from provisioner.explain.notes import Notes
+from provisioner.explain.text import Quote
 from provisioner.stack.rules.device_code import sm_name
 from provisioner.target.host import Gpu, Host
 from provisioner.target.smi import SeenGpu, identify

@@ -9,9 +9,9 @@ from msgspec.structs import asdict, replace
 from provisioner import versions
 from provisioner.catalog.builds import Build
 from provisioner.catalog.catalog import Catalog
-from provisioner.explain.log_host import cuda_version, cudnn_version, same_release, toolkits_of
-from provisioner.explain.log_notes import Notes
-from provisioner.explain.log_packages import Listed
+from provisioner.explain.host import cuda_version, cudnn_version, same_release, toolkits_of
+from provisioner.explain.notes import Notes
+from provisioner.explain.packages import Listed
 from provisioner.stack import installed
 from provisioner.stack.model import Component, Framework, Stack
 from provisioner.stack.rules.device_code import sm_name

@@ -9,10 +9,10 @@ from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.signatures import Signature, load_signatures
 from provisioner.causes import Cause
-from provisioner.explain.log_host import cuda_version, cudnn_version, driver_of, gpus_of
-from provisioner.explain.log_notes import Hit, Notes
-from provisioner.explain.log_stack import Stacks
-from provisioner.explain.log_text import Quote
+from provisioner.explain.host import cuda_version, cudnn_version, driver_of, gpus_of
+from provisioner.explain.notes import Hit, Notes
+from provisioner.explain.stack import Stacks
+from provisioner.explain.text import Quote
 from provisioner.stack import rules
 from provisioner.stack.model import Stack
 from provisioner.target.host import Host

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from provisioner import versions
 from provisioner.catalog.catalog import Catalog
-from provisioner.explain.log_text import Passage, Quote
+from provisioner.explain.text import Passage, Quote
 
 _ENTRY = re.compile(
     r"(?<![\w.-])(?P<name>[A-Za-z][\w-]{1,40}?)(?:\.__version__\)?|\[[\w,-]{1,30}\])?"

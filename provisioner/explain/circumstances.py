@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.signatures import Circumstance, load_signatures
-from provisioner.explain.log_clues import shown
-from provisioner.explain.log_host import toolkits_of
-from provisioner.explain.log_notes import Notes
-from provisioner.explain.log_stack import names_cuda_build
-from provisioner.explain.log_text import Quote
+from provisioner.explain.clues import shown
+from provisioner.explain.host import toolkits_of
+from provisioner.explain.notes import Notes
+from provisioner.explain.stack import names_cuda_build
+from provisioner.explain.text import Quote
 from provisioner.stack.model import Stack
 from provisioner.stack.rules.host_rules import native_cuda
 from provisioner.target.host import Host
