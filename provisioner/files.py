@@ -1,48 +1,60 @@
 """Reads files as people save them, and writes files so that a crash leaves the old or the new."""
 
-import codecs
 import datetime
 import os
+import re
+import stat
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 import tomli
+import tomli_w
+import webencodings
 
 from provisioner.errors import BadInput
 
 T = TypeVar("T")
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+SIZE_LIMIT = 10_000_000
+# Python parses these at any length, but prints no number of over 4,300 digits.
+_HUGE_HEX = re.compile(r"0[xob][0-9A-Fa-f_]{1000}")
 
 
 def decode(data: bytes) -> str:
-    """Text with Unix line ends, from UTF-8, marked UTF-16 or UTF-32, or a Windows code page."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    """UTF-8, or marked UTF-16, with Unix line ends. A byte that is neither becomes U+FFFD."""
+    text: str = webencodings.decode(data, "utf-8")[0]
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, pipe: bool = False) -> str:
+    """`pipe` also admits a pipe or a terminal, such as /dev/stdin."""
     try:
-        return decode(path.read_bytes())
-    except OSError as failure:
-        raise BadInput(f"Cannot read {path}: {failure.strerror}.", "Check the path.") from failure
+        found = path.stat()
+        if not pipe and not stat.S_ISREG(found.st_mode):
+            raise BadInput(f"{path} is not a regular file.", "Check the path.")
+        if found.st_size < SIZE_LIMIT:
+            # Opening a named pipe would otherwise wait for a writer.
+            with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as stream:
+                os.set_blocking(stream.fileno(), True)
+                if len(data := stream.read(SIZE_LIMIT)) < SIZE_LIMIT:
+                    return decode(data)
+    except (OSError, ValueError) as failure:
+        reason = getattr(failure, "strerror", failure)
+        raise BadInput(f"Cannot read {path}: {reason}.", "Check the path.") from failure
+    raise BadInput(f"{path} is too large: it must be under {SIZE_LIMIT // 1_000_000} MB.", "Check the path.")
 
 
 def read_toml(path: Path, remedy: str = "Correct the file.") -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomli.loads(read_text(path))
+        if _HUGE_HEX.search(text):
+            raise ValueError
+        return tomli.loads(text)
     except tomli.TOMLDecodeError as failure:
         raise BadInput(f"{path} is not valid TOML: {failure}.", remedy) from failure
+    except (RecursionError, ValueError) as failure:
+        raise BadInput(f"{path} nests too deeply, or has a huge number.", remedy) from failure
 
 
 def convert(data: object, kind: type[T], path: Path, remedy: str) -> T:
@@ -83,7 +95,6 @@ def write_text(path: Path, text: str) -> None:
 
 def to_toml(value: object) -> str:
     """TOML has no null, so a field that is None is left out."""
-    import tomli_w
 
     def present(item: Any) -> Any:
         if isinstance(item, dict):

@@ -8,10 +8,14 @@ from msgspec.structs import replace
 
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.lists import read_list
+from provisioner.project.formats.locks import read_lock
 from provisioner.project.formats.markers import fits_linux
 from provisioner.project.formats.package import PackageMetadata
+from provisioner.project.formats.pipfile import read_pipfile
+from provisioner.project.formats.poetry import read_poetry_sources
 from provisioner.project.formats.pythons import add_python
 from provisioner.project.formats.selection import Selection
+from provisioner.project.formats.uv import read_uv
 from provisioner.project.model import PipRequirement
 from provisioner.project.reading import Reading
 
@@ -61,25 +65,17 @@ def read_declared(
     reading.files += [Path(os.path.normpath(reading.root / file)) for file in stating]
     for lock in locks:
         if os.path.isfile(lock):
-            from provisioner.project.formats.locks import read_lock
-
             read_lock(reading, lock)
 
 
 def _read_tools(tool: Node, selection: Selection) -> None:
     if tool["uv"]:
-        from provisioner.project.formats.uv import read_uv
-
         read_uv(tool["uv"], selection.extras, selection.groups)
     if tool["poetry"]:
-        from provisioner.project.formats.poetry import read_poetry_sources
-
         read_poetry_sources(tool["poetry"])
 
 
 def _add_pipfile(reading: Reading, path: Path, package: PackageMetadata, selection: Selection) -> None:
-    from provisioner.project.formats.pipfile import read_pipfile
-
     pipfile = read_pipfile(reading, path)
     reading.files.append(path)
     if pipfile.python:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from provisioner.causes import Cause
 from provisioner.errors import BadInput
 from provisioner.findings import info, listed, warning
+from provisioner.project.code.guesses import adopt_imports
 from provisioner.project.declared import read_declared
 from provisioner.project.discovery import Candidate, ChosenFiles, choose, trial
 from provisioner.project.docs import prose
@@ -46,11 +47,9 @@ def read_project(path: Path, *, extras: Sequence[str] = (), groups: Sequence[str
     inferred = not file and not files and not package.has_dependencies
     if inferred:
         _adopt_hints(reading, hints)
-        if not reading.files and not package.installable and package.dependencies is None:
-            from provisioner.project.code.guesses import adopt_imports
-
-            if not adopt_imports(reading, hints.mentions):
-                raise _nothing_found(reading, choice)
+        silent = not reading.files and not package.installable and package.dependencies is None
+        if silent and not adopt_imports(reading, hints.mentions):
+            raise _nothing_found(reading, choice)
     elif not reading.requirements and not reading.conda:
         reading.warn(reading.origin(file or next(iter(files), root)), "No packages are listed.")
     if package.folder != root and package.installable:

@@ -12,7 +12,6 @@ from provisioner.findings import Finding, error, info, warning
 from provisioner.project.model import CondaRequirement, Index, Origin, PipRequirement, PythonRequirement
 from provisioner.redact import redact
 
-SIZE_LIMIT = 10_000_000
 DEPTH_LIMIT = 32
 _PROBLEM_LIMIT = 100
 
@@ -64,13 +63,6 @@ class Reading(Struct):
 
     def text(self, path: Path) -> str:
         name = self.relative(path)
-        if not os.path.isfile(path):
-            raise BadInput(f"{name} is missing or is not a regular file.", "Check the path.")
-        if path.stat().st_size >= SIZE_LIMIT:
-            raise BadInput(
-                f"{name} is too large: a dependency file must be under {SIZE_LIMIT // 1_000_000} MB.",
-                "Name the right file with --project.",
-            )
         text = read_text(path)
         if "\0" in text:
             raise BadInput(f"{name} is not text, or mixes encodings.", "Save it as UTF-8.")

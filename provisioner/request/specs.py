@@ -2,8 +2,12 @@
 
 import re
 
+from packaging.requirements import Requirement
+
 from provisioner import versions
 from provisioner.errors import BadInput
+from provisioner.project.formats import markers
+from provisioner.project.formats.pip_spec import names_versions
 from provisioner.project.model import CondaRequirement, Origin, PipRequirement
 from provisioner.redact import redact
 
@@ -25,20 +29,19 @@ def conda_text(requirement: CondaRequirement) -> str:
 
 
 def parse_with(text: str) -> PipRequirement:
-    from packaging.requirements import InvalidRequirement, Requirement
-
     try:
-        if not text.isprintable():
-            raise InvalidRequirement(text)
         parsed = Requirement(text)
-    except InvalidRequirement as failure:
+        if not text.isprintable() or re.search(r"\d{100}", text) or not names_versions(parsed.specifier):
+            raise ValueError(text)
+        marker = markers.checked(str(parsed.marker or ""))
+    except (ValueError, RecursionError) as failure:
         remedy = "Write it as pip would take it: 'numpy<2', or 'name @ git+https://...'."
         raise BadInput(f"--with {redact(text)!r} is not a requirement.", remedy) from failure
     return PipRequirement(
         name=versions.canonical(parsed.name),
         extras=tuple(sorted(parsed.extras)),
         specifier=str(parsed.specifier),
-        marker=str(parsed.marker or ""),
+        marker=marker,
         url=parsed.url or "",
         origin=Origin("--with"),
     )

@@ -18,6 +18,7 @@ from provisioner.target.host import Gpu, Host
 from provisioner.target.machine import bare_host, inspect_machine
 from provisioner.target.profiles import load_profile, parse_detected, profile_names, read_profile
 from provisioner.target.sinfo import gpu_partitions
+from provisioner.target.smi import smi_hosts
 from provisioner.target.values import checked_arch, checked_driver, checked_glibc
 
 log = logging.getLogger(__name__)
@@ -94,13 +95,11 @@ def _read(target: str, profiles: Path, driver: str | None, gpus: tuple[Gpu, ...]
     path = Path(os.path.expanduser(target))
     if is_name(target) and (target in profile_names(profiles) or not os.path.isfile(path)):
         return load_profile(profiles, target)
-    text = files.read_text(path)
+    text = files.read_text(path, pipe=True)
     if text.lstrip().startswith("{"):
         return parse_detected(text, path)
     if path.suffix == ".toml" or re.search(r"^[ \t]*(\[\[ *hosts|hosts *=)", text, re.MULTILINE):
         return read_profile(path)
-    from provisioner.target.smi import smi_hosts
-
     return smi_hosts(text, replace(bare_host(), name=path.name), driver=driver, gpus=gpus)
 
 

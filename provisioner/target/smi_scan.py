@@ -9,7 +9,7 @@ from provisioner.target.fragments import Fragment, SeenGpu, combine
 from provisioner.target.gpus import matching_gpus
 
 _LONGEST_LINE = 4000
-_COLOUR = re.compile(r"(?:\x1b|\\x1b|\\033|\^\[)\[[0-9;?]*[A-Za-z]|[\0\ufeff\u200b]")
+_COLOUR = re.compile(r"(?:\x1b|\\x1b|\\033|\^\[)\[[0-9;?]*[A-Za-z]|[\ufeff\u200b]")
 _LABEL = re.compile(r"([\w.-]+): (?=[|+]|GPU \d+:)")
 _DRIVER = re.compile(
     r"(?<!host )\b(?:driver|KMD) version ?: ?([1-9]\d\d(?:\.\d{1,3}){1,2})\b", re.IGNORECASE | re.ASCII

@@ -1,6 +1,7 @@
 """git: when files last changed, and checkouts of a URL."""
 
 import datetime
+import hashlib
 import os
 import re
 import tempfile
@@ -79,8 +80,6 @@ def _query(top: Path, *words: str) -> Completed:
 
 def _is_blob(file: Path, blob: str) -> bool:
     """Compares by hash, since `git status` would run the repository's filters. Line ends may differ."""
-    import hashlib
-
     try:
         data = file.read_bytes()
     except OSError:
@@ -130,8 +129,6 @@ def checkout(url: str, into: Path) -> Path:
 
 
 def _folder(into: Path, remote: str, commit: str) -> Path:
-    import hashlib
-
     public = redact(remote).rstrip("/").removesuffix(".git")
     name = re.sub(r"[^\w.-]", "-", re.split("[/:]", public)[-1], flags=re.ASCII).strip(".-")[:40]
     return into / f"{name or 'project'}-{hashlib.sha256(f'{public}@{commit}'.encode()).hexdigest()[:16]}"

@@ -12,7 +12,6 @@ def test_plan_imports_nothing_heavy(provision):
     modules = imported(provision, "plan", "--driver=535.104", "--gpu=A100", cwd=provision.project("jax"))
     assert "typer" in modules
     assert not modules & {"rich", "jinja2", "yaml", "rattler", "filelock", "pynvml", "ssl", "asyncio"}
-    assert not modules & {"hashlib", "packaging.requirements", "packaging.markers"}
 
 
 def test_each_command_is_the_same_alone_and_every_one_has_an_example():

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 
 PIP = "a\nb"
@@ -114,16 +111,6 @@ def test_nothing_to_read(repo):
 
 def test_an_empty_list_gets_a_warning(repo):
     assert repo.read({"requirements.txt": ""}).notes[0].message == "requirements.txt: No packages are listed."
-
-
-def test_only_the_readers_that_the_files_need_are_imported(repo):
-    repo.write({"requirements.txt": PIP})
-    code = "import sys, provisioner.project.read as r; r.read_project(r.Path()); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=repo.root, text=True).split()
-    readers = ("conda", "locks", "pipfile", "poetry", "pyproject", "setup_cfg", "setup_py", "uv", "imports")
-    assert not set(readers) & {
-        name.rpartition(".")[2] for name in loaded if name.startswith("provisioner.project")
-    }
 
 
 @pytest.mark.parametrize(

@@ -58,8 +58,7 @@ def read_hints(reading: Reading, own_name: str) -> Hints:
     for path in _pages(reading.root):
         try:
             with path.open("rb") as stream:
-                # PowerShell appends UTF-16 to a UTF-8 file, which leaves NULs in it.
-                text = plain(decode(stream.read(_SIZE_LIMIT))).replace("\0", "")
+                text = plain(decode(stream.read(_SIZE_LIMIT)))
         except OSError:
             continue
         docker = _DOCKERFILE.fullmatch(path.name.lower()) is not None

@@ -112,8 +112,8 @@ def _read_channels(channels: Node) -> None:
 def _read_variables(variables: Node) -> None:
     for name, entry in variables.entries():
         value = entry.text()
-        if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and value.isprintable():
+        if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and value.isprintable() and "\ufffd" not in value:
             variables.reading.variables[name] = value
         else:
-            remedy = "Use letters, digits and '_' in the name, and keep the value on one line."
+            remedy = "Use letters, digits and '_' in the name, and keep the value on one line, in UTF-8."
             variables.reading.problem(entry.origin, f"The variable {quoted(name)} cannot be set.", remedy)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from provisioner.errors import BadInput
+from provisioner.project.formats.conda import read_environment, read_package_list
 from provisioner.project.formats.conda_spec import BUILT
 from provisioner.project.formats.requirements import logical_lines, read_requirements
 from provisioner.project.layout import LIST_FOLDERS
@@ -50,12 +51,8 @@ def _is_package_list(text: str) -> bool:
 
 def read_list(reading: Reading, path: Path) -> None:
     if path.suffix.lower() in (".yml", ".yaml"):
-        from provisioner.project.formats.conda import read_environment
-
         read_environment(reading, path)
     elif _is_package_list(reading.text(path)):
-        from provisioner.project.formats.conda import read_package_list
-
         read_package_list(reading, path)
     else:
         read_requirements(reading, path)

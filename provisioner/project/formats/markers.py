@@ -4,6 +4,8 @@ import functools
 import itertools
 import re
 
+from packaging.markers import Marker
+
 from provisioner.project.reading import Malformed, quoted
 
 _TOKEN = re.compile(r"\"[^\"]*\"|'[^']*'|not in|[<>=!~]+|[()]|[\w.]+")
@@ -23,11 +25,11 @@ def checked(marker: str) -> str:
     """The normal form of `marker`, which is safe to write on a requirements line."""
     if not marker.strip():
         return ""
-    from packaging.markers import InvalidMarker, Marker
-
     try:
-        normal = str(Marker(marker.strip()))
-    except (InvalidMarker, RecursionError, SyntaxError, ValueError):
+        parsed = Marker(marker.strip())
+        parsed.evaluate()  # `os_name ~= "x"` parses, and has no meaning.
+        normal = str(parsed)
+    except (KeyError, RecursionError, SyntaxError, ValueError):
         normal = ""
     if not normal or not normal.isprintable() or re.search(r"\s[-#]|\\", normal):
         raise Malformed(
@@ -62,8 +64,6 @@ def fits_linux(marker: str) -> bool:
     """Whether `marker` holds for some Python on some Linux machine."""
     if not marker:
         return True
-    from packaging.markers import Marker
-
     parsed = Marker(marker)
     system = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
     try:

@@ -5,6 +5,11 @@ from pathlib import Path
 
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.package import PackageMetadata
+from provisioner.project.formats.poetry import read_poetry
+from provisioner.project.formats.pyproject import entries_of, read_pyproject
+from provisioner.project.formats.setup_cfg import read_setup_cfg
+from provisioner.project.formats.setup_py import read_setup_py
+from provisioner.project.formats.toml_document import load_toml
 from provisioner.project.reading import Reading
 
 PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
@@ -20,12 +25,8 @@ def read_metadata(reading: Reading, folder: Path) -> tuple[PackageMetadata, Node
         document = Node(reading, pyproject, reading.relative(pyproject), {}, None)
     tool = document["tool"]
     if os.path.isfile(setup_cfg):
-        from provisioner.project.formats.setup_cfg import read_setup_cfg
-
         read_setup_cfg(reading, setup_cfg, package)
     if os.path.isfile(setup_py):
-        from provisioner.project.formats.setup_py import read_setup_py
-
         read_setup_py(reading, setup_py, package)
     if tool["uv"]["package"].value is False or tool["poetry"]["package-mode"].value is False:
         package.installable = False
@@ -35,15 +36,10 @@ def read_metadata(reading: Reading, folder: Path) -> tuple[PackageMetadata, Node
 
 
 def _read_pyproject(reading: Reading, path: Path, package: PackageMetadata) -> Node:
-    from provisioner.project.formats.pyproject import entries_of, read_pyproject
-    from provisioner.project.formats.toml_document import load_toml
-
     document = load_toml(reading, path)
     tool = document["tool"]
     read_pyproject(document, package)
     if tool["poetry"]:
-        from provisioner.project.formats.poetry import read_poetry
-
         read_poetry(tool["poetry"], package)
     if tool["uv"]["dev-dependencies"]:
         package.offer_group("dev", entries_of(tool["uv"]["dev-dependencies"]))

@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
 from msgspec.structs import replace
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
 
 from provisioner.project.formats import markers
 from provisioner.project.model import Origin, PipRequirement
@@ -17,7 +19,6 @@ from provisioner.versions import canonical
 _LENGTH_LIMIT = 10_000
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
 _NAMED = re.compile(rf"({_NAME}\s*(?:\[[^\]]*\])?)\s*@\s*(.+)")
-_PLAIN = re.compile(rf"({_NAME})(?:\[({_NAME})\])?((?:[<>=]=|[<>])[0-9]+(?:\.[0-9]+)*|)")
 _URL = re.compile(r"(?:(?:git|hg|svn|bzr)\+[a-z]+|https?|git)://[^\s\\]+", re.IGNORECASE)
 _SCP = re.compile(r"git\+([\w.-]+@[\w.-]+):(?!//)")
 _PROJECT_ROOT = re.compile(r"file:///\$\{PROJECT_ROOT\}|\{root:uri\}")
@@ -32,7 +33,7 @@ def is_name(text: str) -> bool:
 
 def parse_requirement(text: str, origin: Origin) -> PipRequirement:
     """A `path` comes back as written, for `locate` to find."""
-    text = " ".join(text.split())
+    text = " ".join(text.replace("\ufffd", " ").split())  # As a code page's no-break space arrives.
     if len(text) > _LENGTH_LIMIT or not text.isprintable() or text.startswith("-"):
         raise _invalid(text)
     text = _PROJECT_ROOT.sub(".", text)
@@ -53,29 +54,27 @@ def parse_requirement(text: str, origin: Origin) -> PipRequirement:
 
 def _from_index(text: str, origin: Origin) -> PipRequirement:
     head, _, marker = text.partition(";")
-    if re.search(r"\\|\d{100}", head) or not (parts := _parts(_LOOSE_BOUND.sub(r"\1", head))):
+    try:
+        parsed = Requirement(_LOOSE_BOUND.sub(r"\1", head))
+    except InvalidRequirement:
+        raise _invalid(text) from None
+    if parsed.url or re.search(r"\\|\d{100}", head) or not names_versions(parsed.specifier):
         raise _invalid(text)
-    name, extras, specifier = parts
     return PipRequirement(
-        name=canonical(name),
-        extras=tuple(sorted(set(map(canonical, extras)))),
-        specifier=str(specifier).lower(),
+        name=canonical(parsed.name),
+        extras=tuple(sorted(set(map(canonical, parsed.extras)))),
+        specifier=str(parsed.specifier).lower(),
         marker=markers.checked(marker),
         origin=origin,
     )
 
 
-def _parts(text: str) -> tuple[str, Iterable[str], SpecifierSet] | None:
-    """Importing packaging's parser takes a tenth of a `plan`, so the commonest form does without."""
-    if plain := _PLAIN.fullmatch(text):
-        return plain[1], filter(None, [plain[2]]), SpecifierSet(plain[3])
-    from packaging.requirements import InvalidRequirement, Requirement
-
+def names_versions(specifier: SpecifierSet) -> bool:
+    """`===` takes any text, but no index has a release whose version is not PEP 440."""
     try:
-        parsed = Requirement(text)
-    except InvalidRequirement:
-        return None
-    return None if parsed.url else (parsed.name, parsed.extras, parsed.specifier)
+        return all(Version(clause.version) for clause in specifier if clause.operator == "===")
+    except ValueError:
+        return False
 
 
 def _from_place(place: str, origin: Origin) -> PipRequirement:
@@ -104,8 +103,6 @@ def _from_place(place: str, origin: Origin) -> PipRequirement:
 
 
 def _with_wheel_name(found: PipRequirement, filename: str) -> PipRequirement:
-    from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-
     try:
         name, version, _, _ = parse_wheel_filename(filename)
     except InvalidWheelFilename:

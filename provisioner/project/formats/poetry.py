@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
 from provisioner.project.formats import markers
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.package import Entry, GroupEntry, Invalid, PackageMetadata
@@ -122,9 +125,6 @@ def _marker(table: Node) -> str:
 
 def _one_range(constraint: str) -> str:
     """PEP 440 has no "or", so alternatives become the range that spans them."""
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-    from packaging.version import InvalidVersion, Version
-
     options = _alternatives(constraint)
     if len(options) == 1:
         return options[0]

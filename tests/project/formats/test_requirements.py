@@ -1,11 +1,6 @@
 import time
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from packaging.requirements import InvalidRequirement, Requirement
-
-from provisioner.project.formats import pip_spec
 
 SETUP = "from setuptools import setup\nsetup(name='own', extras_require={'plots': ['seaborn']})"
 
@@ -129,14 +124,3 @@ def test_a_long_file_is_read_quickly(repo):
     start = time.process_time()
     assert len(repo.lines({"requirements.txt": "".join(f"lib{n}=={n}\n" for n in range(5000))})) == 5000
     assert time.process_time() - start < 5
-
-
-@given(st.text("aZ1.-_[]<>=", max_size=10) | st.from_regex(pip_spec._PLAIN, fullmatch=True))
-def test_the_plain_form_is_read_as_packaging_reads_it(text):
-    try:
-        whole = Requirement(text)
-    except InvalidRequirement:
-        assert pip_spec._parts(text) is None
-    else:
-        name, extras, specifier = pip_spec._parts(text)
-        assert (name, set(extras), str(specifier)) == (whole.name, whole.extras, str(whole.specifier))
