@@ -28,20 +28,8 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True):
     """It does not count in a log that shows one of these."""
     last_resort: bool = False
     """It counts only in a log where no other message points to a cause."""
-    aside: bool = False
+    nonfatal: bool = False
     """TensorFlow may print it as it starts, and carry on. Another failure then outweighs it."""
-
-
-class Circumstance(Struct, frozen=True, forbid_unknown_fields=True):
-    """data/signatures/circumstances.toml describes the fields."""
-
-    beside: tuple[str, ...]
-    when: tuple[str, ...]
-    source: str
-    unless: tuple[str, ...] = ()
-    means: str = ""
-    suspects: dict[Cause, int] = {}
-    weakens: tuple[Cause, ...] = ()
 
 
 class Reading(Struct, frozen=True, forbid_unknown_fields=True):
@@ -53,33 +41,41 @@ class Reading(Struct, frozen=True, forbid_unknown_fields=True):
     implies: dict[str, str] = {}
 
 
-class Gist(Struct, frozen=True, forbid_unknown_fields=True):
+class Guess(Struct, frozen=True, forbid_unknown_fields=True):
     part: str
     trouble: str
     suspects: dict[Cause, int]
 
 
-class Gists(Struct, frozen=True, forbid_unknown_fields=True):
-    """data/signatures/gists.toml describes the fields."""
+class Keywords(Struct, frozen=True, forbid_unknown_fields=True):
+    """data/signatures/keywords.toml describes the fields."""
 
     alarms: tuple[str, ...]
     parts: dict[str, tuple[str, ...]]
     troubles: dict[str, tuple[str, ...]]
-    meanings: tuple[Gist, ...]
+    meanings: tuple[Guess, ...]
+
+
+class PackageNames(Struct, frozen=True, forbid_unknown_fields=True):
+    """data/signatures/reading.toml describes the fields."""
+
+    others: tuple[str, ...]
+    spellings: dict[str, str]
+    self_contained: tuple[str, ...]
 
 
 class Signatures(Struct, frozen=True, forbid_unknown_fields=True):
     blanks: dict[str, str]
     readings: tuple[Reading, ...]
     signatures: dict[str, Signature]
-    circumstances: dict[str, Circumstance]
-    gists: Gists
+    packages: PackageNames
+    keywords: Keywords
 
 
 @functools.cache
 def load_signatures() -> Signatures:
     folder = DATA / "signatures"
     tables = {path.stem: files.read_toml(path, _REINSTALL) for path in sorted(folder.glob("*.toml"))}
-    reading = tables.pop("reading") | {name: tables.pop(name) for name in ("circumstances", "gists")}
+    reading = tables.pop("reading") | {"keywords": tables.pop("keywords")}
     named = {name: signature for table in tables.values() for name, signature in table.items()}
     return files.convert({**reading, "signatures": named}, Signatures, folder, _REINSTALL)

@@ -9,18 +9,15 @@ from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.signatures import Signature, load_signatures
 from provisioner.causes import Cause
-from provisioner.explain.host import cuda_version, cudnn_version, driver_of, gpus_of
+from provisioner.explain.host import driver_of, gpus_of
 from provisioner.explain.notes import Hit, Notes
 from provisioner.explain.stack import Stacks
 from provisioner.explain.text import Quote
 from provisioner.stack import rules
-from provisioner.stack.model import Stack
 from provisioner.target.host import Host
 
 DECISIVE = 75
-_LOADED, _LISTED, _USUAL, _NEARBY, _BORNE_OUT = 92, 65, 50, 35, 74
-_VERSION_FACTS = ("ptxas", "nvcc", "toolkit", "named_cuda", "stated_cuda", "jax", "jaxlib", "glibc")
-_CUDA_FACTS = ("runtime", "torch_cuda", "jax_cuda", "cupy_cuda", "tensorflow_cuda")
+_LOADED, _LISTED, _NEARBY, _BORNE_OUT = 92, 65, 35, 74
 
 
 class Clue(Struct, frozen=True):
@@ -33,7 +30,7 @@ class Clue(Struct, frozen=True):
     inferred: bool = False
     """Whether it follows from versions, and not from a complaint in the log."""
     library: str = ""
-    aside: bool = False
+    nonfatal: bool = False
     """Whether the program carried on after it."""
 
 
@@ -48,15 +45,21 @@ def shown(notes: Notes, *, last_resort: bool = False) -> Iterator[tuple[Signatur
 
 def signature_clues(notes: Notes, *, last_resort: bool = False) -> Iterator[Clue]:
     for signature, hit in shown(notes, last_resort=last_resort):
-        aside = signature.aside and notes.shows("start-up-note")
+        nonfatal = signature.nonfatal and notes.shows("start-up-note")
         for cause, weight in signature.suspects.items():
-            yield Clue(cause, weight, signature.means, (hit.quote,), aside=aside)
+            yield Clue(cause, weight, signature.means, (hit.quote,), nonfatal=nonfatal)
 
 
-def gist_clues(notes: Notes) -> Iterator[Clue]:
-    for gist, quote in () if notes.shows("program-fault") else notes.gists:
-        reason = f"An unfamiliar message names {gist.part} and {gist.trouble}."
-        yield from (Clue(cause, weight, reason, (quote,)) for cause, weight in gist.suspects.items())
+def last_resort_clues(notes: Notes) -> list[Clue]:
+    """Those of vague signatures, and the guesses from keywords if one of these is stronger."""
+    vague = list(signature_clues(notes, last_resort=True))
+    guessed = [
+        Clue(cause, weight, f"An unfamiliar message names {guess.part} and {guess.trouble}.", (quote,))
+        for guess, quote in (() if notes.shows("program-fault") else notes.guesses)
+        for cause, weight in guess.suspects.items()
+    ]
+    strongest = max((clue.weight for clue in vague), default=0)
+    return vague + guessed if any(clue.weight > strongest for clue in guessed) else vague
 
 
 def rule_clues(
@@ -67,7 +70,8 @@ def rule_clues(
     The machine's own copy is probably in use if a message suspects the same, and no wheel is listed.
     """
     has_wheels = not notes.packages.keys().isdisjoint(catalog.library_of_wheel)
-    guessed = not notes.first("built_cudnn", "code", "built_for", *_CUDA_FACTS) and not any(
+    stated = ("built_cudnn", "code", "built_for", "runtime", *(f"{name}_cuda" for name in catalog.frameworks))
+    guessed = not notes.first(*stated) and not any(
         listed.local or listed.exact for listed in notes.packages.values()
     )
     causes = set()
@@ -75,11 +79,8 @@ def rule_clues(
         (stacks.loaded, _LISTED if guessed else _LOADED, ""),
         (stacks.listed, _LISTED, " That is what is installed; the log does not show that it was loaded."),
         (stacks.nearby, _NEARBY, " That is the machine's own copy, which may not be the one in use."),
-        (stacks.usual, _USUAL, " That is its usual build; the log does not say which is installed."),
     ):
         for finding in rules.findings_of(rules.judge(stack, hosts, catalog)):
-            if weight == _USUAL and finding.cause not in suspected:
-                continue
             if finding.severity != "info" and finding.cause not in causes:
                 causes.add(finding.cause)
                 quotes = _behind(finding.message, notes, catalog)
@@ -90,21 +91,10 @@ def rule_clues(
                 )
 
 
-def measured_clues(stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> Iterator[Clue]:
-    for finding in rules.violations(stack, hosts, catalog):
-        yield Clue(finding.cause, 100, finding.message, remedy=finding.remedy)
-
-
 def _behind(message: str, notes: Notes, catalog: Catalog) -> tuple[Quote, ...]:
     """The lines that state the versions which a rule's message names."""
     stated = [(one.version, one.quote) for one in notes.packages.values()]
-    stated += [item for kind in _VERSION_FACTS for item in notes.values(kind).items()]
-    stated += [(cuda_version(v), at) for kind in _CUDA_FACTS for v, at in notes.values(kind).items()]
-    stated += [
-        (cudnn_version(v), at)
-        for kind in ("cudnn", "built_cudnn", "system_cudnn")
-        for v, at in notes.values(kind).items()
-    ]
+    stated += [item for values in notes.facts.values() for item in values.items() if "." in item[0]]
     stated += [(gpu.compute_capability, quote) for gpu, quote in gpus_of(notes, catalog).items()]
     stated += filter(None, [driver_of(notes, catalog)])
     named = set(re.findall(r"\d+(?:\.\d+)*", message))

@@ -1,4 +1,4 @@
-"""The causes that a stack rules out: those whose rule had every fact that it needs, and passed."""
+"""The causes that a measured stack rules out: those whose rule had every fact that it needs, and passed."""
 
 from collections.abc import Sequence
 
@@ -19,6 +19,7 @@ def ruled_out(stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> set[Caus
     has_code = "framework-code" in passed and all(user.code for user in users)
     cleared = {
         Cause.CPU_ONLY_BUILD: bool(users) and len(users) == len(stack.frameworks),
+        Cause.FRAMEWORK_PAIR_MISMATCH: bool(stack.packages),
         Cause.DRIVER_TOO_OLD: "driver" in passed,
         Cause.GPU_TOO_OLD: has_code,
         Cause.GPU_TOO_NEW: has_code,

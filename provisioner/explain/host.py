@@ -1,6 +1,5 @@
 """The machine that a log was written on, as far as the log and the user tell."""
 
-import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -13,7 +12,6 @@ from provisioner.stack.rules.device_code import sm_name
 from provisioner.target.host import Gpu, Host
 from provisioner.target.smi import SeenGpu, identify
 
-USUAL_ARCH = "x86_64"
 UNKNOWN_HOST = Host(name="the machine", glibc="", arch="")
 
 
@@ -37,9 +35,8 @@ def driver_of(notes: Notes, catalog: Catalog) -> tuple[str, Quote] | None:
         return stated
     if not (level := notes.first("driver_api")):
         return None
-    cuda = cuda_version(level[0])
     branches = catalog.hardware.drivers.native
-    return next(((branch, level[1]) for branch, native in branches.items() if native == cuda), None)
+    return next(((branch, level[1]) for branch, native in branches.items() if native == level[0]), None)
 
 
 def toolkits_of(notes: Notes) -> dict[str, Quote]:
@@ -48,7 +45,7 @@ def toolkits_of(notes: Notes) -> dict[str, Quote]:
     stated = () if notes.first("driver", "driver_api") else ("stated_cuda",)
     toolkits: dict[str, Quote] = {}
     for kind in ("nvcc", "toolkit", "named_cuda", *stated):
-        for version, quote in notes.values(kind).items():
+        for version, quote in notes.facts[kind].items():
             toolkits.setdefault(versions.first(version, 2), quote)
     return toolkits
 
@@ -56,7 +53,7 @@ def toolkits_of(notes: Notes) -> dict[str, Quote]:
 def gpus_of(notes: Notes, catalog: Catalog) -> dict[Gpu, Quote]:
     """A stated compute capability outranks a name, and nvidia-smi's names outrank a passing mention."""
     mentioned = (
-        {SeenGpu(name.upper()): at for name, at in notes.values(kind).items()} for kind in ("gpu", "model")
+        {SeenGpu(name.upper()): at for name, at in notes.facts[kind].items()} for kind in ("gpu", "model")
     )
     candidates = (
         {gpu: quote for seen, quote in fragments.items() if (gpu := identify(seen))}
@@ -64,8 +61,7 @@ def gpus_of(notes: Notes, catalog: Catalog) -> dict[Gpu, Quote]:
     )
     named = next(filter(None, candidates), {})
     names = {gpu.compute_capability: gpu.name for gpu in named}
-    values = notes.values("capability") or notes.values("refused")
-    stated = {capability_of(value): quote for value, quote in values.items()}
+    stated = notes.facts["capability"] or notes.facts["refused"]
     return {
         Gpu(names.get(capability, f"{sm_name(capability)} GPU"), capability): quote
         for capability, quote in stated.items()
@@ -73,32 +69,6 @@ def gpus_of(notes: Notes, catalog: Catalog) -> dict[Gpu, Quote]:
     } or named
 
 
-def lines_naming(gpu: Gpu, notes: Notes, catalog: Catalog) -> tuple[Quote, ...]:
-    """None for a GPU that the user gave."""
-    return tuple(quote for seen, quote in gpus_of(notes, catalog).items() if seen == gpu)
-
-
 def same_release(one: str, other: str) -> bool:
     """As far as both state it."""
     return not versions.older(one, other) and not versions.older(other, one)
-
-
-def capability_of(text: str) -> str:
-    """From "8.6", "86" or "8,minor=6"."""
-    digits = re.sub(r"\D", "", text)
-    return f"{digits[:-1]}.{digits[-1]}"
-
-
-def cuda_version(text: str) -> str:
-    """From "12.2.1", or from 12020 as CUDA's own calls give it."""
-    if "." in text or int(text) < 1000:
-        return versions.first(text, 2)
-    return f"{int(text) // 1000}.{int(text) % 1000 // 10}"
-
-
-def cudnn_version(text: str) -> str:
-    """From "8.9.7" or "8,9,7", or from 8907 and 91000 as cuDNN's own call gives them."""
-    if not text.isdigit():
-        return ".".join(re.findall(r"\d+", text))
-    major, rest = divmod(int(text), 1000 if len(text) == 4 else 10000)
-    return f"{major}.{rest // 100}.{rest % 100}"

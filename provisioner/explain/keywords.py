@@ -1,14 +1,10 @@
-"""The gist of an error line that no signature knows: which part it names, and which kind of trouble."""
+"""Guesses at an error line that no signature knows, from the part and the kind of trouble that it names."""
 
 import functools
-import itertools
 import re
-from collections.abc import Container, Iterator
 
-from provisioner.catalog.signatures import Gist, load_signatures
-from provisioner.explain.text import Passage, Quote
+from provisioner.catalog.signatures import Guess, load_signatures
 
-_MOST_ROWS = 200
 _LONGEST_ROW = 600
 _PLACES = re.compile(r"(?<!\S)(?:\S*\.(?:cc|cpp|cu|h|py):\d+|\S*[/\\](?=\S))")
 # Warnings, notes, frames of a traceback and the source that they quote.
@@ -18,22 +14,22 @@ _NO_ERROR = re.compile(
 )
 
 
-def gists_in(passage: Passage, known_rows: Container[int]) -> Iterator[tuple[Gist, Quote]]:
-    """For each other row, the catalog's first gist that fits it."""
-    table = load_signatures().gists
-    starts = itertools.accumulate((len(row) + 1 for row in passage.rows), initial=0)
-    numbered = enumerate(zip(starts, passage.rows, strict=False))
-    rows = ((start, row[:_LONGEST_ROW]) for index, (start, row) in numbered if index not in known_rows)
-    errors = ((start, row) for start, row in rows if _words(table.alarms).search(row.lower()))
-    for start, row in itertools.islice(errors, _MOST_ROWS):
-        if _NO_ERROR.search(row):
-            continue
-        text = _PLACES.sub("", row).lower()
-        parts = {name for name, words in table.parts.items() if _words(words).search(text)}
-        troubles = {name for name, words in table.troubles.items() if parts and _words(words).search(text)}
-        fitting = (one for one in table.meanings if one.part in parts and one.trouble in troubles)
-        if gist := next(fitting, None):
-            yield gist, passage.quote(start)
+def sounds_like_error(row: str) -> bool:
+    """Whether it is an exception, or complains of a part of the environment."""
+    table, lowered = load_signatures().keywords, row.lower()
+    if not any(map(lowered.__contains__, table.alarms)):
+        return False
+    return "Error: " in row or any(_words(words).search(lowered) for words in table.parts.values())
+
+
+def guess(row: str) -> Guess | None:
+    table, row = load_signatures().keywords, row[:_LONGEST_ROW]
+    if not sounds_like_error(row) or _NO_ERROR.search(row):
+        return None
+    text = _PLACES.sub("", row).lower()
+    parts = {name for name, words in table.parts.items() if _words(words).search(text)}
+    troubles = {name for name, words in table.troubles.items() if parts and _words(words).search(text)}
+    return next((one for one in table.meanings if one.part in parts and one.trouble in troubles), None)
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """The name of a missing file says which release was wanted, and the log may say which is there."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -12,14 +12,14 @@ from provisioner.causes import Cause
 from provisioner.explain.clues import Clue
 from provisioner.explain.host import same_release, toolkits_of
 from provisioner.explain.notes import Notes
+from provisioner.explain.stack import uses_toolkit
 from provisioner.explain.text import Quote
 from provisioner.stack.model import Stack
-from provisioner.target.host import Host
 
 _DLL = re.compile(r"(?P<stem>\D+)64_(?P<major>1?\d)(?P<minor>\d?)")
 
 
-def absence_clues(notes: Notes, stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> Iterator[Clue]:
+def missing_file_clues(notes: Notes, stack: Stack, catalog: Catalog) -> Iterator[Clue]:
     for hit in notes.hits.get("library-not-found", ()):
         (file,) = hit.values.values()
         soname = _as_soname(file)
@@ -30,9 +30,9 @@ def absence_clues(notes: Notes, stack: Stack, hosts: Sequence[Host], catalog: Ca
         if number and name == "cudnn":
             clues += _other_cudnn(file, number, notes, stack)
         elif number:
-            clues += _other_cuda(file, name, number, notes, stack, hosts, catalog)
-        aside = file in notes.values("skipped")
-        yield from (replace(clue, quotes=(hit.quote, *clue.quotes), aside=aside) for clue in clues)
+            clues += _other_cuda(file, name, number, notes, stack, catalog)
+        nonfatal = file in notes.facts["skipped"]
+        yield from (replace(clue, quotes=(hit.quote, *clue.quotes), nonfatal=nonfatal) for clue in clues)
 
 
 def _as_soname(file: str) -> str:
@@ -60,12 +60,12 @@ def _cudnn_here(notes: Notes, stack: Stack) -> str | None:
     """Tools such as CTranslate2 bring no cuDNN, and lean on the one that came with a framework."""
     if (cudnn := stack.component("cudnn")) and cudnn.version:
         return cudnn.version
-    brought = (one.cudnn for one in stack.frameworks if one.name == "torch" and one.cudnn)
-    return next(iter((*notes.values("cudnn_major"), *notes.values("system_cudnn"), *brought)), None)
+    brought = (one.cudnn for one in stack.frameworks if not uses_toolkit([one]) and one.cudnn)
+    return next(iter((*notes.facts["cudnn_major"], *notes.facts["system_cudnn"], *brought)), None)
 
 
 def _other_cuda(
-    file: str, name: str, number: str, notes: Notes, stack: Stack, hosts: Sequence[Host], catalog: Catalog
+    file: str, name: str, number: str, notes: Notes, stack: Stack, catalog: Catalog
 ) -> Iterator[Clue]:
     library = catalog.libraries[name]
     known = (*library.sonames, *catalog.hardware.drivers.native.values(), *([number] * ("." in number)))
@@ -92,10 +92,6 @@ def _other_cuda(
         yield Clue(Cause.MIXED_CUDA_MAJORS, 90, f"{belongs}, but CUDA {cuda} is what is here.", quotes)
     else:
         yield Clue(Cause.MIXED_CUDA_MAJORS, 30, f"{belongs}, and another major has no such file.")
-    lowest = catalog.hardware.lowest_driver(wanted)
-    for host in hosts:
-        if lowest and host.driver and versions.older(host.driver, lowest):
-            yield Clue(Cause.DRIVER_TOO_OLD, 45, f"{belongs}, which driver {host.driver} does not run.")
 
 
 def _has(library: Library, number: str, cuda: str) -> bool:

@@ -9,7 +9,8 @@ from msgspec.structs import asdict, replace
 from provisioner import versions
 from provisioner.catalog.builds import Build
 from provisioner.catalog.catalog import Catalog
-from provisioner.explain.host import cuda_version, cudnn_version, same_release, toolkits_of
+from provisioner.catalog.signatures import load_signatures
+from provisioner.explain.host import same_release, toolkits_of
 from provisioner.explain.notes import Notes
 from provisioner.explain.packages import Listed
 from provisioner.stack import installed
@@ -22,7 +23,7 @@ _UNNAMED = Framework(name="", label="The framework", gpu=True)
 
 
 class Stacks(Struct, frozen=True):
-    """Each of the first three adds to the one before."""
+    """Each adds to the one before."""
 
     loaded: Stack
     """The libraries that a framework said it was using."""
@@ -30,28 +31,24 @@ class Stacks(Struct, frozen=True):
     """With the installed packages, which may not be what was loaded."""
     nearby: Stack
     """With the machine's own toolkit, which the framework may never have touched."""
-    usual: Stack
-    """The frameworks alone, as a plain `pip install` builds them where the log leaves the build open."""
 
 
 def stacks_of(notes: Notes, arch: str, catalog: Catalog) -> Stacks:
     packages = {
         name: listed.version for name, listed in notes.packages.items() if name not in catalog.libraries
     }
-    for name in ("jax", "jaxlib", "python"):
-        if stated := notes.first(name):
-            packages[name] = stated[0]
+    packages |= {
+        kind: next(iter(values))
+        for kind, values in notes.facts.items()
+        if values and (kind == "python" or catalog.framework_of(kind))
+    }
     present = [name for name in catalog.frameworks if any(map(catalog.frameworks[name].owns, packages))]
     # A long list of packages holds frameworks that the failing program never imported.
-    active = [name for name in catalog.frameworks if name in notes.values("framework")] or present
-    if active == ["torch"] and notes.shows("dnn-initialization", "dnn-absent"):
-        # The message is XLA's, so PyTorch was only asked for its versions.
-        active = [name for name in present if name != "torch"] or active
+    active = [name for name in catalog.frameworks if name in notes.facts["framework"]] or present
+    if set(active) <= notes.facts["bystander"].keys():
+        active = [name for name in present if name not in active] or active
     packages = {k: v for k, v in packages.items() if catalog.framework_of(k) in (None, *active)}
-    frameworks, usual = (
-        tuple(_framework(name, packages, notes, arch, catalog, plain=plain) for name in active)
-        for plain in (False, True)
-    )
+    frameworks = tuple(_framework(name, packages, notes, arch, catalog) for name in active)
     if not frameworks and notes.first("gpu_build"):
         frameworks = (_UNNAMED,)
     frameworks = tuple(_as_stated(one, notes) if len(frameworks) == 1 else one for one in frameworks)
@@ -68,12 +65,7 @@ def stacks_of(notes: Notes, arch: str, catalog: Catalog) -> Stacks:
         stacks.append(
             installed.stack_of(frameworks, tuple(components.values()), packages if stacks else {}, catalog)
         )
-    return Stacks(
-        stacks[0],
-        stacks[1],
-        _with_toolkit(stacks[2], notes),
-        Stack(frameworks=tuple(one for one in usual if one.gpu)),
-    )
+    return Stacks(*stacks)
 
 
 def listed_libraries(name: str, notes: Notes, catalog: Catalog) -> list[tuple[Listed, str | None]]:
@@ -89,35 +81,13 @@ def listed_libraries(name: str, notes: Notes, catalog: Catalog) -> list[tuple[Li
     return found
 
 
-def names_cuda_build(name: str, notes: Notes, catalog: Catalog) -> bool:
-    """Whether the log shows a CUDA build installed. JAX's extra shows only that one was asked for."""
-    table = catalog.frameworks[name]
-    plugins = {plugin for series in table.builds for plugin in series.plugins}
-    core = notes.packages.get(table.core)
-    if core and _CONDA_CUDA.search(core.local or core.build):
-        return True
-    return not plugins.isdisjoint(notes.packages) if plugins else bool(notes.first(f"{name}_cuda"))
-
-
-def _with_toolkit(stack: Stack, notes: Notes) -> Stack:
-    """A lone build of unknown CUDA is taken to be for the toolkit that is there."""
-    runtime = stack.component("cudart")
-    if len(stack.frameworks) != 1 or stack.frameworks[0].cuda or not runtime or not notes.first("gpu_build"):
-        return stack
-    return replace(stack, frameworks=(replace(stack.frameworks[0], gpu=True, cuda=runtime.cuda),))
-
-
-def _framework(
-    name: str, packages: dict[str, str], notes: Notes, arch: str, catalog: Catalog, *, plain: bool
-) -> Framework:
+def _framework(name: str, packages: dict[str, str], notes: Notes, arch: str, catalog: Catalog) -> Framework:
     """What holds for every build that the log leaves possible."""
     table = catalog.frameworks[name]
     core = installed.core_of(name, packages, catalog)
     version = packages.get(core or table.reported)
     label = f"{core or table.reported} {version}" if version else table.title
     listed = notes.packages.get(core or "")
-    if listed and plain and not listed.build:
-        listed = replace(listed, exact=True)
     if listed and "cpu" in (listed.local or listed.build):
         return Framework(name=name, label=f"{label} ({listed.local or listed.build})", gpu=False)
     builds = [
@@ -147,7 +117,7 @@ def _framework(
 
 def _stated_cuda(name: str, listed: Listed | None, notes: Notes) -> str | None:
     if stated := notes.first(f"{name}_cuda"):
-        return cuda_version(stated[0])
+        return stated[0]
     found = _CONDA_CUDA.search(listed.local or listed.build) if listed else None
     return ".".join(filter(None, found.groups())) if found else None
 
@@ -171,20 +141,20 @@ def _narrowed(
 def _as_stated(framework: Framework, notes: Notes) -> Framework:
     """What a framework says of itself outranks the catalog."""
     if built := notes.first("built_cudnn"):
-        framework = replace(framework, gpu=True, cudnn=cudnn_version(built[0]))
-    entries = re.findall(r"(?:sm|compute)_\d+", next(iter(notes.values("code")), ""))
-    if entries := entries or [sm_name(capability) for capability in notes.values("built_for")]:
+        framework = replace(framework, gpu=True, cudnn=built[0])
+    entries = re.findall(r"(?:sm|compute)_\d+", next(iter(notes.facts["code"]), ""))
+    if entries := entries or [sm_name(capability) for capability in notes.facts["built_for"]]:
         framework = replace(framework, gpu=True, code=" ".join(entries), ceiling=None)
     return framework
 
 
 def _loaded(notes: Notes) -> Iterator[Component]:
     if cudnn := notes.first("cudnn"):
-        yield Component(name="cudnn", version=cudnn_version(cudnn[0]))
+        yield Component(name="cudnn", version=cudnn[0])
     if ptxas := notes.first("ptxas"):
         yield Component(name="ptxas", version=ptxas[0])
     if runtime := notes.first("runtime"):
-        yield Component(name="cudart", cuda=cuda_version(runtime[0]))
+        yield Component(name="cudart", cuda=runtime[0])
 
 
 def _listed(notes: Notes, frameworks: Sequence[Framework], catalog: Catalog) -> Iterator[Component]:
@@ -198,26 +168,25 @@ def _listed(notes: Notes, frameworks: Sequence[Framework], catalog: Catalog) -> 
             yield Component(name=name, version=listed.version, cuda=release or major)
     if nvcc := notes.packages.get("cuda-nvcc"):
         yield Component(name="ptxas", version=nvcc.version)
-    if (toolkit := notes.packages.get("cudatoolkit")) and _uses_toolkit(frameworks):
+    if (toolkit := notes.packages.get("cudatoolkit")) and uses_toolkit(frameworks):
         yield Component(name="cudart", cuda=versions.first(toolkit.version, 2))
 
 
 def _nearby(notes: Notes, frameworks: Sequence[Framework]) -> Iterator[Component]:
     # A program of no known framework shows that it uses the toolkit by looking for one of its libraries.
-    if not (_uses_toolkit(frameworks) if frameworks else notes.shows("library-not-found")):
+    if not (uses_toolkit(frameworks) if frameworks else notes.shows("library-not-found")):
         return
     if nvcc := notes.first("nvcc"):
         yield Component(name="ptxas", version=nvcc[0])
     if toolkit := next(iter(toolkits_of(notes)), None):
         yield Component(name="cudart", cuda=toolkit)
     if cudnn := notes.first("system_cudnn"):
-        yield Component(name="cudnn", version=cudnn_version(cudnn[0]), cuda=_cudnn_cuda(notes))
+        yield Component(name="cudnn", version=cudnn[0], cuda=_cudnn_cuda(notes))
 
 
 def _cudnn_cuda(notes: Notes) -> str | None:
-    return next(iter(notes.values("cudnn_cuda")), None)
+    return next(iter(notes.facts["cudnn_cuda"]), None)
 
 
-def _uses_toolkit(frameworks: Sequence[Framework]) -> bool:
-    """PyTorch brings its own libraries."""
-    return any(framework.name != "torch" for framework in frameworks)
+def uses_toolkit(frameworks: Sequence[Framework]) -> bool:
+    return any(one.name not in load_signatures().packages.self_contained for one in frameworks)

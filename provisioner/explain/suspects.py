@@ -1,49 +1,23 @@
 """Names the likely causes of a failure from what was printed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.causes import Cause
-from provisioner.explain.circumstances import circumstances
-from provisioner.explain.clues import (
-    DECISIVE,
-    Clue,
-    gist_clues,
-    measured_clues,
-    rule_clues,
-    shown,
-    signature_clues,
-)
-from provisioner.explain.cpu_run import is_cpu_run
+from provisioner.explain.clues import DECISIVE, Clue, last_resort_clues, rule_clues, shown, signature_clues
 from provisioner.explain.exclusion import ruled_out
-from provisioner.explain.host import USUAL_ARCH, hosts_of
-from provisioner.explain.inference import has_free_memory, inferred_clues, toolkit_clues
-from provisioner.explain.notes import Notes, take_notes
+from provisioner.explain.host import hosts_of, toolkits_of
+from provisioner.explain.inference import inferred_clues
+from provisioner.explain.missing_files import missing_file_clues
+from provisioner.explain.notes import Notes
 from provisioner.explain.ranking import ranked, unremarked
 from provisioner.explain.stack import stacks_of
-from provisioner.explain.stream import BLOCK
 from provisioner.findings import Finding, info
+from provisioner.stack import rules
 from provisioner.stack.model import Stack
 from provisioner.target.host import Host
-
-_SETTLED_BY_LOADING = {Cause.CUDNN_TOO_OLD, Cause.CUDNN_MAJOR_MISMATCH}
-# These stop a program before it reaches the GPU, so they are not behind an error from there.
-_AT_IMPORT = {
-    Cause.PYTHON_PACKAGE_DRIFT,
-    Cause.FRAMEWORK_PAIR_MISMATCH,
-    Cause.CPU_ONLY_BUILD,
-    Cause.GLIBC_TOO_OLD,
-}
-# These end a program, whatever TensorFlow noted before.
-_FATAL = {
-    Cause.PYTHON_PACKAGE_DRIFT,
-    Cause.FRAMEWORK_PAIR_MISMATCH,
-    Cause.GLIBC_TOO_OLD,
-    Cause.LIBSTDCXX_TOO_OLD,
-}
-_LIKELY_FATAL = 45
 
 
 def explain_text(
@@ -53,17 +27,14 @@ def explain_text(
 
     `stack` was measured, so it outranks the text, and a suspect that it rules out is dropped.
     """
-    chunks = (text[at : at + BLOCK].encode(errors="replace") for at in range(0, len(text), BLOCK))
-    return explain_notes(take_notes(chunks, catalog), catalog, stack=stack, hosts=hosts)
+    return explain_notes(Notes([text], catalog), catalog, stack=stack, hosts=hosts)
 
 
 def explain_notes(
     notes: Notes, catalog: Catalog, *, stack: Stack | None = None, hosts: Sequence[Host] = ()
 ) -> tuple[Finding, ...]:
     hosts = hosts if stack and hosts else hosts_of(notes, hosts, catalog)
-    clues = list(_beside_stack(notes, stack, hosts, catalog)) if stack else _from_log(notes, hosts, catalog)
-    if not stack and is_cpu_run(notes, hosts, clues, catalog):
-        clues = []
+    clues = _beside_stack(notes, stack, hosts, catalog) if stack else _from_log(notes, hosts, catalog)
     noise = [(signature, hit) for signature, hit in shown(notes) if signature.harmless]
     if noise and not notes.first("failure") and all(one.inferred and one.weight < DECISIVE for one in clues):
         suspects = unremarked(clues)
@@ -73,79 +44,69 @@ def explain_notes(
     harmless = (
         info(signature.harmless, f"This is harmless. {signature.means}\n{hit.quote}")
         for signature, hit in noise
-        if signature.harmless and signature.harmless not in named and not (signature.aside and clues)
+        if signature.harmless and signature.harmless not in named and not (signature.nonfatal and clues)
     )
     return (*suspects, *harmless)
 
 
-def _beside_stack(notes: Notes, stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> Iterator[Clue]:
-    clues = [*signature_clues(notes), *inferred_clues(notes, stack, hosts, catalog)]
+def _beside_stack(notes: Notes, stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> list[Clue]:
+    clues = [*signature_clues(notes), *missing_file_clues(notes, stack, catalog)]
+    if not clues:
+        return []
+    clues += _supporting(clues, notes, stack, hosts, catalog)
     cleared = ruled_out(stack, hosts, catalog)
-    # A pair that does not match is found by the rules, which follow.
-    cleared |= {Cause.FRAMEWORK_PAIR_MISMATCH} if stack.packages else set()
-    for clue in clues:
-        unmeasured = clue.library and not stack.component(clue.library)
-        if clue.cause not in cleared or unmeasured:
-            yield clue
-    if clues:
-        yield from measured_clues(stack, hosts, catalog)
+    broken = rules.violations(stack, hosts, catalog)
+    return [
+        *(
+            one
+            for one in clues
+            if one.cause not in cleared or (one.library and not stack.component(one.library))
+        ),
+        *(Clue(one.cause, 100, one.message, remedy=one.remedy) for one in broken),
+    ]
 
 
 def _from_log(notes: Notes, hosts: Sequence[Host], catalog: Catalog) -> list[Clue]:
-    stacks = stacks_of(notes, hosts[0].arch or USUAL_ARCH, catalog)
-    clues = [*signature_clues(notes), *inferred_clues(notes, stacks.nearby, hosts, catalog)]
-    complaints = [clue for clue in clues if not clue.inferred]
-    ran_as_meant = notes.shows("gpu-in-use", "jax-on-gpu", "no-gpu-wanted") and not notes.first("failure")
-    if ran_as_meant and all(clue.aside for clue in complaints):
+    stacks = stacks_of(notes, hosts[0].arch or "x86_64", catalog)
+    clues = [*signature_clues(notes), *missing_file_clues(notes, stacks.nearby, catalog)]
+    if all(clue.nonfatal for clue in clues) and _ran_as_meant(notes, hosts, catalog):
         return []
-    vague = [] if complaints else _last_resorts(notes)
-    suspected = {clue.cause for clue in (*complaints, *vague)}
-    clues += vague
+    clues = clues or last_resort_clues(notes)
+    fatal = {clue.cause for clue in clues if clue.weight >= DECISIVE and not clue.nonfatal}
+    suspected = {clue.cause for clue in clues}
+    clues += _supporting(clues, notes, stacks.nearby, hosts, catalog)
     clues += rule_clues(stacks, hosts, notes, suspected, catalog)
-    clues += (one for one in toolkit_clues(notes, stacks.nearby, hosts, catalog) if one.cause in suspected)
-    weakened: set[str] = set()
-    for circumstance, quote in circumstances(
-        notes, stacks.nearby, hosts, catalog, last_resort=not complaints
-    ):
-        weakened.update(circumstance.weakens)
-        for cause, weight in circumstance.suspects.items():
-            clues.append(Clue(cause, weight, circumstance.means, (quote,), inferred=True))
-    disproved = ruled_out(stacks.loaded, hosts, catalog) & _SETTLED_BY_LOADING
-    cleared = _cleared(notes, stacks.listed, hosts, catalog)
-    weighed = []
-    for clue in clues:
-        unsure = clue.weight < DECISIVE and not clue.inferred
-        if unsure and clue.cause in disproved:
-            continue
-        # Pasted facts may be from another moment or another shell, so they only weaken a suspect.
-        doubtful = (unsure and clue.cause in cleared) or (clue.cause in weakened and not clue.inferred)
-        halved = doubtful or _is_unrelated(clue, complaints)
-        weighed.append(replace(clue, weight=clue.weight // 2) if halved else clue)
-    return weighed
+    # Pasted facts may be from another moment or another shell, so they only weaken a suspect.
+    contradicted = {
+        Cause.CPU_ONLY_BUILD: notes.first("gpu_build", *(f"{name}_cuda" for name in catalog.frameworks))
+        or any("cu" in one.local for one in notes.packages.values()),
+        Cause.NO_DRIVER: any(host.driver for host in hosts),
+    }
+
+    def is_doubtful(clue: Clue) -> bool:
+        if clue.inferred or clue.nonfatal:
+            return bool(fatal) and clue.cause not in (fatal if clue.nonfatal else suspected)
+        return clue.weight < DECISIVE and bool(contradicted.get(clue.cause))
+
+    return [replace(clue, weight=clue.weight // 2) if is_doubtful(clue) else clue for clue in clues]
 
 
-def _last_resorts(notes: Notes) -> list[Clue]:
-    """A vague signature knows its line better than a gist that names no kind of trouble."""
-    vague = list(signature_clues(notes, last_resort=True))
-    strongest = max((clue.weight for clue in vague), default=0)
-    gists = list(gist_clues(notes))
-    return vague + gists if any(clue.weight > strongest for clue in gists) else vague
+def _supporting(
+    clues: Sequence[Clue], notes: Notes, stack: Stack, hosts: Sequence[Host], catalog: Catalog
+) -> list[Clue]:
+    suspected = {clue.cause for clue in clues}
+    inferred = inferred_clues(notes, stack, hosts, catalog)
+    return [clue for clue in inferred if clue.cause in suspected or clue.weight >= DECISIVE]
 
 
-def _cleared(notes: Notes, stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> set[Cause]:
-    cleared = ruled_out(stack, hosts, catalog) - {Cause.CPU_ONLY_BUILD}
-    cleared |= {Cause.GPU_MEMORY_EXHAUSTED} if has_free_memory(notes) else set()
-    cleared |= {Cause.CPU_ONLY_BUILD} if notes.first("gpu_build") else set()
-    cleared |= {Cause.NO_DRIVER} if any(host.driver for host in hosts) else set()
-    return cleared
-
-
-def _is_unrelated(clue: Clue, complaints: Sequence[Clue]) -> bool:
-    """Whether the log's failure is of another kind than this clue."""
-    if clue.aside:
-        complaints = [one for one in complaints if not one.aside]
-        if any(one.cause in _FATAL and one.weight >= _LIKELY_FATAL for one in complaints):
-            return True
-    if not complaints or any(one.cause == clue.cause for one in complaints):
-        return False
-    return clue.cause in _AT_IMPORT or any(one.weight >= DECISIVE for one in complaints)
+def _ran_as_meant(notes: Notes, hosts: Sequence[Host], catalog: Catalog) -> bool:
+    """Whether nothing failed, and the GPU was either in use or not wanted."""
+    wants_gpu = (
+        any(host.driver or host.gpus for host in hosts)
+        or toolkits_of(notes)
+        or notes.packages.keys() & {"cudatoolkit", *catalog.libraries, *catalog.library_of_wheel}
+        or notes.shows("gpu-libraries-skipped", "no-device", "gpu-asked-for")
+    )
+    settled = notes.shows("gpu-in-use", "gpu-among-devices", "no-gpu-wanted")
+    optional = notes.shows("only-if-gpu-wanted") and not wants_gpu
+    return (settled or optional) and not notes.first("failure")

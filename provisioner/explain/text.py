@@ -4,7 +4,7 @@ import bisect
 import html
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -26,7 +26,7 @@ _MARKS = (
 )
 # srun and pdsh. The end of a wrapped line can look the same, so one alone is not taken for a label.
 _LABEL = r"(?:\d{1,4}|(?!cuda|cudnn|lib|python)[a-z][a-z-]{1,30}\d[\w-]{0,30}):(?= )"
-_LABELLED_LINE = re.compile(rf"^[ >]{{0,20}}{_LABEL}", re.MULTILINE)
+_LABELLED_LINE = re.compile(rf"[ >]{{0,20}}{_LABEL}")
 _PREFIX = re.compile(rf"(?:\s*(?:{'|'.join(_MARKS)}))+")
 _LABELLED_PREFIX = re.compile(rf"(?:\s*(?:{'|'.join((*_MARKS, _LABEL))}))+")
 _IGNORED = re.compile(r"[\s'\"`*\\\u2018-\u201d\u2500-\u257f\ufffd]+")
@@ -69,8 +69,8 @@ def squeeze(text: str) -> str:
 class Passage:
     """A run of lines. `text` is them without decoration, and `squeezed` is what patterns are matched in."""
 
-    def __init__(self, first_line: int, raw: str) -> None:
-        rows = list(_unwrapped(list(_lines(first_line, raw))))
+    def __init__(self, lines: Iterable[tuple[int, str]]) -> None:
+        rows = list(_unwrapped(list(_lines(lines))))
         self._numbers = [number for number, _ in rows]
         self.rows = [row for _, row in rows]
         self.text = "\n".join(self.rows)
@@ -95,16 +95,16 @@ class Passage:
     def quote(self, position: int) -> Quote:
         """The row at this position of `text`."""
         index = bisect.bisect_right(self._starts, position) - 1
-        return self._quoted(index, index, position - self._starts[index])
+        return self.quoted(index, index, position - self._starts[index])
 
     def quote_squeezed(self, start: int, end: int) -> Quote:
         rows = self.rows_of(start, end)
         first, last = rows[0], rows[-1]
         row, wanted = self.rows[first], start - self._squeezed_starts[first]
         column = bisect.bisect_left(range(len(row)), wanted, key=lambda at: len(squeeze(row[:at])))
-        return self._quoted(first, last, column)
+        return self.quoted(first, last, column)
 
-    def _quoted(self, first: int, last: int, column: int) -> Quote:
+    def quoted(self, first: int, last: int, column: int) -> Quote:
         """Secrets are removed before the text is cut, as half a URL is no longer recognised."""
         whole = " ".join(self.rows[first : last + 1])
         start, end = max(column - 8 * _QUOTE_WIDTH, 0), column + 8 * _QUOTE_WIDTH
@@ -116,19 +116,22 @@ class Passage:
 
 def plain_lines(raw: str) -> list[str]:
     """The lines that are not blank, without colours and prefixes. Their indentation is kept."""
-    return [text for _, _, text in _lines(1, raw)]
+    return [text for _, _, text in _lines(enumerate(raw.split("\n")))]
 
 
 def _shown(text: str) -> str:
     return _SECRET.sub(lambda found: f"{found[1] or ''}REDACTED", redact(" ".join(text.split())))
 
 
-def _lines(first_line: int, raw: str) -> Iterator[tuple[int, int, str]]:
+def _lines(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, int, str]]:
     """Each line's number, its width as it was printed, and its text."""
-    raw = _ENTITY.sub(lambda found: html.unescape(found[0]), _ESCAPES.sub("", raw))
-    prefixes = _LABELLED_PREFIX if len(_LABELLED_LINE.findall(raw)) > 1 else _PREFIX
-    for number, line in enumerate(raw.split("\n"), first_line):
-        for part in line.replace("\\n", "\r").split("\r"):
+    lines = [
+        (at, _ENTITY.sub(lambda found: html.unescape(found[0]), _ESCAPES.sub("", raw))) for at, raw in lines
+    ]
+    labelled = sum(1 for _, line in lines if _LABELLED_LINE.match(line))
+    prefixes = _LABELLED_PREFIX if labelled > 1 else _PREFIX
+    for number, line in lines:
+        for part in line.rstrip("\n").replace("\\n", "\r").split("\r"):
             prefix = prefixes.match(part)
             text = part[prefix.end() :].removeprefix(" ") if prefix else part
             if text.strip():

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+import webencodings
 from msgspec.structs import replace
 
 from provisioner.context import Context
 from provisioner.errors import BadInput
 from provisioner.explain.host import UNKNOWN_HOST
-from provisioner.explain.notes import take_notes
+from provisioner.explain.notes import Notes
 from provisioner.explain.ranking import undecided
-from provisioner.explain.stream import BLOCK
 from provisioner.explain.suspects import explain_notes
 from provisioner.findings import Finding
 from provisioner.target.gpus import find_gpu
@@ -21,13 +21,14 @@ from provisioner.target.host import Host
 from provisioner.target.resolve import TargetOptions, resolve_target
 from provisioner.target.values import checked_arch, checked_driver, checked_glibc
 
+_BLOCK = 1 << 18
 _HOW = "Give the path of a log, or pipe one in: python train.py 2>&1 | provision explain"
 
 
 def explain(context: Context, source: str | None, machine: TargetOptions) -> tuple[Finding, ...]:
     """Always has something to say."""
     hosts = _hosts(machine, context.settings.profiles)
-    notes = take_notes(_chunks(source), context.catalog)
+    notes = Notes(webencodings.iter_decode(_chunks(source), "utf-8")[0], context.catalog)
     findings = explain_notes(notes, context.catalog, hosts=hosts)
     if any(finding.severity != "info" for finding in findings):
         return findings
@@ -74,6 +75,6 @@ def _chunks(source: str | None) -> Iterator[bytes]:
 def _read(stream: BinaryIO) -> Iterator[bytes]:
     """A short read is the end. Asking again would make a terminal wait for a second Ctrl-D."""
     while True:
-        yield (chunk := stream.read(BLOCK))
-        if len(chunk) < BLOCK:
+        yield (chunk := stream.read(_BLOCK))
+        if len(chunk) < _BLOCK:
             return

@@ -1,12 +1,10 @@
 import re
 from pathlib import Path
 
-from provisioner import versions
 from provisioner.catalog.causes import load_causes, troubleshooting_page
 from provisioner.catalog.signatures import load_signatures
 from provisioner.causes import Cause
-from provisioner.explain.line_filter import LineFilter
-from provisioner.explain.patterns import Pattern
+from provisioner.explain.patterns import matches
 from provisioner.explain.text import squeeze
 from tests.support.cli import ROOT
 
@@ -35,21 +33,8 @@ def test_signatures_are_complete():
         assert all(0 < weight < 100 for weight in one.suspects.values()), name
 
 
-def test_circumstances_name_only_what_exists(catalog):
-    table = load_signatures()
-    facts = {"capability", "cuda", "driver", "cuda_build", "driver_behind", *table.signatures}
-    facts |= {f"has_{name}" for name in catalog.frameworks}
-    facts |= {name for reading in table.readings for name in reading.implies}
-    for name, one in table.circumstances.items():
-        assert set(one.beside) <= table.signatures.keys(), name
-        assert {*one.suspects, *one.weakens} <= load_causes().keys(), name
-        assert bool(one.means) == bool(one.suspects) and (one.suspects or one.weakens), name
-        for fact, _ in map(versions.split, (*one.when, *one.unless)):
-            assert fact in facts or catalog.framework_of(fact), name
-
-
-def test_gists_name_only_what_exists():
-    table = load_signatures().gists
+def test_keywords_name_only_what_exists():
+    table = load_signatures().keywords
     assert {one.part for one in table.meanings} == table.parts.keys()
     assert {one.trouble for one in table.meanings} == table.troubles.keys()
     for one in table.meanings:
@@ -65,16 +50,13 @@ def test_every_pattern_has_a_source_or_is_marked_unconfirmed():
 
 def test_the_code_asks_only_for_signatures_that_exist():
     code = "".join(path.read_text() for path in (ROOT / "provisioner/explain").glob("*.py"))
-    asked = " ".join(re.findall(r"(?:hits\.get|notes\.shows)\(([^)]*)", code))
+    asked = " ".join(re.findall(r"(?:hits\[|notes\.shows\()([^)\]]*)", code))
     assert set(re.findall(r'"([\w-]+)"', asked)) <= load_signatures().signatures.keys()
 
 
-def test_every_signature_matches_its_own_words_and_passes_the_sieve():
+def test_every_signature_matches_its_own_words():
     table = load_signatures()
     for text in (text for one in table.signatures.values() for text in one.match):
-        pattern = Pattern(text, table.blanks)
         if "<" not in text:
             words = re.sub(r"\{([^{}|]*)[^{}]*\}", r"\1", text)
-            assert any(pattern.matches(squeeze(words))), text
-        for phrase in pattern.phrases() if "MiB" not in text else ():
-            assert list(LineFilter([phrase]).new_lines(phrase.encode())), text
+            assert any(matches(text, table.blanks, squeeze(words))), text

@@ -1,8 +1,11 @@
+import pytest
+
 from tests.explain.logs import DNN, NO_CUDNN, NO_KERNEL, smi
 
 
-def test_a_file(provision):
-    (provision.folder / "job.log").write_bytes(f"hello\n{NO_CUDNN}".encode("utf-16"))
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-8-sig", "cp1252"])
+def test_a_file(provision, encoding):
+    (provision.folder / "job.log").write_bytes(f"café\r\n{NO_CUDNN}".encode(encoding))
     printed = provision("explain", "job.log").stdout
     assert printed.startswith(
         "error [library-missing]: libcudnn.so.8 was not found.\n    line 2: ImportError"

@@ -120,10 +120,6 @@ def test_a_framework_that_did_not_run_is_not_judged(catalog):
     assert "cpu-only-build" not in suspects(explain_text(DNN + "torch==2.1.0+cpu\n" + smi(), catalog))
 
 
-def test_free_memory_weakens_that_suspect(catalog):
-    assert "gpu-memory-exhausted" not in suspects(explain_text(DNN + smi(), catalog))[:3]
-
-
 def test_a_given_host_outranks_the_text(catalog):
     log = NO_KERNEL + "torch==1.10.2+cu102\nGPU 0: Tesla K20m"
     assert explain_text(log, catalog)[0].cause == "gpu-too-old"

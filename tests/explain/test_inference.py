@@ -40,8 +40,6 @@ FIRST = {
     "the system's CUDA": ("mixed-cuda-majors", SKIPPED + "tensorflow: 2.12.0\nCUDA: 12.1"),
     "the system's cuDNN": ("cudnn-major-mismatch", SKIPPED + "tensorflow: 2.15.0\ncuDNN: 9.2.0"),
     "a fitting system": ("library-missing", SKIPPED + "tensorflow: 2.12.0\nCUDA: 11.8"),
-    "the usual build": ("driver-too-old", NO_TORCH_GPU + "torch: 2.3.1\nDriver Version: 470.82.01"),
-    "an old toolkit": ("driver-too-old", NO_TORCH_GPU + "torch: 2.3.1+cu121\nCUDA: 11.4"),
     "no build named": ("cpu-only-build", NO_TORCH_GPU),
     "Windows": ("cpu-only-build", NO_TF_GPU + "tensorflow: 2.14.0\nOS: Windows 11"),
     "WSL": ("library-missing", NO_TF_GPU + SKIPPED + "tensorflow: 2.14.0\nOS: Windows 11, WSL2"),
@@ -53,26 +51,16 @@ FIRST = {
     ),
     "PyTorch's cuDNN": ("gpu-memory-exhausted", "RuntimeError: cuDNN error: CUDNN_STATUS_NOT_INITIALIZED"),
     "preallocation": ("gpu-memory-exhausted", NO_CONVOLUTION + smi()),
-    "a cuDNN 8 JAX": ("cudnn-major-mismatch", DNN + "jax: 0.4.20"),
-    "a cuDNN 9 JAX": ("cudnn-too-old", DNN + "jax: 0.5.3"),
-    "cuSOLVER": ("library-shadowed", NO_SOLVER),
     "cuSOLVER and a full GPU": ("gpu-memory-exhausted", NO_SOLVER + smi(used=40900)),
-    "cuSOLVER and capped cuBLAS": ("library-too-old", NO_SOLVER + "jax: 0.6.1"),
     "Pascal": ("gpu-too-old", "UNKNOWN: <unknown cudnn status: 5003>\nGPU: GTX 1060"),
     "Ampere": ("gpu-too-new", NO_GEMM + "tensorflow-gpu: 1.13.2\nGPU: RTX 3070"),
     "Turing": ("gpu-too-new", NO_GEMM + "CUDA: 9.0\nGPU: RTX 2070"),
-    "Blackwell": ("gpu-too-new", "XlaRuntimeError: INTERNAL: something\nGPU: RTX 5070"),
-    "Pascal and a vague failure": ("gpu-too-old", "RuntimeError: CUDA error: unheard of\nGPU: GTX 1080"),
-    "Ampere and no number": ("gpu-too-new", "step 1, loss: nan\ntensorflow-gpu: 1.14.0\nGPU: RTX 3080"),
-    "a compiler ahead": ("ptxas-newer-than-driver", NO_KERNEL + "jax: 0.3.10\nCUDA: 11.7\ndriver: 460.91"),
     "only the driver's branch": ("driver-too-old", DNN + "jaxlib: 0.4.20+cuda12.cudnn89\ndriver: 510"),
     "a small desktop GPU": ("gpu-too-old", NO_KERNEL + "GPU: GT 710"),
     "a laptop's GPU": ("gpu-too-old", NO_KERNEL + "GPU: MX250"),
     "an older laptop's": ("gpu-too-old", NO_KERNEL + "GPU: GeForce 940MX"),
     "nvcc in short": ("mixed-cuda-majors", absent("libcudart.so.10.2") + "nvcc: 11.4"),
     "a driver that is level": ("gpu-too-new", NO_KERNEL + "jax: 0.3.10\nCUDA: 11.2\ndriver: 460.91"),
-    "JAX beside PyTorch": ("cudnn-too-old", DNN + "torch: 2.0.1"),
-    "an extension's nvcc": ("mixed-cuda-majors", "invalid device function\ntorch 1.7.1+cu110\nCUDA: 10.1"),
     "a companion": (
         "framework-pair-mismatch",
         "site-packages/torchvision/__init__.py\nAttributeError: module 'torch.library' has no attribute 'x'",
@@ -110,19 +98,12 @@ FIRST = {
         "framework-pair-mismatch",
         "site-packages/torchaudio/__init__.py\n" + absent("libtorch_other.so"),
     ),
-    "an early JAX's cuSOLVER": ("mixed-cuda-majors", "jaxlib/cusolver.cc:9: " + NO_SOLVER),
-    "a late JAX's cuSOLVER": ("library-too-old", "jaxlib._jax." + NO_SOLVER),
-    "a plugin's import": (
-        "framework-pair-mismatch",
-        "Jax plugin configuration error\nImportError: cannot import name 'x' from 'jax._src'",
-    ),
     "PyTorch tells the cuDNN": (
         "cudnn-major-mismatch",
         "DNN library initialization failed\njax 0.4.20\n>>> torch.backends.cudnn.version()\n90100",
     ),
     "Ampere and no build": ("gpu-too-new", "tensorflow.python.x." + NO_GEMM + "GPU: RTX 3080"),
     "a bare invalid image": ("ptxas-newer-than-driver", "Unknown: device kernel image is invalid"),
-    "CuPy's PTX": ("driver-too-old", "cupy.cuda.driver: CUDA_ERROR_INVALID_PTX"),
     "version 0": ("library-missing", "Found cuFFT version 0, but JAX was built against version 11000"),
     "an old system": ("glibc-too-old", "ERROR: No matching distribution found for jaxlib\nOS: CentOS 7"),
     "vague and full": ("gpu-memory-exhausted", "XlaRuntimeError: INTERNAL: odd\n" + smi(used=40900)),
@@ -130,9 +111,6 @@ FIRST = {
         "library-missing",
         "Unable to load cuFFT. Is it installed?\na CUDA-enabled jaxlib is not installed",
     ),
-    "CUDA 10 ahead of its driver": ("driver-too-old", NO_TORCH_GPU + "CUDA: 10.2\ndriver: 418.87"),
-    "an early PyTorch": ("driver-too-old", NO_TORCH_GPU + "torch: 1.4.0\ndriver: 396.44"),
-    "a GPU passed over": ("gpu-too-old", NO_JAX_GPU + "GPU: GTX 680"),
     "ptxas": (
         "ptxas-too-old",
         "ptxas a.ptx, line 5; fatal : Unsupported .version 8.2; current version is '8.0'",
@@ -172,7 +150,7 @@ def test_a_clash_beside_noise_is_still_mentioned(catalog):
     assert (first.cause, first.severity) == ("framework-pair-mismatch", "info")
 
 
-def test_a_vague_message_that_does_not_count_has_no_circumstances(catalog):
+def test_a_vague_message_that_does_not_count_gets_no_support(catalog):
     findings = explain_text("RuntimeError: CUDA error: out of memory\nGPU: RTX 5070", catalog)
     assert [finding.cause for finding in findings] == ["gpu-memory-exhausted"]
 

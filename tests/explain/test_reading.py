@@ -3,13 +3,13 @@
 import pytest
 
 from provisioner.explain.host import gpus_of, toolkits_of
-from provisioner.explain.notes import take_notes
+from provisioner.explain.notes import Notes
 from provisioner.explain.stack import stacks_of
 
 
 @pytest.fixture
 def read(catalog):
-    return lambda text: take_notes([text.encode()], catalog)
+    return lambda text: Notes([text], catalog)
 
 
 @pytest.mark.parametrize(

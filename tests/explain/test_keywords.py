@@ -44,6 +44,6 @@ def test_other_lines_get_none(catalog, text):
     assert {finding.severity for finding in explain_text(text, catalog)} <= {"info"}
 
 
-def test_a_known_message_outranks_a_gist(catalog):
+def test_a_known_message_outranks_a_guess(catalog):
     findings = explain_text("EngineError: your cuDNN is outdated\nCUDA out of memory", catalog)
     assert [finding.cause for finding in findings] == ["gpu-memory-exhausted"]
