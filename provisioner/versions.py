@@ -6,6 +6,9 @@ import re
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
+"""The glibc of each platform tag from before PEP 600."""
+
 
 @functools.cache
 def numbers(version: str) -> tuple[int, ...]:
@@ -68,9 +71,8 @@ def split(requirement: str) -> tuple[str, str]:
 
 def manylinux_glibc(platform: str) -> str:
     """The glibc that a wheel's platform tag asks for, by PEP 600. Empty for another kind of tag."""
-    aliases = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
     found = re.match(r"manylinux_(\d+)_(\d+)_", platform)
-    return f"{found[1]}.{found[2]}" if found else aliases.get(platform.partition("_")[0], "")
+    return f"{found[1]}.{found[2]}" if found else MANYLINUX.get(platform.partition("_")[0], "")
 
 
 def canonical(name: str) -> str:

@@ -2,10 +2,9 @@
 
 import contextlib
 import hashlib
-import io
 import os
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -23,15 +22,15 @@ class Writer:
         self._stream = stream
         self.members: dict[str, Member] = {}
 
-    def add(self, name: str, source: IO[bytes], expected: str = "") -> None:
-        """Copies `source` as it arrives. `expected` is a sha256 or an md5. A failure adds nothing."""
+    def add(self, name: str, blocks: Iterable[bytes], expected: str = "") -> None:
+        """Copies `blocks` as they arrive. `expected` is a sha256 or an md5. A failure adds nothing."""
         if not bundle_manifest.is_safe(name):
             raise BadInput(f"{name!r} cannot be the name of a file in a bundle.", "Lock the project again.")
         stream, start = self._stream, self._stream.tell()
         sha256, md5, size = hashlib.sha256(), hashlib.md5(usedforsecurity=False), 0
         try:
             stream.write(_header(name, 0))
-            while block := source.read(1 << 20):
+            for block in blocks:
                 size += stream.write(block)
                 sha256.update(block)
                 if len(expected) == 2 * md5.digest_size:
@@ -52,11 +51,11 @@ class Writer:
 
     def add_file(self, name: str, path: Path) -> None:
         with path.open("rb") as source:
-            self.add(name, source)
+            self.add(name, iter(lambda: source.read(1 << 20), b""))
 
     def finish(self, arch: str, stacks: Mapping[str, BundledStack]) -> None:
         manifest = Manifest(format=FORMAT, arch=arch, stacks=dict(stacks), members=self.members)
-        self.add(MANIFEST, io.BytesIO(bundle_manifest.encode(manifest)))
+        self.add(MANIFEST, [bundle_manifest.encode(manifest)])
         self._stream.write(bytes(2 * tarfile.BLOCKSIZE))
 
 

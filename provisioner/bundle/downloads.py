@@ -1,50 +1,33 @@
 """Finds the address of a locked file, and copies it into a bundle."""
 
-import contextlib
-import html
-import re
-import urllib.parse
+import os
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from urllib.request import url2pathname
 
-import msgspec
+from msgspec import Struct
 
 from provisioner.bundle.bundle_writer import Writer, WrongHash
 from provisioner.errors import BadInput, SourceUnavailable
-from provisioner.redact import with_login
-from provisioner.tools import web
+from provisioner.install.addresses import VARIABLE
+from provisioner.redact import redact
+from provisioner.tools import index
 
 _ATTEMPTS = 3
-_ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.1"}
-_HREF = re.compile(r"""<a\s[^>]*?href\s*=\s*["']?([^"'\s>]+)""", re.IGNORECASE)
 
 
-class _Link(msgspec.Struct):
-    url: str
-
-
-class _Page(msgspec.Struct):
-    files: list[_Link]
-
-
-class Finder:
+class Finder(Struct, frozen=True):
     """Looks where the installer would: on the find-links pages, then on the indexes."""
 
-    def __init__(self, find_links: Sequence[str], indexes: Sequence[str]) -> None:
-        self._flat, self._indexes = find_links, indexes
-        self._pages: dict[str, dict[str, str]] = {}
+    find_links: Sequence[str]
+    indexes: Sequence[str]
 
     def addresses(self, package: str, file: str) -> Iterator[str]:
-        for page in (*self._flat, *(f"{index.rstrip('/')}/{package}/" for index in self._indexes)):
-            if page not in self._pages:
-                self._pages[page] = {_file_name(link): link for link in _links(page)}
-            if file in self._pages[page]:
-                yield self._pages[page][file]
+        for page in (*self.find_links, *(index.page_of(url, package) for url in self.indexes)):
+            # Quoted, because only the lock's own addresses may name a variable.
+            yield from (f.url.replace("${", "$%7B") for f in index.listing(page) if f.filename == file)
 
 
 def download(writer: Writer, member: str, addresses: Iterable[str], expected: str) -> None:
-    """From the first address that has the file with the `expected` hash."""
+    """From the first address that has the file with the `expected` hash. `${NAME}` in one is expanded."""
     if known := writer.members.get(member):
         if len(expected) == len(known.sha256) and expected != known.sha256:
             raise BadInput(
@@ -57,35 +40,20 @@ def download(writer: Writer, member: str, addresses: Iterable[str], expected: st
         "If you have a copy, give --mirror SOURCE=URL. Otherwise lock again.",
     )
     for url in addresses:
-        for _ in range(_ATTEMPTS):  # A connection that breaks shows as a wrong hash.
+        for _ in range(_ATTEMPTS):
             try:
-                with web.opened(url) as response:
-                    writer.add(member, response, expected)
+                with index.opened(_expanded(url), shown=url) as response:
+                    writer.add(member, response.iter_raw(), expected)
                 return
             except (SourceUnavailable, WrongHash) as latest:
                 failure = latest
     raise failure
 
 
-def _links(page: str) -> list[str]:
-    if "://" not in page:
-        page = Path(page).absolute().as_uri()
-    if page.startswith("file://") and (folder := Path(url2pathname(page[7:]))).is_dir():
-        if not (folder / "index.html").is_file():
-            return [path.as_uri() for path in folder.iterdir()]
-        page = (folder / "index.html").as_uri()
-    try:
-        with web.opened(page, _ACCEPT) as response:
-            body, base = response.read(), response.url
-    except web.NotFound:
-        return []
-    links = [html.unescape(link) for link in _HREF.findall(body.decode(errors="replace"))]
-    with contextlib.suppress(msgspec.DecodeError):
-        links = [link.url for link in msgspec.json.decode(body, type=_Page).files]
-    joined = (urllib.parse.urljoin(base, link) for link in links)
-    # A page on a server has no business naming a file of this machine.
-    return [with_login(url, [page]) for url in joined if page.startswith("file:") or url.startswith("http")]
-
-
-def _file_name(url: str) -> str:
-    return urllib.parse.unquote(urllib.parse.urlsplit(url).path.rpartition("/")[2])
+def _expanded(url: str) -> str:
+    if unset := next((name for name in VARIABLE.findall(url) if name not in os.environ), None):
+        raise BadInput(
+            f"{redact(url)} needs the variable {unset}, which is not set.",
+            f"Run `export {unset}=VALUE` first.",
+        )
+    return VARIABLE.sub(lambda found: os.environ[found[1]], url)

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from provisioner import files, versions
+from provisioner import versions
 from provisioner.context import Context
+from provisioner.diagnose.foreign import direct_url
 from provisioner.envs import inventory
 from provisioner.envs.store import remove_tree
 from provisioner.errors import InstallFailed
@@ -107,7 +108,11 @@ def _tools(
     context: Context, stack: LockedStack, prefix: Path, cache: Path, where: Where
 ) -> Iterator[Path | Resolved]:
     installed = inventory.distributions(inventory.site_packages(prefix))
-    own = {name for name, package in installed.items() if _is_local(package.record)}
+    own = {
+        name
+        for name, package in installed.items()
+        if (url := direct_url(package)) and url.url.startswith("file:")
+    }
     unpacked = {path.parent for path in cache.glob("archive*/*/*.dist-info")}
     used = {(p.name, p.version) for folder in unpacked for p in inventory.distributions([folder]).values()}
     plan = stack.entry.plan
@@ -123,8 +128,3 @@ def _tools(
             glibc=plan.oldest_glibc,
         )
         yield context.uv.resolve(question, where)[name]
-
-
-def _is_local(record: Path) -> bool:
-    origin = record / "direct_url.json"
-    return origin.is_file() and re.search(r'"url":\s*"file:', files.read_text(origin)) is not None

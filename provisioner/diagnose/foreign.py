@@ -1,12 +1,14 @@
 """Makes a sound environment from a foreign one: the same packages, with a consistent GPU stack."""
 
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from provisioner import files, versions
+import msgspec
+from packaging.direct_url import DirectUrl, DirectUrlValidationError
+
+from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import matches
 from provisioner.envs import inventory
@@ -73,23 +75,27 @@ def changes(prefix: Path, stack: LockedStack) -> tuple[Change, ...]:
     )
 
 
-def _direct(package: Package, root: Path) -> PipRequirement | None:
-    """A package that was installed from a folder, a repository or a URL (PEP 610)."""
+def direct_url(package: Package) -> DirectUrl | None:
+    """Where a package came from, if that was a folder, a repository or a URL (PEP 610)."""
     try:
-        origin = json.loads(files.read_text(package.record / "direct_url.json"))
-        url, vcs = origin["url"], origin.get("vcs_info")
-    except (BadInput, ValueError, KeyError):
-        return None
-    fragment = f"#subdirectory={origin['subdirectory']}" if origin.get("subdirectory") else ""
-    if vcs:
-        return PipRequirement(
-            name=package.name, url=f"{vcs['vcs']}+{url}@{vcs['commit_id']}{fragment}", origin=_ORIGIN
+        return DirectUrl.from_dict(
+            msgspec.json.decode((package.record / "direct_url.json").read_bytes(), type=dict)
         )
+    except (OSError, ValueError, msgspec.DecodeError, DirectUrlValidationError):
+        return None
+
+
+def _direct(package: Package, root: Path) -> PipRequirement | None:
+    if not (origin := direct_url(package)):
+        return None
+    url, fragment = origin.url, f"#subdirectory={origin.subdirectory}" if origin.subdirectory else ""
+    if vcs := origin.vcs_info:
+        url = f"{vcs.vcs}+{url}@{vcs.commit_id}"
     if not url.startswith("file:"):
         return PipRequirement(name=package.name, url=url + fragment, origin=_ORIGIN)
     if not os.path.exists(path := unquote(urlsplit(url).path)):
         return None
-    editable = bool(origin.get("dir_info", {}).get("editable"))
+    editable = bool(origin.dir_info and origin.dir_info.editable)
     return PipRequirement(
         name=package.name, path=os.path.relpath(path, root), editable=editable, origin=_ORIGIN
     )

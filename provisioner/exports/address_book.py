@@ -1,9 +1,7 @@
 """The addresses that go into an export: from the user's configuration, and without their credentials."""
 
-import html
 import re
 import urllib.parse
-import urllib.request
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -19,7 +17,7 @@ from provisioner.install import addresses
 from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
 from provisioner.project.model import Project
 from provisioner.redact import redact
-from provisioner.tools import web
+from provisioner.tools import index
 from provisioner.tools.mamba import CondaRecord, Platform
 
 _AT_ONCE = 8
@@ -55,25 +53,18 @@ class AddressBook:
         for package in packages:
             if not package.url:
                 self._require(package.source)
-        places = list(map(self._places, packages))
-        wanted = list(dict.fromkeys(page for pages in places for page in pages))
-        for page in wanted:
-            self._public(page)  # A page's login is needed for its files too.
         with self._context.step("Finding the pip packages' files"), ThreadPoolExecutor(_AT_ONCE) as pool:
-            listings = dict(zip(wanted, pool.map(_listing, wanted), strict=True))
-        return [
-            self._public(package.url or _file(package, {page: listings[page] for page in pages}))
-            for package, pages in zip(packages, places, strict=True)
-        ]
+            found = list(pool.map(_file, packages, [self._places(package) for package in packages]))
+        return list(map(self._public, found))
 
     def _places(self, package: PipPackage) -> list[str]:
         """The pages that may list its file."""
         if package.url:
             return []
         if package.source == sources.PYPI:
-            return [f"{self._context.uv.index_url.rstrip('/')}/{package.name}/"]
+            return [index.page_of(self._context.uv.index_url, package.name)]
         if package.source == sources.PROJECT:
-            indexes = (f"{url.rstrip('/')}/{package.name}/" for url in self._own("index"))
+            indexes = (index.page_of(url, package.name) for url in self._own("index"))
             return [*indexes, *self._own("find-links")]
         return self._pages
 
@@ -98,7 +89,7 @@ class AddressBook:
             )
         known = tuple(address.url for address in self._context.catalog.addresses.values())
         indexes = self._project.indexes if needed and self._project else ()
-        urls = (index.url for index in indexes if index.kind == kind and not index.url.startswith(known))
+        urls = (own.url for own in indexes if own.kind == kind and not own.url.startswith(known))
         return [url if "://" in url else Path(url).as_uri() for url in urls]
 
     def _require(self, source: str) -> None:
@@ -107,7 +98,8 @@ class AddressBook:
             raise NoStack(message, f"Add {source} to --sources.", cause=Cause.SOURCE_UNAVAILABLE)
 
     def _public(self, url: str) -> str:
-        public = redact(url)
+        as_locked = addresses.VARIABLE.search(url) and any(url == p.url for p in self._stack.pip)
+        public = url if as_locked else redact(url)
         if public != url:
             message = f"The login for {urllib.parse.urlsplit(public).hostname} is left out."
             self.notes.append(warning(limits.CAUSE, message, "Each reader gives their own, as in ~/.netrc."))
@@ -115,35 +107,19 @@ class AddressBook:
             message = "It names folders on this machine, which other machines and containers may lack."
             self.notes.append(warning(limits.CAUSE, message, "Serve them over HTTP, and export it again."))
         # Then no address can end a line or a word of the file that it goes into.
-        return urllib.parse.quote(public, safe="%/:@?&=+!#~,;[]")
+        quoted = urllib.parse.quote(public, safe="%/:@?&=+!#~,;[]")
+        return re.sub(r"%24%7B([A-Z0-9_]+)%7D", r"${\1}", quoted) if as_locked else quoted
 
 
-def _file(package: PipPackage, listings: dict[str, dict[str, str]]) -> str:
+def _file(package: PipPackage, pages: Sequence[str]) -> str:
+    if package.url:
+        return package.url
     name = urllib.parse.unquote(package.file)
-    for listing in listings.values():
-        if name in listing:
-            return listing[name]
+    for page in pages:
+        for file in index.listing(page):
+            if file.filename == name:
+                return file.url
     raise SourceUnavailable(
-        f"{name} is not listed at {redact(' or '.join(listings)) or 'any index of the project'}.",
+        f"{name} is not listed at {redact(' or '.join(pages)) or 'any index of the project'}.",
         "If it was withdrawn, give a copy with --mirror, or pass the environment on with `provision bundle`.",
     )
-
-
-def _listing(page: str) -> dict[str, str]:
-    """File name -> URL, from a folder or a page of links. Every index serves its pages as HTML."""
-    if page.startswith("file:") and (folder := _folder(page)).is_dir():
-        if not (folder / "index.html").exists():
-            return {path.name: path.as_uri() for path in folder.iterdir()}
-        page = (folder / "index.html").as_uri()
-    try:
-        with web.opened(page, {"Accept": "text/html"}) as response:
-            text, base = response.read().decode(errors="replace"), response.url
-    except web.NotFound:
-        return {}
-    links = re.findall(r"""\bhref\s*=\s*["']?([^"'\s>#]+)""", text, re.IGNORECASE)
-    urls = (urllib.parse.urljoin(base, html.unescape(link)) for link in links)
-    return {urllib.parse.unquote(urllib.parse.urlsplit(url).path.rpartition("/")[2]): url for url in urls}
-
-
-def _folder(url: str) -> Path:
-    return Path(urllib.request.url2pathname(urllib.parse.urlsplit(url).path))

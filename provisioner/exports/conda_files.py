@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from rattler import Version, VersionSpec
 
 from provisioner import sources, versions
 from provisioner.causes import Cause
@@ -34,7 +35,7 @@ def conda_lock(source: Source, activation: Activation, script: str | None) -> Do
     """`script` names the file beside it that adds the activation, if it needs one."""
     packages = list(source.stack.conda)
     records = source.addresses.conda_records(sorted({"pip", *(package.name for package in packages)}))
-    notes = _notes(source, activation, script)
+    notes = _notes(source, activation, script, expands=False)
     if source.stack.pip and all(package.name != "pip" for package in packages):
         packages.append(_installer(source, records))
         message = f"conda's pip {packages[-1].version} is added, to install the pip layer."
@@ -73,8 +74,10 @@ def environment(source: Source, activation: Activation, script: str | None) -> D
     return Document(text, tuple(notes))
 
 
-def _notes(source: Source, activation: Activation, script: str | None) -> list[Finding]:
-    notes = [*limits.shareable(activation)[1], *limits.of_packages(source)]
+def _notes(
+    source: Source, activation: Activation, script: str | None, *, expands: bool = True
+) -> list[Finding]:
+    notes = [*limits.shareable(activation)[1], *limits.of_packages(source, expands=expands)]
     if script:
         remedy = f"Pass {script} on with it, and run that once with the new environment's Python."
         notes.append(warning(limits.CAUSE, "This file alone does not hold the whole activation.", remedy))
@@ -102,8 +105,6 @@ def _conda_entry(package: CondaPackage, url: str, record: CondaRecord | None, na
 
 def _installer(source: Source, records: Sequence[CondaRecord]) -> CondaPackage:
     """The locked release of pip if conda-forge has it for this Python, else the newest that it has."""
-    from rattler import Version, VersionSpec
-
     locked = source.stack.versions
 
     def fits(record: CondaRecord) -> bool:

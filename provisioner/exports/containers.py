@@ -32,7 +32,7 @@ def apptainer(source: Source, activation: Activation, catalog: Catalog) -> Docum
 def _recipe(
     template: str, source: Source, activation: Activation, script: str, left_out: Sequence[Finding]
 ) -> Document:
-    stack, notes = source.stack, (*left_out, *limits.of_packages(source))
+    stack, notes = source.stack, (*left_out, *limits.of_packages(source, expands=False))
     system = ["ca-certificates"]
     if any(not package.file.endswith(".whl") for package in stack.pip):
         system.append("build-essential")

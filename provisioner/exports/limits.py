@@ -9,14 +9,22 @@ from provisioner.causes import Cause
 from provisioner.envs.activation import Activation
 from provisioner.exports.model import Source
 from provisioner.findings import Finding, info, warning
+from provisioner.install.addresses import VARIABLE
 from provisioner.redact import redact
 
 CAUSE = Cause.NOT_EXPORTED
 _SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.IGNORECASE)
 
 
-def of_packages(source: Source) -> Iterator[Finding]:
-    """What no format that installs the lock can carry."""
+def of_packages(source: Source, *, expands: bool = True) -> Iterator[Finding]:
+    """What no format that installs the lock can carry. `expands`: its readers expand `${NAME}` in a URL."""
+    if used := sorted({name for package in source.stack.pip for name in VARIABLE.findall(package.url)}):
+        message = f"Some URLs hold the variables {', '.join(used)}"
+        if expands:
+            yield info(CAUSE, f"{message}.", "Set them where pip or uv runs.")
+        else:
+            remedy = "Write in their values in a private copy, or use --format requirements."
+            yield warning(CAUSE, f"{message}, which this format does not expand.", remedy)
     if local := source.stack.entry.local:
         names = ", ".join(package.name or "the project" for package in local)
         remedy = "Install each from its folder with `pip install --no-deps -e .`."

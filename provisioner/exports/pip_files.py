@@ -2,8 +2,15 @@
 
 import re
 import urllib.parse
+from typing import Any
 
-from provisioner import files
+from packaging.markers import Marker
+from packaging.pylock import Package, PackageArchive, PackageSdist, PackageVcs, PackageWheel, Pylock
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from provisioner import files, versions
 from provisioner.exports import limits
 from provisioner.exports.model import Document, Source
 from provisioner.findings import Finding, info, warning
@@ -18,15 +25,16 @@ def requirements(source: Source) -> Document:
 
 
 def pylock(source: Source) -> Document:
-    notes, plan, packages = _notes(source), source.stack.entry.plan, source.stack.pip
-    body = {
-        "lock-version": "1.0",
-        "created-by": "provision",
-        "requires-python": f"=={plan.python}.*",
-        "environments": [f"sys_platform == 'linux' and platform_machine == '{plan.hosts[0].arch}'"],
-        "packages": list(map(_entry, packages, source.addresses.pip_files(packages))),
-    }
-    return Document(render("export-pylock.toml", source=source, notes=notes, body=files.to_toml(body)), notes)
+    notes, plan, packages = _notes(source, expands=False), source.stack.entry.plan, source.stack.pip
+    lock = Pylock(
+        lock_version=Version("1.0"),
+        created_by="provision",
+        requires_python=SpecifierSet(f"=={plan.python}.*"),
+        environments=[Marker(f"sys_platform == 'linux' and platform_machine == '{plan.hosts[0].arch}'")],
+        packages=list(map(_entry, packages, source.addresses.pip_files(packages))),
+    )
+    body = files.to_toml(dict(lock.to_dict()))
+    return Document(render("export-pylock.toml", source=source, notes=notes, body=body), notes)
 
 
 def pip_lines(source: Source) -> list[str]:
@@ -44,22 +52,29 @@ def _by_url(package: PipPackage, url: str) -> str:
     return f"{package.name} @ {address}#sha256={package.sha256}{fragment and f'&{fragment}'}"
 
 
-def _entry(package: PipPackage, url: str) -> dict[str, object]:
+def _entry(package: PipPackage, url: str) -> Package:
     address, _, fragment = url.partition("#")
     place = re.search(r"subdirectory=([^&]+)", fragment)
-    inside = {"subdirectory": place[1]} if place else {}
+    name, inside = canonicalize_name(package.name), place[1] if place else None
     if address.startswith("git+"):
         repository, _, commit = address.removeprefix("git+").rpartition("@")
-        return {"name": package.name, "vcs": {"type": "git", "url": repository, "commit-id": commit} | inside}
-    file = {"url": address, "size": package.size or None, "hashes": {"sha256": package.sha256}}
-    head = {"name": package.name, "version": package.version or None}
+        vcs = PackageVcs(type="git", url=repository, commit_id=commit, subdirectory=inside)
+        return Package(name=name, vcs=vcs)
+    version = versions.parsed(package.version) if package.version else None
+    file: dict[str, Any] = {
+        "url": address,
+        "size": package.size or None,
+        "hashes": {"sha256": package.sha256},
+    }
     if package.url:
-        return {**head, "archive": {**file, **inside}}
-    named = {"name": urllib.parse.unquote(package.file), **file}
-    return {**head, "wheels": [named]} if package.file.endswith(".whl") else {**head, "sdist": named}
+        return Package(name=name, version=version, archive=PackageArchive(**file, subdirectory=inside))
+    file["name"] = urllib.parse.unquote(package.file)
+    if package.file.endswith(".whl"):
+        return Package(name=name, version=version, wheels=[PackageWheel(**file)])
+    return Package(name=name, version=version, sdist=PackageSdist(**file))
 
 
-def _notes(source: Source) -> tuple[Finding, ...]:
+def _notes(source: Source, *, expands: bool = True) -> tuple[Finding, ...]:
     entry, whole = source.stack.entry, "The formats conda-lock and environment carry it."
     in_pip = {package.name for package in source.stack.pip}
     python = f"This holds the pip layer only, for Python {entry.plan.python} on {entry.plan.hosts[0].arch}."
@@ -72,4 +87,4 @@ def _notes(source: Source) -> tuple[Finding, ...]:
         notes.append(warning(limits.CAUSE, message, whole))
     if names := ", ".join(entry.variables | source.lock.overrides.variables):
         notes.append(warning(limits.CAUSE, f"The activation's variables are not included: {names}.", whole))
-    return (*notes, *limits.of_packages(source))
+    return (*notes, *limits.of_packages(source, expands=expands))

@@ -1,8 +1,9 @@
 """Turns the sources that a plan or a lock names into addresses, from the user's configuration."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from urllib.request import url2pathname
+from urllib.parse import unquote
 
 from provisioner import sources
 from provisioner.context import Context
@@ -10,7 +11,10 @@ from provisioner.errors import SourceUnavailable
 from provisioner.lock.model import CondaPackage
 from provisioner.project.model import Index
 from provisioner.stack.plan import Pin
-from provisioner.tools import web
+from provisioner.tools.index import NotFound, opened, page_of
+
+VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+"""What pip and uv expand in the URL of a requirement."""
 
 
 class PageUnavailable(SourceUnavailable):
@@ -28,7 +32,7 @@ def conda_urls(context: Context, packages: Iterable[CondaPackage], channels: Seq
     urls = []
     for package in packages:
         channel = written.get(package.channel, package.channel) or sources.CONDA_FORGE
-        base = context.mamba.channel_url(channel)
+        base = context.conda_installer.channel_url(channel)
         urls.append(f"{base}/{package.subdir}/{package.file}#{package.sha256 or package.md5}")
     return urls
 
@@ -40,7 +44,7 @@ def own_indexes(context: Context, named: Iterable[Index]) -> tuple[tuple[str, ..
         if index.kind == "find-links":
             links.append(index.url)
         elif index.packages:  # It may supply only these, so list just their pages.
-            links += [f"{index.url.rstrip('/')}/{package}/" for package in index.packages]
+            links += [page_of(index.url, package) for package in index.packages]
         else:
             indexes.append(index.url)
     return tuple(links), tuple(indexes)
@@ -67,14 +71,14 @@ def _page(context: Context, pin: Pin) -> str:
         [base] if base.endswith(".html") else [f"{base}/{pin.page}", *([f"{base}/"] if mirror else [])]
     )
     if base.startswith("file://"):
-        if present := [url for url in candidates if Path(url2pathname(url[7:])).exists()]:
+        if present := [url for url in candidates if Path(unquote(url[7:])).exists()]:
             return present[0]
         raise SourceUnavailable(f"{base} does not exist.")
     for url in candidates[:-1]:
         try:
-            with web.opened(url):
+            with opened(url):
                 return url
-        except web.NotFound:
+        except NotFound:
             continue
-    with web.opened(candidates[-1]):
+    with opened(candidates[-1]):
         return candidates[-1]

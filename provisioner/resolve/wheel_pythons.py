@@ -1,13 +1,19 @@
 """Which Pythons a package has wheels for: that reveals an unstated Python, and spares a compilation."""
 
-import re
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from packaging.tags import Tag
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
 
 from provisioner import versions
 from provisioner.project.formats.pythons import minor_range
 from provisioner.project.model import Origin, PythonRequirement
+from provisioner.tools import wheels
 
-_WHEEL = re.compile(r"[^-]+-([^-]+)-(?:\d[^-]*-)?([^-]+)-([^-]+)-([^-]+)\.whl")
+_ANY_GLIBC = 50
+"""Later than any wheel asks for. The resolver checks the target's own."""
 
 
 def python_of_wheels(
@@ -18,9 +24,14 @@ def python_of_wheels(
     arch: str,
 ) -> PythonRequirement | None:
     """Those of `pythons` that leave the fewest pins to be compiled. None if `planned` is one."""
-    built = {name: _pythons(files[name], version, arch) for name, version in pins.items()}
+    built = {name: _tags(files[name], version, arch) for name, version in pins.items()}
     lacking = {
-        python: [name for name, had in built.items() if had and python not in had] for python in pythons
+        python: [
+            name
+            for name, had in built.items()
+            if had and had.isdisjoint(wheels.tags(python, arch, _ANY_GLIBC))
+        ]
+        for python in pythons
     }
     fewest = min(map(len, lacking.values()))
     best = [python for python in pythons if len(lacking[python]) == fewest]
@@ -32,29 +43,28 @@ def python_of_wheels(
 
 def next_with_wheel(files: Iterable[str], after: str, python: str, arch: str) -> tuple[str, str] | None:
     """The first final release after this one that needs no compiling on that Python, and its wheel."""
-    fitting = [
-        (release, file)
-        for file, release, tied in _wheels(files, arch)
-        if tied in ("", python)
-        and versions.parsed(release) > versions.parsed(after)
-        and not versions.parsed(release).is_prerelease
-    ]
+    usable = frozenset(wheels.tags(python, arch, _ANY_GLIBC))
+    fitting = (
+        (str(release), file)
+        for file, release, tags in _wheels(files)
+        if release > versions.parsed(after) and not release.is_prerelease and tags & usable
+    )
     return min(fitting, key=lambda found: versions.parsed(found[0]), default=None)
 
 
-def _pythons(files: Sequence[str], version: str, arch: str) -> set[str]:
-    """Empty if the release is not tied to particular Pythons."""
-    wanted = versions.parsed(version)
-    found = {tied for _, release, tied in _wheels(files, arch) if versions.parsed(release) == wanted}
-    return set() if "" in found else found
+def _tags(files: Sequence[str], version: str, arch: str) -> set[Tag]:
+    """Of the release's wheels for Linux on that processor. Empty if every Python has to compile it."""
+    return {
+        tag
+        for _, release, tags in _wheels(files)
+        if release == versions.parsed(version)
+        for tag in tags
+        if tag.platform == "any" or (versions.manylinux_glibc(tag.platform) and tag.platform.endswith(arch))
+    }
 
 
-def _wheels(files: Iterable[str], arch: str) -> Iterator[tuple[str, str, str]]:
-    """Each wheel for Linux on that processor, its release, and the one Python that it is for, if any."""
-    for wheel in filter(None, map(_WHEEL.fullmatch, files)):
-        release, python, abi, platform = wheel.groups()
-        if platform == "any" or ("manylinux" in platform and platform.endswith(arch)):
-            if abi == "abi3" or not python.startswith(("cp", "pp")):
-                yield wheel[0], release, ""
-            elif python.startswith("cp3"):
-                yield wheel[0], release, f"3.{python[3:]}"
+def _wheels(files: Iterable[str]) -> Iterator[tuple[str, Version, frozenset[Tag]]]:
+    for file in files:
+        with contextlib.suppress(InvalidWheelFilename):
+            _, release, _, tags = parse_wheel_filename(file)
+            yield file, release, tags

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from provisioner import files
 
 _USUAL = ("/etc/conda/.condarc", "~/.condarc", "~/.mambarc")
@@ -13,8 +15,6 @@ _USUAL = ("/etc/conda/.condarc", "~/.condarc", "~/.mambarc")
 
 def read(paths: Sequence[str] = ()) -> dict[str, Any]:
     """Later files win. With none given, reads the usual ones."""
-    import yaml
-
     merged: dict[str, Any] = {}
     for name in paths or (*_USUAL, os.environ.get("CONDARC", "")):
         if os.path.isfile(path := os.path.expanduser(name)):

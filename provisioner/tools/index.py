@@ -1,61 +1,103 @@
-"""Reads a package index through its JSON API (PEP 691)."""
+"""Reads package indexes and find-links pages, and fetches their files, through unearth.
 
+Many locks never read an index themselves, and importing unearth would add a tenth to their time. So only
+the functions that use it import it.
+"""
+
+import contextlib
 import datetime
 import email.parser
+import functools
 import io
+import os
 import re
 import tarfile
-import urllib.parse
+import time
 import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
 
-import msgspec
+from msgspec import Struct
 
 from provisioner.errors import SourceUnavailable
-from provisioner.redact import redact
-from provisioner.tools import web, wheels
+from provisioner.redact import redact, with_login
+from provisioner.tools import wheels
+from provisioner.tools.pip_config import pip_setting
+
+if TYPE_CHECKING:
+    from httpx2 import Client, Response
+
+_ATTEMPTS = 3
+_ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.1"}
+_DISTRIBUTION = re.compile(r".+\.(whl|egg|zip|tgz|tar(\.\w+)?)")
+_LOGIN_PAGE = re.compile(rb"<form|<script|password|(?<![\w-])(log|sign)[ -]?(in|on)\b", re.IGNORECASE)
+_REMEDY = "Check the network and the proxy settings, or give another address with --mirror."
+_LOG_IN = "Put your login for it in ~/.netrc or in its URL, or give another address with --mirror."
 
 
-class NoDates(SourceUnavailable):
-    """The index serves only HTML."""
+class NotFound(SourceUnavailable):
+    """The server answered, and does not have the file."""
 
 
-class IndexFile(msgspec.Struct, frozen=True, rename="kebab"):
+class IndexFile(Struct, frozen=True):
     filename: str
     url: str
-    size: int | None = None
     upload_time: datetime.datetime | None = None
     requires_python: str | None = None
-    yanked: bool | str = False
+    yanked: bool = False
 
 
-class _Page(msgspec.Struct):
-    files: list[IndexFile]
+def page_of(index: str, package: str) -> str:
+    return f"{index.rstrip('/')}/{package}/"
 
 
-def files(index: str, package: str) -> list[IndexFile]:
-    """Every file of `package`; none if the index does not know it."""
-    page = f"{index.rstrip('/')}/{package}/"
+def files(index: str, package: str) -> tuple[IndexFile, ...]:
+    return listing(page_of(index, package))
+
+
+@functools.cache
+def listing(page: str) -> tuple[IndexFile, ...]:
+    """The distributions on a page of links, or in a folder. None if there is no such page."""
+    from unearth import Link, collector
+
+    if "://" not in page:
+        page = Path(page).absolute().as_uri()
+    if page.startswith("file:") and (folder := Path(unquote(urlsplit(page).path))).is_dir():
+        if not (folder / "index.html").is_file():
+            return tuple(IndexFile(path.name, path.as_uri()) for path in folder.iterdir())
+        page = (folder / "index.html").as_uri()
     try:
-        body = web.get(page, {"Accept": "application/vnd.pypi.simple.v1+json"})
-        listed = msgspec.json.decode(body, type=_Page).files
-    except web.NotFound:
-        return []
-    except msgspec.DecodeError as failure:
-        raise NoDates(
-            f"{redact(page)} does not serve the JSON index API, which has the release dates.",
-            "Give an index that does with --mirror pypi=URL.",
-        ) from failure
-    return [msgspec.structs.replace(file, url=urllib.parse.urljoin(page, file.url)) for file in listed]
+        response = _get(page, _ACCEPT)
+    except NotFound:
+        return ()
+    kind = response.headers.get("Content-Type", "")
+    parse = collector.parse_json_response if "json" in kind else collector.parse_html_page
+    try:
+        links = list(parse(collector.IndexPage(Link(str(response.url)), response.text.encode(), None, kind)))
+        found = tuple(
+            IndexFile(
+                link.filename,
+                with_login(link.url_without_fragment, [page]),
+                link.upload_time,
+                link.requires_python,
+                link.is_yanked,
+            )
+            for link in links
+            # A page on a server has no business naming a file of this machine.
+            if _DISTRIBUTION.fullmatch(link.filename) and (page.startswith("file:") or not link.is_file)
+        )
+    except (ValueError, TypeError, AttributeError, AssertionError, RecursionError) as failure:
+        raise SourceUnavailable(f"{redact(page)} is not a list of packages.", _REMEDY) from failure
+    if not found and "json" not in kind and _LOGIN_PAGE.search(response.content):
+        raise SourceUnavailable(f"{redact(page)} shows a login page in place of its files.", _LOG_IN)
+    return found
 
 
 def uploads(index: str, package: str) -> list[tuple[str, datetime.date]]:
     """Each dated file's name and date. An index that gives no dates has none."""
-    try:
-        return [
-            (file.filename, file.upload_time.date()) for file in files(index, package) if file.upload_time
-        ]
-    except NoDates:
-        return []
+    return [(file.filename, file.upload_time.date()) for file in files(index, package) if file.upload_time]
 
 
 def released(index: str, package: str, version: str) -> datetime.date | None:
@@ -64,28 +106,24 @@ def released(index: str, package: str, version: str) -> datetime.date | None:
 
 
 def content(file: IndexFile) -> bytes:
-    return web.get(file.url)
+    return _get(file.url, {"Accept-Encoding": "identity"}).content
 
 
 def requirements(wheel: IndexFile) -> list[str]:
     """The wheel's `Requires-Dist` lines."""
-    remote = web.RemoteFile(wheel.url, wheel.size) if wheel.size else None
+    with opened(wheel.url) as response:
+        size = int(response.headers.get("Content-Length", 0))
     try:
         return wheels.requirements(
-            io.BufferedReader(remote, 1 << 17) if remote else io.BytesIO(web.get(wheel.url))
+            io.BufferedReader(_RemoteFile(wheel.url, size), 1 << 17) if size else io.BytesIO(content(wheel))
         )
     except (zipfile.BadZipFile, StopIteration) as failure:
         raise SourceUnavailable(f"{wheel.filename} is not a readable wheel.", "Try again.") from failure
 
 
 def sdist(index: str, package: str, version: str) -> IndexFile | None:
-    try:
-        listed = files(index, package)
-    except NoDates:
-        return None
-    return next(
-        (file for file in listed if file.filename.endswith((f"-{version}.tar.gz", f"-{version}.zip"))), None
-    )
+    endings = (f"-{version}.tar.gz", f"-{version}.zip")
+    return next((file for file in files(index, package) if file.filename.endswith(endings)), None)
 
 
 def declared_in_sdist(index: str, package: str, version: str) -> list[str] | None:
@@ -94,17 +132,106 @@ def declared_in_sdist(index: str, package: str, version: str) -> list[str] | Non
     if source is None or source.filename.endswith(".zip"):
         return None
     recorded = None
-    with web.opened(source.url) as response, tarfile.open(fileobj=response, mode="r|gz") as archive:
-        for member in archive:
-            wanted = re.fullmatch(r"[^/]+/(PKG-INFO|(src/)?[^/]+\.egg-info/requires\.txt)", member.name)
-            if wanted and (stream := archive.extractfile(member)):
-                if (
-                    wanted[1] != "PKG-INFO"
-                ):  # What follows the first heading is for extras and other platforms.
-                    return stream.read().decode().partition("\n[")[0].split()
-                recorded = (
-                    email.parser.BytesHeaderParser().parsebytes(stream.read()).get_all("Requires-Dist", [])
+    try:
+        with tarfile.open(fileobj=io.BytesIO(content(source)), mode="r|*") as archive:
+            for member in archive:
+                wanted = re.fullmatch(
+                    r"[^/]+/(?:(PKG-INFO)|(src/)?[^/]+\.egg-info/requires\.txt)", member.name
                 )
-                if recorded:
+                if not wanted or not (stream := archive.extractfile(member)):
+                    continue
+                if not wanted[1]:  # What follows the first heading is for extras and other platforms.
+                    return stream.read().decode(errors="replace").partition("\n[")[0].split()
+                headers = email.parser.BytesHeaderParser().parsebytes(stream.read())
+                if recorded := headers.get_all("Requires-Dist", []):
                     break
+    except tarfile.TarError as failure:
+        raise SourceUnavailable(f"{source.filename} is not a readable archive.", "Try again.") from failure
     return recorded
+
+
+@contextlib.contextmanager
+def opened(url: str, headers: Mapping[str, str] | None = None, shown: str = "") -> Iterator["Response"]:
+    """The response to a GET, unread. A failure, even while reading, names `shown` if that is given."""
+    import httpx2
+    from unearth.utils import get_netrc_auth
+
+    shown = redact(shown or url)
+    try:
+        login = None if urlsplit(url).username else get_netrc_auth(url)
+        with _client().stream(
+            "GET", url, headers=headers or {"Accept-Encoding": "identity"}, auth=login
+        ) as response:
+            if not response.is_success:
+                status = response.status_code
+                raise (NotFound if status in (404, 410) else SourceUnavailable)(
+                    f"{shown} answered {status} {response.reason_phrase}.",
+                    _LOG_IN if status in (401, 403) else _REMEDY,
+                )
+            yield response
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as failure:
+        raise SourceUnavailable(f"Cannot reach {shown}: {redact(str(failure))}.", _REMEDY) from failure
+
+
+def _get(url: str, headers: Mapping[str, str], attempt: int = 1) -> "Response":
+    try:
+        with opened(url, headers) as response:
+            response.read()
+            return response
+    except SourceUnavailable as failure:
+        if isinstance(failure, NotFound) or attempt == _ATTEMPTS:
+            raise
+    time.sleep(attempt / 2)
+    return _get(url, headers, attempt + 1)
+
+
+@functools.cache
+def _client() -> "Client":
+    """With the certificates, proxy and trusted hosts that uv is given."""
+    import ssl
+    import urllib.request
+
+    from unearth.fetchers import PyPIClient
+
+    def stay_remote(response: "Response") -> None:
+        if response.has_redirect_location and urlsplit(response.headers["Location"]).scheme == "file":
+            raise ValueError("it redirects to a file of this machine")
+
+    named = (os.environ.get("SSL_CERT_FILE"), os.environ.get("REQUESTS_CA_BUNDLE"), pip_setting("cert"))
+    bundle = next(filter(os.path.isfile, filter(None, named)), None)
+    return PyPIClient(
+        trusted_hosts=(os.environ.get("UV_INSECURE_HOST") or pip_setting("trusted-host") or "").split(),
+        verify=ssl.create_default_context(cafile=bundle),
+        proxy=None if urllib.request.getproxies() else pip_setting("proxy"),
+        timeout=60,
+        follow_redirects=True,
+        event_hooks={"response": [stay_remote]},
+    )
+
+
+class _RemoteFile(io.RawIOBase):
+    """A file read through range requests, so that a wheel's metadata costs kilobytes."""
+
+    def __init__(self, url: str, size: int) -> None:
+        self._url, self._size, self._position = url, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        start, end = self._position, min(self._position + len(buffer), self._size)
+        if end <= start:
+            return 0
+        data = _get(self._url, {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}).content
+        if len(data) == self._size:  # The server ignored the range.
+            data = data[start:end]
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)

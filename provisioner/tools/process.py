@@ -9,16 +9,14 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import IO, TypeVar
 
 from msgspec import Struct
 
 from provisioner.errors import InstallFailed
 from provisioner.redact import redact
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 T = TypeVar("T")
 
@@ -137,10 +135,8 @@ def stop_all() -> None:
 
 
 @contextlib.contextmanager
-def beside(work: Callable[[], T]) -> Iterator["Future[T]"]:
+def beside(work: Callable[[], T]) -> Iterator[Future[T]]:
     """Does `work` in a thread during the block. Leaving the block ends the programs that it still runs."""
-    from concurrent.futures import ThreadPoolExecutor
-
     own = _Children()
     owners = (*_thread.owners, own)
 

@@ -1,14 +1,19 @@
-"""Reads a resolver's answer from pylock.toml (PEP 751), taking one file for each package."""
+"""Reads a resolver's answer from pylock.toml (PEP 751), taking one file for each package.
+
+`packaging.pylock` would refuse answers that uv gives and installs, such as an sdist that ends in `.tar.bz2`.
+"""
 
 import datetime
 import urllib.parse
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from packaging.tags import Tag
+from packaging.utils import BuildTag, parse_wheel_filename
 
-from provisioner import files, versions
+from provisioner import files
 
 
 class Resolved(Struct, frozen=True, kw_only=True):
@@ -31,12 +36,14 @@ def preferences(pins: Mapping[str, str]) -> str:
     return files.to_toml({"lock-version": "1.0", "created-by": "provision", "packages": packages})
 
 
-def read(path: Path, python: str) -> dict[str, Resolved]:
+def read(path: Path, tags: Sequence[Tag]) -> dict[str, Resolved]:
+    """`tags` are the target's, the best first."""
+    ranks = {tag: -rank for rank, tag in enumerate(tags)}
     packages = files.read_toml(path).get("packages", [])
-    return {package["name"]: _resolved(package, path.parent, python) for package in packages}
+    return {package["name"]: _resolved(package, path.parent, ranks) for package in packages}
 
 
-def _resolved(package: dict[str, Any], folder: Path, python: str) -> Resolved:
+def _resolved(package: dict[str, Any], folder: Path, ranks: Mapping[Tag, int]) -> Resolved:
     name, version = package["name"], package.get("version", "")
     if vcs := package.get("vcs"):
         url = f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}{_subdirectory(vcs)}"
@@ -46,7 +53,7 @@ def _resolved(package: dict[str, Any], folder: Path, python: str) -> Resolved:
         path = (folder / local["path"]).resolve()
         return Resolved(name=name, version=version, path=path, editable=local.get("editable", False))
     wheels = package.get("wheels")
-    chosen = max(wheels, key=lambda wheel: _fit(wheel, python)) if wheels else local or package["sdist"]
+    chosen = max(wheels, key=lambda wheel: _fit(wheel, ranks)) if wheels else local or package["sdist"]
     every = [*(wheels or ()), package.get("sdist", {})]
     uploaded = min((file["upload-time"] for file in every if "upload-time" in file), default=None)
     return Resolved(
@@ -70,20 +77,6 @@ def _file_name(entry: dict[str, Any]) -> str:
     return str(entry.get("name") or urllib.parse.unquote(location.rpartition("/")[2]))
 
 
-def _fit(wheel: dict[str, Any], python: str) -> tuple[object, ...]:
-    """Among wheels that all suit the target, the most specific, as an installer would choose."""
-    from packaging.utils import parse_wheel_filename
-
+def _fit(wheel: dict[str, Any], ranks: Mapping[Tag, int]) -> tuple[int, BuildTag]:
     _, _, build, tags = parse_wheel_filename(_file_name(wheel))
-    ours = f"cp{python.replace('.', '')}"
-    ranks = [
-        (
-            not tag.abi.endswith("t"),
-            tag.platform != "any",
-            tag.abi.startswith(ours),
-            versions.numbers(tag.interpreter[3:]),
-            versions.numbers(versions.manylinux_glibc(tag.platform)),
-        )
-        for tag in tags
-    ]
-    return max(ranks), build
+    return max(ranks.get(tag, -len(ranks)) for tag in tags), build

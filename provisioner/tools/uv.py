@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
+import uv
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ from provisioner.errors import InstallFailed, SourceUnavailable, Unresolvable
 from provisioner.failures import Failure, Kind
 from provisioner.redact import redact
 from provisioner.rendering import render
-from provisioner.tools import process, pylock
+from provisioner.tools import process, pylock, wheels
 from provisioner.tools.pip_config import pip_setting
 from provisioner.tools.pylock import Resolved
 
@@ -105,8 +106,6 @@ class Uv:
 
     @cached_property
     def program(self) -> str:
-        import uv
-
         return uv.find_uv_bin()
 
     @cached_property
@@ -133,7 +132,7 @@ class Uv:
             self._run(
                 [*_compile(question, folder), "--generate-hashes", "--output-file", output], where, folder
             )
-            return pylock.read(output, question.python)
+            return pylock.read(output, wheels.tags(question.python, question.arch, _glibc(question)))
 
     def users(self, question: Question, where: Where) -> dict[str, list[str]]:
         """For each package of the answer, the packages that depend on it directly."""
@@ -287,12 +286,15 @@ def _compile(question: Question, folder: Path) -> list[str]:
     for option in ("constraints", "overrides", "excludes"):
         if lines := getattr(question, option):
             words += [f"--{option}", _listed(folder, option, lines)]
-    glibc = max((n for n in _MANYLINUX if n <= versions.numbers(question.glibc)[-1]), default=_MANYLINUX[0])
     return [
         *words,
-        f"--python-platform={question.arch}-manylinux_2_{glibc}",
+        f"--python-platform={question.arch}-manylinux_2_{_glibc(question)}",
         *([] if question.dependencies else ["--no-deps"]),
     ]
+
+
+def _glibc(question: Question) -> int:
+    return max((n for n in _MANYLINUX if n <= versions.numbers(question.glibc)[-1]), default=_MANYLINUX[0])
 
 
 def _listed(folder: Path, name: str, lines: Sequence[str]) -> str:

@@ -1,7 +1,8 @@
-"""Reads and mends a wheel's metadata."""
+"""Which wheels suit a machine, and what their metadata says."""
 
 import base64
 import email.parser
+import functools
 import hashlib
 import os
 import re
@@ -10,6 +11,20 @@ from pathlib import Path
 from typing import IO
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.tags import Tag, compatible_tags, cpython_tags
+
+from provisioner import versions
+
+
+@functools.cache
+def tags(python: str, arch: str, glibc: int) -> tuple[Tag, ...]:
+    """What that CPython installs on Linux with glibc 2.`glibc`, the most specific first."""
+    version, aliases = versions.numbers(python)[:2], {new: old for old, new in versions.MANYLINUX.items()}
+    names = (name for n in range(glibc, 4, -1) for name in (f"manylinux_2_{n}", aliases.get(f"2.{n}")))
+    platforms = [f"{name}_{arch}" for name in (*names, "linux") if name]
+    interpreter = f"cp{version[0]}{version[1]}"
+    abi = f"{interpreter}m" if version < (3, 8) else interpreter
+    return (*cpython_tags(version, [abi], platforms), *compatible_tags(version, interpreter, platforms))
 
 
 def requirements(wheel: Path | IO[bytes]) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
+import platformdirs
 
 from provisioner import files
 from provisioner.causes import Cause
@@ -113,8 +114,6 @@ def _find(context: Context, name: str, origin: LockSearch) -> tuple[Lock, Locked
 
 
 def _own_kernel(name: str) -> Path:
-    import platformdirs
-
     data = os.environ.get("JUPYTER_DATA_DIR") or platformdirs.user_data_path("jupyter")
     path = Path(data, "kernels", name.lower(), "kernel.json")
     if path.exists() and '"provision":' not in files.read_text(path):

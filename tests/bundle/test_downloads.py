@@ -1,5 +1,4 @@
 import hashlib
-import json
 
 import pytest
 
@@ -19,10 +18,8 @@ def url(server):
         (root / folder).mkdir()
         (root / folder / FILE).write_bytes(data)
     link = f"../../right/{FILE.replace('+', '%2B')}"
-    pages = {"html": f"<A x=1 HREF='{link}#sha256=0'>a</A>", "json": json.dumps({"files": [{"url": link}]})}
-    for kind, text in pages.items():
-        (root / kind / "a").mkdir(parents=True)
-        (root / kind / "a" / "index.html").write_text(text)
+    (root / "html" / "a").mkdir(parents=True)
+    (root / "html" / "a" / "index.html").write_text(f"<A x=1 HREF='{link}#sha256=0'>a</A>")
     return url
 
 
@@ -32,9 +29,8 @@ def writer(tmp_path):
         yield made
 
 
-@pytest.mark.parametrize("kind", ["html", "json"])
-def test_a_file_is_found_on_a_private_index(url, writer, kind):
-    download(writer, FILE, Finder([], [f"{url}/absent", f"{url}/{kind}"]).addresses("a", FILE), HASH)
+def test_a_file_is_found_on_a_private_index(url, writer):
+    download(writer, FILE, Finder([], [f"{url}/absent", f"{url}/html"]).addresses("a", FILE), HASH)
     assert writer.members[FILE].sha256 == HASH
 
 
@@ -62,3 +58,22 @@ def test_a_password_goes_only_to_its_own_server():
     assert with_login("https://index.invalid/a", [known]) == "https://me:pw@index.invalid/a"
     for other in ("https://files.invalid/a", "http://index.invalid/a", "https://index.invalid:8/a"):
         assert with_login(other, [known]) == other
+
+
+def test_a_variable_in_a_locked_url_is_expanded_and_never_shown(url, writer, monkeypatch):
+    address = f"{url}/${{FOLDER}}/{FILE}"
+    with pytest.raises(BadInput, match="needs the variable FOLDER"):
+        download(writer, FILE, [address], HASH)
+    monkeypatch.setenv("FOLDER", "t0ken")
+    with pytest.raises(SourceUnavailable, match=r"/\$\{FOLDER\}/.* answered 404"):
+        download(writer, FILE, [address], HASH)
+    monkeypatch.setenv("FOLDER", "right")
+    download(writer, FILE, [address], HASH)
+    assert writer.members[FILE].sha256 == HASH
+
+
+def test_a_page_cannot_name_a_variable(url, server, writer, monkeypatch):
+    monkeypatch.setenv("FOLDER", "right")
+    (server[0] / "asking.html").write_text(f'<a href="${{FOLDER}}/{FILE}">a</a>')
+    with pytest.raises(SourceUnavailable, match="404"):
+        download(writer, FILE, Finder([f"{url}/asking.html"], []).addresses("a", FILE), HASH)

@@ -141,3 +141,20 @@ def test_a_gpu_image_has_the_activation_as_its_variables(user, lock, tmp_path):
     assert 'ENV LD_LIBRARY_PATH="/opt/env/.provision/cuda/lib"' in text
     assert 'ENV XLA_FLAGS="--xla_gpu_cuda_data_dir=/opt/env/.provision/cuda"' in text
     assert "touch ran\n" not in text and "LINES is left out" in text
+
+
+@pytest.mark.parametrize(
+    ("format_", "expands"),
+    [("requirements", True), ("environment", True), ("pylock", False), ("dockerfile", False)],
+)
+def test_a_variable_in_a_url_stays_unexpanded(user, lock, tmp_path, format_, expands):
+    url = "http://${LOGIN}@127.0.0.1:9/${TOKEN}/foo-1-py3-none-any.whl"
+    stack = lock.stacks[0]
+    foo = replace(stack.pip[0], name="foo", source="project", url=url, file=url.rpartition("/")[2])
+    stack = replace(stack, pip=(foo,), entry=replace(stack.entry, pip_count=1))
+    write_lock(tmp_path / "lock", replace(lock, stacks=(stack,)))
+    words = ("--lock", tmp_path / "lock")
+    text = export(user, "small", format_, tmp_path / "out", *words, env={"TOKEN": "s3cret"}).read_text()
+    assert url in text and "s3cret" not in text
+    assert "the variables LOGIN, TOKEN" in text
+    assert ("does not expand" in text) != expands

@@ -1,0 +1,30 @@
+import http.server
+import threading
+
+import pytest
+
+
+@pytest.fixture
+def site():
+    """A loopback URL, and its answers by path: (status, headers, body), or a function of the request."""
+    answers = {}
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            answer = answers.get(self.path) or answers.get("*", (404, {}, b""))
+            status, headers, body = answer(self) if callable(answer) else answer
+            self.send_response(status)
+            for name, value in {"Content-Type": "text/html", "Content-Length": len(body), **headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", answers
+        server.shutdown()
