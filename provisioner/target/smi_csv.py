@@ -19,7 +19,7 @@ def split_cells(line: str) -> list[str]:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         return []
-    return [" ".join(cell.split()) for cell in cells]
+    return ["".join(filter(str.isprintable, " ".join(cell.split()))) for cell in cells]
 
 
 def read_header(cells: list[str]) -> list[str] | None:

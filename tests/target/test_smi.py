@@ -132,3 +132,8 @@ def test_refusals(text, said, cause):
 @given(st.lists(st.sampled_from((OLD + NEW + QUERY + CSV + LIST).splitlines()) | st.text(), max_size=20))
 def test_scanning_never_raises(lines):
     scan_smi("\n".join(lines))
+
+
+def test_a_name_holds_no_control_characters():
+    (machine,) = scan_smi("name, driver_version\nNVIDIA L40S\0, 570.86.10")
+    assert machine.gpus[0].name == "NVIDIA L40S"

@@ -16,7 +16,7 @@ def read_setup_cfg(reading: Reading, path: Path, package: PackageMetadata) -> No
     for name, _ in sections.get("metadata", {}).get("name", []):
         package.offer_name(name)
     for specifier, origin in options.get("python_requires", []):
-        package.offer_python(specifier, origin)
+        package.offer_python(specifier.strip("\"'"), origin)
     if "install_requires" in options:
         package.offer_dependencies(_entries(options["install_requires"], path.parent))
     for name, value in sections.get("options.extras_require", {}).items():

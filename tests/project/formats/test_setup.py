@@ -97,3 +97,8 @@ def test_setup_cfg(repo):
     ]
     assert (project.name, project.pythons[0].specifier) == ("own", ">=3.8")
     assert repo.error_places({"setup.cfg": "[options]\ninstall_requires =\na>=1"}) == ["setup.cfg:3"]
+
+
+def test_a_quoted_python_in_setup_cfg(repo):
+    text = '[options]\npython_requires = ">=3.9"\ninstall_requires = six'
+    assert repo.read({"setup.cfg": text}).pythons[0].specifier == ">=3.9"
