@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 import typer
@@ -19,12 +20,11 @@ from provisioner.findings import Finding, error
 def execute(arguments: Sequence[str]) -> int:
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     as_json = "--json" in own
-    interrupts.catch()
     try:
         try:
-            status = assemble(arguments)(
-                args=options.with_optional_values(arguments), prog_name="provision", standalone_mode=False
-            )
+            with interrupts.caught():
+                words = options.with_optional_values(arguments)
+                status = assemble(arguments)(args=words, prog_name="provision", standalone_mode=False)
         except typer.TyperException as failure:
             message = getattr(failure, "format_message", failure.__str__)()
             command = getattr(getattr(failure, "ctx", None), "command_path", "provision")
@@ -52,8 +52,6 @@ def execute(arguments: Sequence[str]) -> int:
 
 
 def _own_fault(failure: Exception) -> Finding:
-    import traceback
-
     logging.getLogger(__name__).debug("Failed", exc_info=True)
     last = traceback.extract_tb(failure.__traceback__)[-1]
     place = f"{os.path.basename(last.filename)}:{last.lineno}"

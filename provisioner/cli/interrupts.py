@@ -1,6 +1,8 @@
 """Turns Ctrl-C and its kin into an exception in the main thread."""
 
+import contextlib
 import signal
+from collections.abc import Iterator
 from types import FrameType
 
 from provisioner.tools import process
@@ -15,10 +17,20 @@ class Interrupted(BaseException):
     """Not a KeyboardInterrupt, which typer would turn into an exit of its own."""
 
 
-def catch() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
+@contextlib.contextmanager
+def caught() -> Iterator[None]:
+    """Also a Ctrl-C that was held back before the block. After it, a signal simply ends the process."""
+    kinds = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    numbers = [number for number in kinds if signal.getsignal(number) is not signal.SIG_IGN]
+    try:
+        for number in numbers:
             signal.signal(number, _on_signal)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:

@@ -1,10 +1,16 @@
 """The program's entry. `run` wraps jobs, so it starts without loading the rest."""
 
 import gc
+import os
+import signal
 import sys
 
 
 def main() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Nothing needs tidying yet.
+    if sys.getfilesystemencoding() == "ascii":  # Then no other text could reach a file name or a program.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # A command is short, and most of what it allocates is its imports, which no collection frees.
     gc.set_threshold(200_000)
     arguments = sys.argv[1:]
@@ -17,6 +23,7 @@ def main() -> None:
         from provisioner.cli.running import run_if_possible
 
         run_if_possible(arguments[1], arguments[3:])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # Until `execute` can report it.
     from provisioner.cli.app import execute
 
     status = execute(arguments)

@@ -1,5 +1,9 @@
+import json
+import signal
 import subprocess
 import sys
+
+from tests.support.cli import causes
 
 # The signal arrives at the worst moment: the lock is taken, and the `try` that frees it has not begun.
 PROGRAM = """
@@ -7,11 +11,11 @@ import _imp, importlib._bootstrap, signal, threading, time
 from provisioner.cli import interrupts
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-interrupts.catch()
 try:
     steps = "_imp.acquire_lock(); signal.raise_signal(signal.SIGINT); _imp.release_lock()"
-    exec(steps, {"__name__": importlib._bootstrap.__name__, "_imp": _imp, "signal": signal})
-    time.sleep(20)
+    with interrupts.caught():
+        exec(steps, {"__name__": importlib._bootstrap.__name__, "_imp": _imp, "signal": signal})
+        time.sleep(20)
 except interrupts.Interrupted:
     other = threading.Thread(target=__import__, args=("colorsys",), daemon=True)
     other.start()
@@ -23,3 +27,26 @@ except interrupts.Interrupted:
 def test_an_interrupt_during_an_import_leaves_other_threads_able_to_import():
     done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=60)
     assert done.stdout == "free\n", done.stderr
+
+
+EARLY = """
+import signal, sys
+class Finder:
+    def find_spec(self, name, *_):
+        if name == "msgspec":
+            signal.raise_signal(signal.SIGINT)
+sys.meta_path.insert(0, Finder())
+from provisioner.cli.main import main
+main()
+"""
+
+
+def test_ctrl_c_during_the_imports_is_no_traceback(provision):
+    def interrupted(*words):
+        command = [sys.executable, "-c", EARLY, *words]
+        return subprocess.run(command, env=provision.environ(), capture_output=True, text=True, timeout=60)
+
+    done = interrupted("list", "--json")
+    assert (done.returncode, causes(json.loads(done.stdout))) == (130, ["interrupted"])
+    done = interrupted("run", "e", "--", "true")
+    assert (done.returncode, done.stderr) == (-signal.SIGINT, "")

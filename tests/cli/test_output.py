@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pty
@@ -52,7 +53,7 @@ def test_a_fault_of_our_own_is_a_finding(monkeypatch, capsys):
         raise KeyError("lost")
 
     monkeypatch.setattr(app, "assemble", broken)
-    monkeypatch.setattr(app.interrupts, "catch", lambda: None)
+    monkeypatch.setattr(app.interrupts, "caught", contextlib.nullcontext)
     assert app.execute(["plan", "--json"]) == 1
     out, err = capsys.readouterr()
     (finding,) = json.loads(out)["findings"]
