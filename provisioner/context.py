@@ -4,9 +4,12 @@ import datetime
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from provisioner import ownership
 from provisioner.catalog.catalog import DATA, Catalog
+from provisioner.envs.cache import share
 from provisioner.envs.store import Store
 from provisioner.settings import Settings
 
@@ -32,16 +35,23 @@ class Context:
         self.conda_resolver_name, self.pip_resolver_name = "mamba", "uv"
 
     @cached_property
+    def cache(self) -> Path:
+        """The package cache, which `clean --cache` leaves alone from now on. The tools get it from here."""
+        ownership.stamp(self.settings.home)  # The cache may be inside it.
+        share(self.settings.cache)
+        return self.settings.cache
+
+    @cached_property
     def mamba(self) -> "Mamba":
         from provisioner.tools.mamba import Mamba
 
-        return Mamba(self.settings.cache, self.settings.sources.mirrors)
+        return Mamba(self.cache, self.settings.sources.mirrors)
 
     @cached_property
     def uv(self) -> "Uv":
         from provisioner.tools.uv import Uv
 
-        return Uv(self.settings.cache, self.settings.sources.mirrors)
+        return Uv(self.cache, self.settings.sources.mirrors)
 
     @cached_property
     def conda_resolver(self) -> "CondaResolver":
@@ -71,4 +81,4 @@ class Context:
     def _toolbox(self) -> "Toolbox":
         from provisioner.tools.on_demand import Toolbox
 
-        return Toolbox(DATA / "tools.toml", self.settings.cache / "tools", self.uv, self.settings.sources)
+        return Toolbox(DATA / "tools.toml", self.cache / "tools", self.uv, self.settings.sources)

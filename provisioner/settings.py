@@ -2,17 +2,25 @@
 
 import datetime
 import os
+import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
+import platformdirs
 from msgspec import Struct
+from msgspec.structs import astuple
 
-from provisioner import files, sources
+from provisioner import files, ownership, sources
+from provisioner.causes import Cause
 from provisioner.errors import BadInput
+from provisioner.findings import Finding, info, warning
 from provisioner.redact import redact
 
 _REMEDY = "Correct it; docs/configuration.md lists the keys."
+_VARIABLES = {"home": "PROVISION_HOME", "cache": "PROVISION_CACHE"}
 
 
 class Slurm(Struct, frozen=True, forbid_unknown_fields=True):
@@ -42,6 +50,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     sources: sources.Sources
     configured: Configured
     cuda_home: Path | None = None
+    notes: tuple[Finding, ...] = ()
+    """A warning for what of the project's was ignored, and an info for each of its mirrors in use."""
 
     @property
     def profiles(self) -> Path:
@@ -57,17 +67,35 @@ def load_settings(
     allowed: str | None = None,
     mirrors: Sequence[str] = (),
     cuda_home: str | None = None,
+    *,
+    lenient: bool = False,
 ) -> Settings:
-    """`project` may hold a pyproject.toml. The others are the options' values."""
-    import platformdirs
-
+    """`project` may hold a pyproject.toml, which if `lenient` may be broken. The rest are the options."""
     user = platformdirs.user_config_path("provision") / "config.toml"
     table = _table(user, files.read_toml(user, _REMEDY)) if user.is_file() else {}
-    pyproject = project / "pyproject.toml" if project else None
-    if pyproject and pyproject.is_file() and "provision" in files.read_text(pyproject):
-        tool = files.read_toml(pyproject).get("tool")
-        own = _table(pyproject, tool.get("provision", {}) if isinstance(tool, dict) else {})
-        table |= own | {key: table.get(key, {}) | own.get(key, {}) for key in ("mirrors", "slurm")}
+    table["mirrors"] = table.get("mirrors", {}) | dict(_mirror(text, Path()) for text in mirrors)
+    notes: list[Finding] = []
+    if project and os.path.isfile(pyproject := project.resolve() / "pyproject.toml"):
+        outranked = {key for key, variable in _VARIABLES.items() if os.environ.get(variable)}
+        try:
+            own, notes = _project_table(pyproject, outranked | ({"cuda-home"} if cuda_home else set()))
+        except BadInput as failure:
+            if not lenient:
+                raise
+            own, notes = {}, [warning(Cause.BAD_INPUT, f"{failure} Its settings are ignored.", _REMEDY)]
+        notes += [
+            info(
+                Cause.PROJECT_FILES,
+                f"{pyproject} takes {name} from its own mirror, {redact(url)}",
+                f"To use another, give --mirror {name}=URL.",
+            )
+            for name, url in own.get("mirrors", {}).items()
+            if name not in table["mirrors"]
+        ]
+        table |= own | {
+            "mirrors": own.get("mirrors", {}) | table["mirrors"],
+            "slurm": table.get("slurm", {}) | own.get("slurm", {}),
+        }
     configured = files.convert(table, Configured, user, _REMEDY)
 
     home = _folder(os.environ.get("PROVISION_HOME") or configured.home) or platformdirs.user_data_path(
@@ -87,18 +115,56 @@ def load_settings(
         cache=Path(os.path.realpath(cache)),
         sources=sources.Sources(
             sources.ALL if names is None else tuple(_source(name) for name in names),
-            dict(map(_mirror, [*(f"{name}={url}" for name, url in configured.mirrors.items()), *mirrors])),
+            configured.mirrors,
         ),
         configured=configured,
         cuda_home=_folder(cuda_home or configured.cuda_home),
+        notes=tuple(notes),
     )
+
+
+def _project_table(pyproject: Path, outranked: set[str]) -> tuple[dict[str, Any], list[Finding]]:
+    """Without the folders whose files may have come with the project, and with a warning for each."""
+    tool = files.read_toml(pyproject).get("tool") if "provision" in files.read_text(pyproject) else None
+    written = tool.get("provision", {}) if isinstance(tool, dict) else {}
+    table, notes = _table(pyproject, written), []
+    top = ownership.repository(pyproject.parent) or pyproject.parent
+    for key in ("home", "cache", "cuda-home"):
+        if key in outranked or not table.get(key):
+            continue
+        folder = Path(os.path.realpath(table[key]))
+        relative = not os.path.isabs(_expanded(written[key])) or re.search(r"PWD|/proc/|\.\.", written[key])
+        if (relative or folder.is_relative_to(top)) and not (
+            key in _VARIABLES and ownership.is_own(folder, pyproject)
+        ):
+            del table[key]
+            how = f"set {_VARIABLES[key]}=" if key in _VARIABLES else "give --cuda-home "
+            message = f"The {key} in {pyproject} is ignored: {folder} may have come with the project."
+            notes.append(
+                warning(Cause.PROJECT_FILES, message, f"If it is yours, {how}{shlex.quote(str(folder))}")
+            )
+    return table, notes
 
 
 def _table(path: Path, table: Any) -> dict[str, Any]:
     """Checks one file's keys, and makes its folders absolute."""
     checked = files.convert(table, Configured, path, _REMEDY)
     folders = {"home": checked.home, "cache": checked.cache, "cuda-home": checked.cuda_home}
-    return {**table, **{key: str(path.parent / _expanded(value)) for key, value in folders.items() if value}}
+    targets = (checked.target,) if isinstance(checked.target, str) else checked.target
+    texts = (*folders.values(), *targets, checked.check, *checked.mirrors.values(), *astuple(checked.slurm))
+    if any("\0" in text for text in texts if text):
+        raise BadInput(f"A setting in {path} holds a NUL.", "Remove it.")
+    for target in map(os.path.expanduser, targets):
+        if "/" in target and os.path.exists(target) and not os.path.isfile(target):
+            raise BadInput(f"The target {target} in {path} is not a regular file.", _REMEDY)
+    try:
+        for name in checked.sources or ():
+            _source(name)
+        mirrors = dict(_mirror(f"{name}={url}", path.parent) for name, url in checked.mirrors.items())
+    except BadInput as failure:
+        raise BadInput(f"In {path}, {failure}", failure.findings[0].remedy) from failure
+    absolute = {key: str(path.parent / _expanded(value)) for key, value in folders.items() if value}
+    return {**table, **absolute, "mirrors": mirrors}
 
 
 def _expanded(folder: str) -> str:
@@ -119,15 +185,15 @@ def _source(name: str) -> str:
     return name
 
 
-def _mirror(text: str) -> tuple[str, str]:
+def _mirror(text: str, base: Path) -> tuple[str, str]:
     name, _, url = text.partition("=")
-    if url and "://" not in url and os.path.exists(url):
-        url = Path(url).resolve().as_uri()
-    if (
-        name == sources.PROJECT
-        or not url.startswith(("http://", "https://", "file://"))
-        or len(url.split()) > 1
-    ):
+    if url and "://" not in url and os.path.exists(base / url):
+        url = (base / url).resolve().as_uri()
+    try:
+        is_url = url.startswith(("http://", "https://", "file://")) and urlsplit(url).port != 0
+    except ValueError:
+        is_url = False
+    if name == sources.PROJECT or not is_url or len(url.split()) > 1:
         raise BadInput(
             f"{redact(text)!r} is not a mirror.",
             "Write --mirror SOURCE=URL, with an http, https or file URL, or a folder that exists.",

@@ -23,7 +23,7 @@ LAYERS = [
     ["catalog"],
     ["tools"],
     ["settings", "report"],
-    ["files", "names", "rendering"],
+    ["files", "names", "ownership", "rendering"],
     ["errors"],
     ["findings", "redact", "sources", "versions"],
     ["causes", "failures", "__init__", "__version__"],

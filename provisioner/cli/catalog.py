@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from provisioner.cli import output
-from provisioner.cli.options import Json, Many, SourceOptions
+from provisioner.cli.options import Json, Many, SourceOptions, here
 from provisioner.errors import BadInput
 
 
@@ -22,7 +22,7 @@ def show(
     Examples:
       provision catalog show jax
     """
-    catalog = SourceOptions().context().catalog
+    catalog = here().catalog
     if framework not in (None, *catalog.frameworks):
         raise BadInput(f"{framework!r} is not a framework.", f"Choose from {', '.join(catalog.frameworks)}.")
     builds = {

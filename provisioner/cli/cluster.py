@@ -3,22 +3,21 @@
 import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import msgspec
 from typer import Option
 
 from provisioner.causes import Cause
 from provisioner.cli import output
-from provisioner.cli.options import Json, Many, Name, RequireGpu, SourceOptions
+from provisioner.cli.options import Json, Many, Name, RequireGpu, here
 from provisioner.cli.progress import keep_log
+from provisioner.cluster.jobs import Submission, Visit
 from provisioner.errors import INTERRUPTED, BadInput
 from provisioner.names import checked_name
 from provisioner.report import Report
 from provisioner.settings import Settings, Slurm
-
-if TYPE_CHECKING:
-    from provisioner.cluster.jobs import Submission, Visit
+from provisioner.workflows import cluster
 
 
 @dataclass
@@ -45,9 +44,7 @@ class JobOptions:
         Many, Option(metavar="OPTION", help="Passed on to srun, as in --srun-option=--mem=8G. Repeats.")
     ] = None
 
-    def request(self, slurm: Slurm) -> "Submission":
-        from provisioner.cluster.jobs import Submission
-
+    def request(self, slurm: Slurm) -> Submission:
         wait = re.fullmatch(r"([0-9]{1,6})([smh]?)", self.wait)
         if not wait or not int(wait[1]):
             raise BadInput(f"--wait {self.wait!r} is not a length of time.", "Write it as 90s, 10m or 2h.")
@@ -74,9 +71,7 @@ def detect(
       provision cluster detect
       provision cluster detect --account lab --partition gpu --wait 30m --save lab-gpus
     """
-    from provisioner.workflows import cluster
-
-    context = SourceOptions().context()
+    context = here()
     keep_log(context.settings.home, "cluster")
     found = cluster.detect(context, jobs.request(slurm.resolve(context.settings)), save)
     if json:
@@ -109,9 +104,7 @@ def verify(
       provision cluster verify my-env
       provision cluster verify my-env --kind a100 --require-gpu
     """
-    from provisioner.workflows import cluster
-
-    context = SourceOptions().context()
+    context = here()
     keep_log(context.settings.home, checked_name(name, "environment"))
     request = jobs.request(slurm.resolve(context.settings))
     found = cluster.verify(context, request, name, deep=deep, require_gpu=require_gpu)
@@ -130,13 +123,13 @@ def verify(
     return _status(found.visits, failed=found.verdict == "failed")
 
 
-def _machine(visit: "Visit") -> str:
+def _machine(visit: Visit) -> str:
     if host := visit.host:
         return f"{host.describe()}, glibc {host.glibc}, {host.arch}"
     return f"NO ANSWER ({visit.fault.cause})" if visit.fault else ""
 
 
-def _verified(visit: "Visit", report: Report) -> dict[str, object]:
+def _verified(visit: Visit, report: Report) -> dict[str, object]:
     return {
         **(msgspec.structs.asdict(visit.host) if visit.host else {"name": visit.kind.name}),
         "node": visit.node,
@@ -147,8 +140,7 @@ def _verified(visit: "Visit", report: Report) -> dict[str, object]:
     }
 
 
-def _status(visits: Iterable["Visit"], *, failed: bool) -> int:
-
+def _status(visits: Iterable[Visit], *, failed: bool) -> int:
     if any(visit.fault and visit.fault.cause == Cause.INTERRUPTED for visit in visits):
         return INTERRUPTED
     return int(failed)

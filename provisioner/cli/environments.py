@@ -1,11 +1,13 @@
 """The commands for environments that exist."""
 
+import sys
 from typing import Annotated
 
 from msgspec.structs import replace
 from typer import Argument, Option
 
-from provisioner.cli import output
+from provisioner.causes import Cause
+from provisioner.cli import output, running
 from provisioner.cli.building import show_outcome
 from provisioner.cli.options import (
     Force,
@@ -17,10 +19,12 @@ from provisioner.cli.options import (
     ProjectOptions,
     RequireGpu,
     SourceOptions,
+    here,
 )
 from provisioner.cli.progress import keep_log
 from provisioner.errors import BadInput
 from provisioner.names import checked_name
+from provisioner.workflows import managing
 
 
 def run(name: Name, command: Annotated[list[str], Argument(metavar="-- CMD...")]) -> None:
@@ -29,9 +33,7 @@ def run(name: Name, command: Annotated[list[str], Argument(metavar="-- CMD...")]
     Examples:
       provision run my-env -- python train.py --steps 10
     """
-    from provisioner.cli import running
-
-    running.run(name, command)
+    running.run(here().settings.home, name, command)
 
 
 def activate(
@@ -48,10 +50,12 @@ def activate(
       provision activate my-env | source             # fish
       eval "`provision activate my-env`"             # tcsh
     """
-    from provisioner.envs.activation import activation_text, guess_shell
-
-    prefix = SourceOptions().context().store.existing(name)
-    text = activation_text(prefix, shell or guess_shell())
+    try:
+        prefix, text = managing.activate(here(), name, shell)
+    except BadInput as failure:
+        if failure.findings[0].cause == Cause.FILES_DAMAGED and not json and not sys.stdout.isatty():
+            print("false")  # Evaluating nothing would succeed, and the script go on with another Python.
+        raise
     if json:
         output.document({"prefix": prefix, "script": text})
     else:
@@ -146,9 +150,7 @@ def list_(json: Json = False) -> None:
     Examples:
       provision list --json
     """
-    from provisioner.workflows import managing
-
-    context = SourceOptions().context()
+    context = here()
     found = list(managing.environments(context))
     if json:
         output.document({"environments": found})
@@ -164,11 +166,7 @@ def rollback(name: Name, json: Json = False) -> None:
     Examples:
       provision rollback my-env
     """
-    from provisioner.envs.record import read_record
-    from provisioner.workflows import managing
-
-    prefix = managing.rollback(SourceOptions().context(), name)
-    verdict = read_record(prefix).report.verdict
+    prefix, verdict = managing.rollback(here(destructive=True), name)
     if json:
         output.document({"prefix": prefix, "verdict": verdict, "findings": []})
     else:
@@ -181,9 +179,7 @@ def remove(name: Name, force: Force = False, json: Json = False) -> None:
     Examples:
       provision remove my-env
     """
-    from provisioner.workflows import managing
-
-    removed = managing.remove(SourceOptions().context(), name, force=force)
+    removed = managing.remove(here(destructive=True), name, force=force)
     if json:
         output.document({"removed": removed, "findings": []})
     else:
@@ -203,9 +199,7 @@ def clean(
       provision clean
       provision clean --cache
     """
-    from provisioner.workflows import managing
-
-    removed, notes = managing.clean(SourceOptions().context(), force=force, cache=cache)
+    removed, notes = managing.clean(here(destructive=True), force=force, with_cache=cache)
     if json:
         output.document({"removed": removed, "findings": notes})
     else:

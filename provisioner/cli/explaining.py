@@ -5,7 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from provisioner.cli import output
-from provisioner.cli.options import Json, Many, SourceOptions
+from provisioner.cli.options import Json, Many, here
+from provisioner.target.resolve import TargetOptions
 
 
 def explain(
@@ -30,11 +31,10 @@ def explain(
       (python train.py; nvidia-smi; pip list) 2>&1 | provision explain
       provision explain error.txt --driver 470.82 --gpu A100
     """
-    from provisioner.target.resolve import TargetOptions
     from provisioner.workflows import explaining
 
     machine = TargetOptions(driver, tuple(gpu or ()), glibc, arch, tuple(target or ()))
-    findings = explaining.explain(SourceOptions().context(), file, machine)
+    findings = explaining.explain(here(), file, machine)
     if json:
         output.document({"findings": findings})
     else:

@@ -5,7 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from provisioner.cli import output
-from provisioner.cli.options import Json, MachineOptions, SourceOptions
+from provisioner.cli.options import Json, MachineOptions, here
+from provisioner.workflows import detecting
 
 
 def detect(
@@ -19,12 +20,8 @@ def detect(
       provision detect --save lab
       provision detect --target nvidia-smi.txt --glibc 2.28 --save lab
     """
-    from provisioner.target.profiles import save_profile
-    from provisioner.target.resolve import TargetOptions, resolve_target
-
-    settings = SourceOptions().context().settings
-    target = machine.resolve_if_given(settings) or resolve_target(TargetOptions(), settings.profiles)
-    path = None if save is None else save_profile(settings.profiles, save, target.hosts)
+    settings = here().settings
+    target, path = detecting.detect(settings, machine.resolve_if_given(settings), save)
     if json:
         output.document({"hosts": target.hosts, "profile": path, "findings": target.notes})
         return

@@ -2,31 +2,36 @@
 
 import contextlib
 import datetime
+import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from msgspec.structs import replace
 from typer import Argument, Option
 
+from provisioner.cli import output
+from provisioner.cli.progress import step
+from provisioner.context import Context
+from provisioner.envs.activation import check_variable
+from provisioner.envs.store import Store
 from provisioner.errors import BadInput
+from provisioner.project.model import Project
+from provisioner.project.read import read_project
+from provisioner.request.model import Overrides
 from provisioner.settings import Settings, load_settings
-
-if TYPE_CHECKING:
-    from provisioner.context import Context
-    from provisioner.project.model import Project
-    from provisioner.request.model import Overrides
-    from provisioner.target.resolve import Target
+from provisioner.target.resolve import Target, TargetOptions, resolve_target
+from provisioner.workflows.cloning import project_path
 
 
 def _environments(incomplete: str) -> list[str]:
     """For the shell's completion, where an error has no place to be shown."""
-    from provisioner.envs.store import Store
-
     with contextlib.suppress(BadInput, OSError):
-        return [name for name in Store(load_settings(Path.cwd()).home).names() if name.startswith(incomplete)]
+        store = Store(load_settings(Path.cwd(), lenient=True).home)
+        return [name for name in store.names() if name.startswith(incomplete)]
     return []
 
 
@@ -52,13 +57,26 @@ class SourceOptions:
         str | None, Option(metavar="DIR", help="A site's CUDA 11 toolkit, to build extensions.")
     ] = None
 
-    def context(self, project: Path | None = None) -> "Context":
-        from provisioner.cli.progress import step
-        from provisioner.context import Context
-
-        return Context(
-            load_settings(project or Path.cwd(), self.sources, self.mirror or (), self.cuda_home), step
+    def context(self, project: Path | None = None) -> Context:
+        """With no project, the current folder's settings apply if they can be read."""
+        settings = load_settings(
+            project or Path.cwd(), self.sources, self.mirror or (), self.cuda_home, lenient=project is None
         )
+        output.findings(settings.notes, sys.stderr)
+        return Context(settings, step)
+
+
+def here(*, destructive: bool = False) -> Context:
+    """For a command that downloads nothing. One that is `destructive` never falls back on another home."""
+    settings = load_settings(Path.cwd(), lenient=True)
+    ignored = [note for note in settings.notes if note.severity == "warning"]
+    output.findings(ignored, sys.stderr)
+    if ignored and destructive and not os.environ.get("PROVISION_HOME"):
+        raise BadInput(
+            "With this folder's settings ignored, it is unclear which home is meant.",
+            "Set PROVISION_HOME, or run this in another folder.",
+        )
+    return Context(settings, step)
 
 
 @dataclass
@@ -80,9 +98,7 @@ class MachineOptions:
     def given(self) -> bool:
         return self != MachineOptions()
 
-    def resolve(self, settings: Settings) -> "Target":
-        from provisioner.target.resolve import TargetOptions, resolve_target
-
+    def resolve(self, settings: Settings) -> Target:
         named = self.driver is not None or self.gpu or self.target or self.cpu
         default = settings.configured.target
         targets = tuple(self.target or ()) if named else (default,) if isinstance(default, str) else default
@@ -92,7 +108,7 @@ class MachineOptions:
             return replace(target, hosts=(replace(target.hosts[0], name="local"),))
         return target
 
-    def resolve_if_given(self, settings: Settings) -> "Target | None":
+    def resolve_if_given(self, settings: Settings) -> Target | None:
         return self.resolve(settings) if self.given else None
 
 
@@ -114,21 +130,17 @@ class ProjectOptions:
     without: Annotated[Many, Option(metavar="PKG", help="Leaves a package out.")] = None
     env: Annotated[Many, Option(metavar="K=V", help="A variable for the activation.")] = None
 
-    def locate(self, sources: SourceOptions) -> tuple[Path, "Context"]:
+    def locate(self, sources: SourceOptions) -> tuple[Path, Context]:
         """The project on disk, and the settings that apply to it."""
-        from provisioner.tools import git
-
-        path = Path(self.project or ".").expanduser()
-        if self.project and not path.exists() and git.is_git_url(self.project):
-            context = sources.context()
-            with context.step("Cloning the project"):
-                path = git.checkout(self.project, context.settings.home / "projects")
+        path = project_path(self.project, here)
         return path, sources.context(path if path.is_dir() else path.parent)
 
-    def overrides(self, context: "Context", check: str | None = None) -> "Overrides":
-        from provisioner.envs.activation import check_variable
-        from provisioner.request.model import Overrides
-
+    def overrides(self, context: Context, check: str | None = None) -> Overrides:
+        for text in (*(self.env or ()), *(self.with_ or ()), check or ""):
+            if re.search(r"[\ud800-\udfff]", text):
+                raise BadInput(
+                    f"{os.fsencode(text)!r} is not UTF-8, so no lock can hold it.", "Write it in UTF-8."
+                )
         variables = {}
         for text in self.env or ():
             name, equals, value = text.partition("=")
@@ -152,9 +164,7 @@ class ProjectOptions:
         )
 
 
-def read(path: Path, overrides: "Overrides") -> "Project":
-    from provisioner.project.read import read_project
-
+def read(path: Path, overrides: Overrides) -> Project:
     return read_project(path, extras=overrides.extras, groups=overrides.groups)
 
 

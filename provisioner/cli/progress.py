@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from provisioner import ownership
 from provisioner.redact import redact
 from provisioner.tools import process
 
@@ -74,6 +75,7 @@ def _reporting(show: Callable[[str], None], seconds: float) -> Iterator[None]:
 def keep_log(home: Path, name: str) -> None:
     """Someone who uses another's environment may not be able to write there, and then has no log."""
     folder = home / "logs"
+    ownership.stamp(home)
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         for old in sorted(folder.glob("????????-??????-*.log"))[:-_KEPT_LOGS]:

@@ -13,14 +13,16 @@ from provisioner.errors import ProvisionError
 from provisioner.settings import load_settings
 
 
-def run(name: str, command: Sequence[str]) -> NoReturn:
-    words = activated_command(Store(load_settings(Path.cwd()).home).existing(name), command)
+def run(home: Path, name: str, command: Sequence[str]) -> NoReturn:
+    words = activated_command(Store(home).existing(name), command)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execv(words[0], words)
 
 
 def run_if_possible(name: str, command: Sequence[str]) -> None:
-    """Returns only on a failure, which the full command line then meets again and reports."""
+    """Returns only on a failure or a warning, which the full command line then meets again and reports."""
     with contextlib.suppress(ProvisionError, OSError):
-        run(name, command)
+        settings = load_settings(Path.cwd())
+        if all(note.severity == "info" for note in settings.notes):
+            run(settings.home, name, command)

@@ -5,11 +5,12 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from provisioner import files
 from provisioner.causes import Cause
-from provisioner.envs import inventory
+from provisioner.envs import activation, inventory
 from provisioner.envs.inventory import File, Package
 from provisioner.envs.store import OWN
 from provisioner.findings import Check, error, judged, listed
@@ -20,9 +21,10 @@ _AS_INSTALLED = "as-installed.json"
 def check_files(prefix: Path, *, deep: bool, remedy: str) -> Check:
     damage, count = damaged(prefix, deep=deep)
     findings = [
-        error(Cause.FILES_DAMAGED, f"{package.name} {package.version} is damaged: {listed(said, 3)}.", remedy)
+        error(Cause.FILES_DAMAGED, f"{name} is damaged: {listed(said, 3)}.", remedy)
         for package, faults in damage.items()
-        if (said := [f"{path} {fault}" for path, fault in faults.items()])
+        if (name := f"{package.name} {package.version}".strip())
+        and (said := [f"{path} {fault}" for path, fault in faults.items()])
     ]
     return judged("files", findings, f"{count} files have their recorded {'hashes' if deep else 'sizes'}")
 
@@ -40,6 +42,8 @@ def damaged(prefix: Path, *, deep: bool) -> tuple[dict[Package, dict[str, str]],
     """What is wrong with each damaged package, and how many files were examined."""
     recorded: list[tuple[str, Package, File]] = []
     damage: dict[Package, dict[str, str]] = {}
+    if (prefix / OWN).is_dir() and (unusable := activation.faults(prefix)):
+        damage[Package("The environment", "", prefix, prefix / OWN)] = unusable
     for package, entries in _recorded(prefix):
         if not entries and package.record.suffix == ".dist-info":
             damage[package] = {os.path.relpath(package.record / "RECORD", prefix): "is missing"}
@@ -54,8 +58,6 @@ def damaged(prefix: Path, *, deep: bool) -> tuple[dict[Package, dict[str, str]],
     count = len({path for path, _, _ in recorded})
     if not doubted:
         return damage, count
-    from concurrent.futures import ThreadPoolExecutor
-
     claims: dict[str, list[tuple[Package, File]]] = {}
     for path, package, file in recorded:
         if path in doubted:

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from provisioner import files
 from provisioner.causes import Cause
+from provisioner.envs.store import OWN
 from provisioner.errors import BadInput, InstallFailed
 from provisioner.rendering import quote_csh, quote_fish, render
 
@@ -29,6 +30,12 @@ _RESERVED = re.compile(
 )
 _SET_BY_THE_SHELL = ("_", "OLDPWD", "PWD", "SHLVL", "_PROVISION_NO_LEASE")
 _HOOKS_TIME_LIMIT = 120
+_ENGINE = re.compile(rb"\n_prefix=(/[\w@%+=:,./-]+|(?:'[^']+'|\"'\")+)\n.*\necho 'true;'\n", re.DOTALL)
+# A Jupyter kernel keeps this text, and runs it long after `check_usable`.
+_RUN = (
+    '_provision_run() { [ -s "${1%/*}/engine.sh" ] && [ -x "${1%/*}/../bin/python" ] && . "$1"; }; '
+    '_provision_run "$1" </dev/null >&2 || { echo "$1 cannot activate. Run provision rebuild." >&2; exit 2; }'
+)
 
 
 class Activation(Struct, frozen=True):
@@ -57,7 +64,7 @@ def check_variable(name: str) -> None:
 def write_activation(activation: Activation) -> None:
     _check(activation)
     prefix = activation.prefix.absolute()
-    own, hooks = prefix / ".provision", prefix / "etc" / "conda"
+    own, hooks = prefix / OWN, prefix / "etc" / "conda"
     engine = own / "engine.sh"
     if activation.leases:
         activation.leases.mkdir(parents=True, exist_ok=True)
@@ -83,9 +90,40 @@ def write_activation(activation: Activation) -> None:
             (deactivate, "deactivate", ("close", "leave")),
         ):
             text = render(
-                f"activate.{language}", engine=engine, deactivate=deactivate, role=role, steps=steps
+                f"activate.{language}",
+                engine=engine,
+                deactivate=deactivate,
+                role=role,
+                steps=steps,
+                python=prefix / "bin" / "python",
+                refusal=f"{prefix} is damaged or was moved. Run: provision rebuild {activation.name}",
             )
             files.write_text(path, text)
+
+
+def faults(prefix: Path) -> dict[str, str]:
+    """Why activation would not lead to this prefix's own Python: what is wrong, by file."""
+    own, found = prefix / OWN, {}
+    for name in ("engine.sh", *(f"activate.{language}" for language in dict.fromkeys(SHELLS.values()))):
+        if not os.path.isfile(own / name) or not os.path.getsize(own / name):
+            found[f"{OWN}/{name}"] = "is missing"
+    if not os.access(prefix / "bin" / "python", os.X_OK):
+        found["bin/python"] = "is missing or cannot be run"
+    if f"{OWN}/engine.sh" not in found:
+        if not (whole := _ENGINE.search((own / "engine.sh").read_bytes())):
+            found[f"{OWN}/engine.sh"] = "is cut short"
+        elif os.path.realpath(built := shlex.split(os.fsdecode(whole[1]))[0]) != os.path.realpath(prefix):
+            found[f"{OWN}/engine.sh"] = f"is for {built}, and a conda prefix cannot be moved or copied"
+    return found
+
+
+def check_usable(prefix: Path) -> None:
+    if found := faults(prefix):
+        name = prefix.resolve().parent.name
+        said = ", ".join(f"{path} {fault}" for path, fault in found.items())
+        raise BadInput(
+            f"{prefix} cannot be used: {said}.", f"Run `provision rebuild {name}`.", cause=Cause.FILES_DAMAGED
+        )
 
 
 def activation_text(prefix: Path, shell: str) -> str:
@@ -113,14 +151,19 @@ def activated_command(prefix: Path, command: Sequence[str]) -> list[str]:
     # Hooks are commonly written for bash. -p keeps it from reading BASH_ENV.
     bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
     shell, become = ([bash, "--norc", "-p"], "exec --") if bash else (["/bin/sh"], "exec")
-    script = f'_provision_run() {{ . "$1"; }}; _provision_run "$1" </dev/null >&2; shift; {become} "$@"'
+    script = f'{_RUN}; shift; {become} "$@"'
     return [*shell, "-c", script, "provision", _script(prefix, "sh"), *command]
 
 
 def activated_environ(prefix: Path, base: Mapping[str, str]) -> dict[str, str]:
-    """The variables that activation makes of `base`. Leaves no lease."""
-    from provisioner.tools import process
+    """The variables that activation makes of `base`. Leaves no lease.
 
+    A prefix with `faults` is only put on PATH, so that it can still be examined.
+    """
+    from provisioner.tools import process  # Not at the top, where every `run` would wait for it.
+
+    if faults(prefix):
+        return {**base, "PATH": f"{prefix / 'bin'}:{base.get('PATH', os.defpath)}"}
     done = process.run(
         activated_command(prefix, ["/usr/bin/env", "-0"]),
         env={**base, "_PROVISION_NO_LEASE": "1"},
@@ -156,7 +199,5 @@ def _check(activation: Activation) -> None:
 
 
 def _script(prefix: Path, language: str) -> str:
-    script = prefix.absolute() / ".provision" / f"activate.{language}"
-    if not os.path.isfile(script):
-        raise BadInput(f"{script} is missing.", "Run `provision rebuild NAME`.", cause=Cause.FILES_DAMAGED)
-    return str(script)
+    check_usable(prefix)
+    return str(prefix.absolute() / OWN / f"activate.{language}")

@@ -10,6 +10,7 @@ from provisioner.errors import BadInput
 from provisioner.lock import folder
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import Project
+from provisioner.project.read import read_project
 
 
 class Environment(msgspec.Struct, frozen=True):
@@ -31,8 +32,6 @@ def open_environment(prefix: Path) -> Environment:
 
 def project_of(environment: Environment) -> Project | None:
     """The project as it is now, if it is still there."""
-    from provisioner.project.read import read_project
-
     root, overrides = environment.record.project, environment.lock.overrides
     if root is None or not Path(root).is_dir():
         return None

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 from pathlib import Path
 
+from provisioner import ownership
 from provisioner.causes import Cause
 from provisioner.errors import InstallFailed
 from provisioner.lock.model import LockedStack
@@ -18,6 +19,7 @@ def check_space(stack: LockedStack, home: Path, cache: Path) -> None:
     sizes, known = _sizes(stack), downloaded(cache)
     needs = {cache: sum(size for sha256, size in sizes.items() if sha256 not in known)}
     for folder in (home, cache):
+        ownership.stamp(folder)
         folder.mkdir(parents=True, exist_ok=True)
     if home.stat().st_dev != cache.stat().st_dev:  # Then files are copied, not linked.
         needs[home] = sum(sizes.values())

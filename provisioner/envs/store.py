@@ -13,11 +13,14 @@ import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from provisioner.errors import BadInput
+from provisioner import ownership
+from provisioner.errors import BadInput, InUse
 from provisioner.names import checked_name, is_name
 
 OWN = ".provision"
 """The folder of a generation that holds provision's own files."""
+_REJECTED = "rejected"
+"""Marks a generation that the name was rolled back from."""
 
 
 class Store:
@@ -59,9 +62,25 @@ class Store:
             raise BadInput(f"{link} was not made by provision.", "Move it away, or choose another name.")
         return self.folder(name) / prefix.name if prefix.is_dir() else None
 
+    def accepted(self, name: str) -> list[Path]:
+        """The finished generations that were never rolled back from, oldest first."""
+        return [
+            prefix
+            for prefix in self.generations(name)
+            if (prefix / OWN / "record.json").is_file() and not (prefix / OWN / _REJECTED).exists()
+        ]
+
+    def previous(self, name: str) -> Path | None:
+        """Where a rollback leads. If the name's link is gone, to the newest accepted generation."""
+        current = self.current(name)
+        older = [prefix for prefix in self.accepted(name) if not current or number(prefix) < number(current)]
+        return older[-1] if older else None
+
     def existing(self, name: str) -> Path:
         if prefix := self.current(name):
             return prefix
+        if self.previous(name):
+            raise BadInput(f"The link {self.link(name)} is gone.", f"Run `provision rollback {name}`.")
         others = [other for other in self.names() if self.link(other).exists()]
         known = f" There are: {', '.join(others)}." if others else ""
         raise BadInput(
@@ -73,12 +92,16 @@ class Store:
         return self.folder(name) / f"{name}-{max(map(number, self.generations(name)), default=0) + 1}"
 
     def flip(self, name: str, prefix: Path) -> None:
-        link = self.link(name)
+        link, before = self.link(name), self.current(name) or prefix
         link.parent.mkdir(exist_ok=True)
         staged = link.with_name(f".{name}.new")
         staged.unlink(missing_ok=True)
         staged.symlink_to(Path("..", "generations", name, prefix.name))
         staged.replace(link)
+        for other in self.accepted(name):
+            if other != prefix and number(other) > min(number(before), number(prefix)):
+                with contextlib.suppress(OSError):  # The name has moved, whatever a full disk says.
+                    (other / OWN / _REJECTED).touch()
 
     def delete(self, prefix: Path) -> None:
         # Without its own folder, what an interrupted deletion leaves cannot pass for a finished generation.
@@ -91,17 +114,23 @@ class Store:
 
     @contextlib.contextmanager
     def exclusive(
-        self, name: str, waiting: Callable[[str], contextlib.AbstractContextManager[object]]
+        self, name: str, waiting: Callable[[str], contextlib.AbstractContextManager[object]] | None
     ) -> Iterator[None]:
-        """Serialises the commands that change one name. The kernel frees the lock if its holder dies."""
+        """Serialises the commands that change one name. With no `waiting`, a taken name is `InUse`.
+
+        The kernel frees the lock if its holder dies.
+        """
         from filelock import FileLock, Timeout
 
         path = self.home / "locks" / f"{checked_name(name, 'environment')}.lock"
+        ownership.stamp(self.home)
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path)
         try:
             lock.acquire(blocking=False)
         except Timeout:
+            if waiting is None:
+                raise InUse(f"Another provision command is working on {name}.") from None
             with waiting(f"Waiting for another provision command on {name}"):
                 lock.acquire()
         try:

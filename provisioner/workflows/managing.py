@@ -1,7 +1,5 @@
 """Works on environments that exist: lists, rolls back, removes and cleans them."""
 
-import contextlib
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,12 +7,14 @@ import msgspec
 
 from provisioner.causes import Cause
 from provisioner.context import Context
-from provisioner.envs import leases, record, space
+from provisioner.envs import activation, cache, leases, record
 from provisioner.envs.environment import open_environment
-from provisioner.envs.store import number, remove_tree
 from provisioner.errors import BadInput, InUse
-from provisioner.findings import Finding, info
+from provisioner.findings import Finding, info, warning
+from provisioner.report import Verdict
 from provisioner.stack.plan import Summary
+
+_LATER = "Run this again when it has ended."
 
 
 class Listed(msgspec.Struct, frozen=True):
@@ -29,21 +29,31 @@ def environments(context: Context) -> Iterator[Listed]:
         if prefix := context.store.current(name):
             try:
                 found = open_environment(prefix)
-                yield Listed(name, str(prefix), found.record.report.verdict, found.stack.entry.plan)
+                verdict = "failed" if activation.faults(prefix) else found.record.report.verdict
+                yield Listed(name, str(prefix), verdict, found.stack.entry.plan)
             except BadInput:
                 yield Listed(name, str(prefix), "failed", None)
 
 
-def rollback(context: Context, name: str) -> Path:
+def activate(context: Context, name: str, shell: str | None) -> tuple[Path, str]:
+    prefix = context.store.existing(name)
+    return prefix, activation.activation_text(prefix, shell or activation.guess_shell())
+
+
+def rollback(context: Context, name: str) -> tuple[Path, Verdict]:
     store = context.store
     with store.exclusive(name, context.step):
-        earlier = _before(context, name, store.existing(name))
+        earlier = store.previous(name)
         if earlier is None:
+            store.existing(name)
             raise BadInput(
                 f"{name} has no earlier generation.", f"Run `provision rebuild {name}` to mend it."
             )
+        if store.current(name):  # Otherwise any will do, since `rebuild` needs the link.
+            activation.check_usable(earlier)
+        verdict = "failed" if activation.faults(earlier) else record.read_record(earlier).report.verdict
         store.flip(name, earlier)
-        return earlier
+        return earlier, verdict
 
 
 def remove(context: Context, name: str, *, force: bool) -> list[Path]:
@@ -68,52 +78,44 @@ def remove(context: Context, name: str, *, force: bool) -> list[Path]:
         return generations
 
 
-def clean(context: Context, *, force: bool, cache: bool) -> tuple[list[Path], tuple[Finding, ...]]:
-    """Deletes every generation but the current one and the one before it."""
-    store, removed, notes = context.store, [], []
+def clean(context: Context, *, force: bool, with_cache: bool) -> tuple[list[Path], tuple[Finding, ...]]:
+    """Deletes every generation but the current one and the one before it. Waits for no other command."""
+    store = context.store
+    removed: list[Path] = []
+    notes: list[Finding] = []
     for name in store.names():
-        with store.exclusive(name, context.step):
-            current = store.current(name)
-            complete = [prefix for prefix in store.generations(name) if record.is_complete(prefix)]
-            # After a rollback, the previous one is the newer one.
-            previous = current and (
-                complete[-1] if complete and complete[-1] != current else _before(context, name, current)
-            )
-            for prefix in (prefix for prefix in store.generations(name) if prefix not in (current, previous)):
-                if users := [] if force else leases.live_leases(store.leases(prefix)):
-                    notes.append(
-                        info(
-                            Cause.IN_USE,
-                            f"Kept {prefix}: {users[0].describe()} may be using it.",
-                            "--force deletes it.",
-                        )
-                    )
-                else:
-                    store.delete(prefix)
-                    removed.append(prefix)
-    if cache:
-        removed += _empty_cache(context)
+        try:
+            with store.exclusive(name, None):
+                for prefix in _outdated(context, name, notes):
+                    if users := [] if force else leases.live_leases(store.leases(prefix)):
+                        message = f"Kept {prefix}: {users[0].describe()} may be using it."
+                        notes.append(info(Cause.IN_USE, message, "--force deletes it."))
+                    else:
+                        store.delete(prefix)
+                        removed.append(prefix)
+        except InUse as busy:
+            notes.append(info(Cause.IN_USE, f"{busy} Its generations were kept.", _LATER))
+    if with_cache:
+        try:
+            emptied, kept = cache.empty(context.settings.cache)
+            removed += emptied
+            notes += [
+                info(Cause.KEPT, f"Kept {path}: nothing shows that provision made it.") for path in kept
+            ]
+        except InUse as busy:
+            notes.append(warning(Cause.IN_USE, f"{busy} It was not emptied.", _LATER))
     return removed, tuple(notes)
 
 
-def _empty_cache(context: Context) -> list[Path]:
-    """Only the parts that provision made, and only while no build of this home is using them."""
-    parts = [context.settings.cache / name for name in ("conda", "uv", "pythons", space.DOWNLOADED)]
-    present = [path for path in parts if path.exists()]
-    with contextlib.ExitStack() as held:
-        for path in sorted(context.settings.home.glob("locks/*.lock")):
-            held.enter_context(context.store.exclusive(path.stem, context.step))
-        for path in present:
-            # Moved aside first, so that an interruption leaves no cache with half its files.
-            doomed = context.settings.cache / ".deleting"
-            doomed.mkdir(exist_ok=True)
-            path.rename(Path(tempfile.mkdtemp(dir=doomed), path.name))
-            remove_tree(doomed)
-    return present
-
-
-def _before(context: Context, name: str, current: Path) -> Path | None:
-    older = [
-        p for p in context.store.generations(name) if number(p) < number(current) and record.is_complete(p)
-    ]
-    return older[-1] if older else None
+def _outdated(context: Context, name: str, notes: list[Finding]) -> list[Path]:
+    store = context.store
+    generations = store.generations(name)
+    kept = [prefix for prefix in generations if record.is_complete(prefix)]
+    if current := store.current(name):
+        # After a rollback to the oldest, the one that the name came from is the only other.
+        kept = [current, *([previous] if (previous := store.previous(name)) else kept[-1:])]
+    elif kept:
+        message = f"The link {store.link(name)} is gone, so the generations of {name} were kept."
+        remedy = f"`provision rollback {name}` restores it; `provision remove {name}` deletes them."
+        notes.append(warning(Cause.KEPT, message, remedy))
+    return [prefix for prefix in generations if prefix not in kept]

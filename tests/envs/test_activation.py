@@ -89,6 +89,7 @@ def build(prefix, **changes):
     (prefix / "conda-meta").mkdir(parents=True)
     (prefix / "conda-meta" / "history").touch()
     (prefix / "bin").mkdir()
+    (prefix / "bin" / "python").symlink_to(sys.executable)
     fields = {
         "prepend": (("PATH", f"{prefix}/nvcc"), ("LD_LIBRARY_PATH", f"{prefix}/links")),
         "variables": (("CUDA_ROOT", f"{prefix}/cuda"), ("NOTE", AWKWARD), ("EMPTY", "")),

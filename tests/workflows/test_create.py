@@ -95,7 +95,7 @@ def test_life_cycle_under_awkward_paths(new_provision):
     assert python(provision, "e", "import idna, sys; print(sys.prefix)") == second["prefix"]
     assert provision.json("rollback", "e")["prefix"] == first["prefix"]
     third = provision.json("rebuild", "e")
-    assert provision.json("clean")["removed"] == [first["prefix"]]
+    assert provision.json("clean")["removed"] == [second["prefix"]]
 
     job = subprocess.Popen(
         provision.command("run", "e", "--", "sh", "-c", "echo up; read _"),

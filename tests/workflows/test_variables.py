@@ -20,6 +20,8 @@ def activated(prefix: Path, jaxlib, frameworks):
     entry = replace(entry, plan=plan, stack=replace(entry.stack, packages={"jaxlib": jaxlib}))
     stack = replace(lock.stacks[0], entry=entry)
     activation = activation_of(Context(load_settings()), "e", prefix, lock, stack)
+    (prefix / "bin").mkdir()
+    (prefix / "bin" / "python").touch(0o755)
     write_activation(replace(activation, leases=None))
     return activated_environ(prefix, {"PATH": "/usr/bin:/bin", "XLA_FLAGS": "--mine"})
 
