@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from provisioner.cli import output
-from provisioner.cli.options import Json, MachineOptions, RequireGpu, SourceOptions
+from provisioner.cli.options import Json, MachineOptions, RequireGpu, here
 
 
 def doctor(
@@ -22,12 +22,12 @@ def doctor(
       provision doctor
       provision doctor ~/miniforge3/envs/old --driver 535.104 --gpu A100
     """
-    from provisioner.report import requiring_gpu
     from provisioner.workflows import doctor
 
-    context = SourceOptions().context()
-    prefix = doctor.locate(context, environment)
-    result = doctor.diagnose(context, prefix, machine.resolve_if_given(context.settings))
+    context = here()
+    target = machine.resolve_if_given(context.settings)
+    result = doctor.diagnose(context, environment, target, require_gpu=require_gpu)
+    prefix = result.report.prefix
     if not json:
         output.line(f"In {prefix}:")
         rows = [
@@ -41,5 +41,4 @@ def doctor(
         ]
         output.table(rows, indent="  ")
         output.line()
-    report = requiring_gpu(result.report) if require_gpu else result.report
-    return output.report(report, as_json=json, more={"parts": result.parts})
+    return output.report(result.report, as_json=json, more={"parts": result.parts})

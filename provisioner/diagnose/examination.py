@@ -9,10 +9,12 @@ from msgspec.structs import replace
 from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.causes import Cause
-from provisioner.diagnose import judgement, leaks
+from provisioner.diagnose import imports, judgement, leaks
+from provisioner.diagnose.dependencies import check_dependencies
 from provisioner.diagnose.observe import Observation, find_packages, observe
 from provisioner.diagnose.probing import Interpreter
 from provisioner.findings import Check, Finding, error, info, judged, warning
+from provisioner.lock.model import StackEntry
 from provisioner.stack import installed, rules
 from provisioner.target.host import Host
 
@@ -31,9 +33,13 @@ class Examination(Struct, frozen=True):
 
 
 def examine(
-    interpreter: Interpreter, hosts: Sequence[Host], own: Mapping[str, Path], catalog: Catalog
+    interpreter: Interpreter,
+    hosts: Sequence[Host],
+    own: Mapping[str, Path],
+    entry: StackEntry | None,
+    catalog: Catalog,
 ) -> Examination:
-    """`own` is the environment's own CUDA files."""
+    """`own` is the environment's own CUDA files, and `entry` is from its lock, if it has one."""
     present = installed.frameworks_in(find_packages(interpreter)[1], catalog)
     beside = [name for name in present if set(catalog.frameworks[name].yields_to) & set(present)]
     order = [name for name in present if name not in beside] + beside
@@ -42,7 +48,7 @@ def examine(
     chosen = [f for f in seen.stack.frameworks if seen.stack.gpu_frameworks and f.label.endswith("+cpu")]
     stack = replace(seen.stack, frameworks=tuple(f for f in seen.stack.frameworks if f not in chosen))
     ruled = rules.judge(stack, hosts, catalog)
-    checks = (
+    checks: tuple[Check, ...] = (
         judged(
             "origin",
             _borrowed(interpreter, seen, own, rules.findings_of(ruled), catalog),
@@ -51,6 +57,12 @@ def examine(
         *ruled,
         judgement.python_check(interpreter, order, seen, ""),
     )
+    tables = [catalog.frameworks[name] for name in order]
+    variables = {k: v for table in tables for k, v in (table.probe_variables | table.cpu_variables).items()}
+    if "python" in seen.stack.packages and entry:
+        checks += (imports.check_imports(interpreter, entry.direct, entry.listed, variables, ""),)
+    elif "python" in seen.stack.packages:
+        checks += check_dependencies(interpreter, seen, variables, catalog)
     beside += [framework.name for framework in chosen]
     return Examination(
         interpreter, seen, tuple(name for name in order if name not in beside), tuple(beside), checks

@@ -1,5 +1,6 @@
 """Diagnoses any conda environment or venv, and tells a broken one from a broken shell. Changes nothing."""
 
+import datetime
 import os
 import re
 import shlex
@@ -10,19 +11,21 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from provisioner import ownership
 from provisioner.causes import Cause
 from provisioner.context import Context
-from provisioner.diagnose import integrity, leaks, shells
+from provisioner.diagnose import integrity, leaks, shells, verification
 from provisioner.diagnose.examination import Examination, examine
 from provisioner.diagnose.gpu_use import GpuUse, gpu_use
 from provisioner.diagnose.kernels import run_kernels
 from provisioner.diagnose.probing import Interpreter
 from provisioner.envs import record
-from provisioner.envs.environment import open_environment
+from provisioner.envs.environment import Environment, open_environment
+from provisioner.envs.store import OWN
 from provisioner.errors import BadInput
 from provisioner.findings import Check, Finding, distinct, error, info, judged, warning
 from provisioner.names import is_name
-from provisioner.report import Report, verdict_of
+from provisioner.report import Report, requiring_gpu, verdict_of
 from provisioner.stack import rules
 from provisioner.target.host import Host
 from provisioner.target.machine import inspect_machine
@@ -60,18 +63,27 @@ def locate(context: Context, environment: str | None) -> Path:
             raise BadInput(
                 "No conda environment or venv is active.", "Activate one, or give its name or its folder."
             )
+    elif is_name(environment) and (current := context.store.current(environment)):
+        found = current
     else:
-        found = (is_name(environment) and context.store.current(environment)) or Path(
-            environment
-        ).expanduser()
+        found = Path(environment).expanduser()
+        if is_name(environment) and ownership.is_tracked(Path.cwd(), environment):
+            raise BadInput(
+                f"There is no environment {environment!r}, and that folder came with the project.",
+                f"To run its programs all the same, give it as ./{environment}",
+            )
     if not any(os.path.lexists(found / sign) for sign in ("bin/python", "conda-meta", "pyvenv.cfg")):
         remedy = "Give a name from `provision list`, or the folder that holds bin/python."
         raise BadInput(f"{found} is not a conda environment or a venv.", remedy)
     return found.resolve()
 
 
-def diagnose(context: Context, prefix: Path, target: Target | None) -> Diagnosis:
-    return _Doctor(context, prefix, target).diagnosis()
+def diagnose(
+    context: Context, environment: str | None, target: Target | None, *, require_gpu: bool
+) -> Diagnosis:
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"  # For the programs that `verification` starts.
+    found = _Doctor(context, locate(context, environment), target).diagnosis()
+    return replace(found, report=requiring_gpu(found.report)) if require_gpu else found
 
 
 class _Doctor:
@@ -107,6 +119,9 @@ class _Doctor:
             )
         elif all(check.status != "fail" for check in checks):
             checks += self.kernel_checks(in_shell, use)
+        if self.ours:
+            checks = self.with_verify_checks(self.ours, checks)
+            checks += self.stored_checks(self.ours, checks)
         found = sorted(rules.findings_of(checks), key=lambda f: _rank(f, checks))
         report = Report(
             verdict_of(checks, wants_gpu=wants_gpu, ran_on_gpu=bool(use.gpus)),
@@ -120,7 +135,43 @@ class _Doctor:
         interpreter = Interpreter(
             self.prefix, self.prefix / "bin" / "python", {**environ, "PYTHONDONTWRITEBYTECODE": "1"}
         )
-        return examine(interpreter, self.hosts, self.own, self.catalog)
+        return examine(
+            interpreter, self.hosts, self.own, self.ours.stack.entry if self.ours else None, self.catalog
+        )
+
+    def with_verify_checks(self, ours: Environment, made: Sequence[Check]) -> list[Check]:
+        """Adds the checks that only `verify` has, and takes its word where only it finds a failure."""
+        job = verification.Verifiable(
+            name=ours.record.name,
+            prefix=self.prefix,
+            stack=ours.stack,
+            hosts=tuple(self.hosts),
+            machine=self.machine if ours.stack.entry.plan.accelerator == "cuda" else None,
+            project=None,
+            check=None,
+        )
+        names, failed = {c.name for c in made}, {c.name for c in made if c.status == "fail"}
+        more = [
+            check
+            for check in verification.verify(self.context, job).checks
+            if check.name not in (failed if check.status == "fail" else names)
+        ]
+        return [*(check for check in made if all(check.name != other.name for other in more)), *more]
+
+    def stored_checks(self, ours: Environment, made: Sequence[Check]) -> list[Check]:
+        """A failure stands until `verify` clears it, as finding it may take hashes or another machine."""
+        stored, name = ours.record.report, ours.record.name
+        if stored.verdict != "failed":
+            return []
+        day = datetime.date.fromtimestamp((self.prefix / OWN / "record.json").stat().st_mtime)
+        remedy = f"If that is mended, `provision verify {name} --deep` clears it. {self.cure()}"
+        seen = {finding.message for finding in rules.findings_of(made)}
+        findings = [
+            error(finding.cause, f"Stored by the verification of {day}: {finding.message}", remedy)
+            for finding in stored.findings
+            if finding.severity == "error" and finding.message not in seen
+        ]
+        return [judged("stored", findings, "")] if findings else []
 
     def driver_checks(self) -> list[Check]:
         fault = self.machine.fault

@@ -1,0 +1,94 @@
+"""Checks an environment that has no lock: that its packages' requirements are met, and that they import."""
+
+import re
+from collections.abc import Iterator, Mapping
+from importlib.metadata import PathDistribution
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+
+from provisioner import versions
+from provisioner.catalog.catalog import Catalog
+from provisioner.causes import Cause
+from provisioner.diagnose import imports
+from provisioner.diagnose.observe import Observation
+from provisioner.diagnose.probing import Interpreter
+from provisioner.envs import inventory
+from provisioner.envs.inventory import Package
+from provisioner.findings import Check, judged, listed, warning
+
+# A sound package may need to find these in order to import, and a login node has neither.
+_OF_THE_MACHINE = re.compile(r"fails: .*(libcuda\.so|libnvidia-|NVIDIA driver|\bGPUs?\b|DISPLAY|X server)")
+
+
+def check_dependencies(
+    interpreter: Interpreter, seen: Observation, variables: Mapping[str, str], catalog: Catalog
+) -> tuple[Check, Check]:
+    """People overrule requirements on purpose, so an unmet one is a warning until its package fails.
+
+    A package that was installed only for another one is judged by whether that one imports.
+    """
+    own = inventory.distributions(inventory.site_packages(interpreter.prefix))
+    needs = {
+        name: list(_requirements(package, seen.stack.packages["python"])) for name, package in own.items()
+    }
+    unmet = {
+        name: said
+        for name, requirements in needs.items()
+        if (said := list(filter(None, (_unmet(each, seen.distributions) for each in requirements))))
+    }
+    findings = [
+        warning(Cause.PYTHON_PACKAGE_DRIFT, f"{name} {own[name].version} needs {listed(said, 3)}.")
+        for name, said in unmet.items()
+    ]
+    needed = {versions.canonical(each.name) for requirements in needs.values() for each in requirements}
+    tried = [
+        name
+        for name, package in own.items()
+        if not (catalog.framework_of(name) or name in catalog.library_of_wheel or _is_editable(package))
+    ]
+    required = [name for name in tried if name in unmet or name not in needed]
+    optional = [name for name in tried if name not in required]
+    imported = imports.check_imports(interpreter, required, optional, variables, "")
+    failures = [
+        replace(finding, severity="warning") if _OF_THE_MACHINE.search(finding.message) else finding
+        for finding in imported.findings
+    ]
+    return (
+        judged(
+            "imports", failures, imported.detail if imported.status == "pass" else "none has to be mended"
+        ),
+        judged(
+            "requirements", findings, f"{len(own) - len(unmet)} of {len(own)} packages have what they need"
+        ),
+    )
+
+
+def _requirements(package: Package, python: str) -> Iterator[Requirement]:
+    """Those that apply without extras. Old packages have metadata that can no longer be parsed."""
+    environment = {"python_full_version": python, "python_version": versions.first(python, 2), "extra": ""}
+    try:
+        lines = PathDistribution(package.record).requires or []
+    except (OSError, ValueError, TypeError):
+        return
+    for line in lines:
+        try:
+            requirement = Requirement(line)
+            if requirement.marker is None or requirement.marker.evaluate(environment):
+                yield requirement
+        except (ValueError, KeyError):
+            continue
+
+
+def _unmet(requirement: Requirement, present: Mapping[str, Package]) -> str | None:
+    wanted = f"{requirement.name}{requirement.specifier}"
+    if (found := present.get(versions.canonical(requirement.name))) is None:
+        return f"{wanted} (not installed)"
+    fits = not requirement.specifier or requirement.specifier.contains(found.version, prereleases=True)
+    return None if fits else f"{wanted} ({found.version} is installed)"
+
+
+def _is_editable(package: Package) -> bool:
+    """Such a package is a project's own code, which `doctor` never runs."""
+    origin = package.record / "direct_url.json"
+    return origin.is_file() and re.search(rb'"editable":\s*true', origin.read_bytes()) is not None
