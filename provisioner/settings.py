@@ -17,6 +17,7 @@ from provisioner import files, ownership, sources
 from provisioner.causes import Cause
 from provisioner.errors import BadInput
 from provisioner.findings import Finding, info, warning
+from provisioner.names import is_name
 from provisioner.redact import redact
 
 _REMEDY = "Correct it; docs/configuration.md lists the keys."
@@ -155,7 +156,7 @@ def _table(path: Path, table: Any) -> dict[str, Any]:
     if any("\0" in text for text in texts if text):
         raise BadInput(f"A setting in {path} holds a NUL.", "Remove it.")
     for target in map(os.path.expanduser, targets):
-        if "/" in target and os.path.exists(target) and not os.path.isfile(target):
+        if not is_name(target) and os.path.exists(target) and not os.path.isfile(target):
             raise BadInput(f"The target {target} in {path} is not a regular file.", _REMEDY)
     try:
         for name in checked.sources or ():
