@@ -17,6 +17,7 @@ from provisioner.errors import InstallFailed, SourceUnavailable
 from provisioner.redact import redact
 from provisioner.rendering import render
 from provisioner.tools import process
+from provisioner.tools.disk import disk_full
 from provisioner.tools.mamba import SUBDIRS, CondaRecord, Mamba, Platform, closure
 from provisioner.tools.on_demand import Toolbox
 
@@ -92,6 +93,8 @@ def one_for_each_name(specs: Sequence[str]) -> dict[str, str]:
 
 def _failure(done: process.Completed) -> InstallFailed:
     """It prints mamba's own report when mamba is what failed, and a traceback in any case."""
+    if full := disk_full(done.stderr):
+        return full
     if download := re.search(r"Download error[^\\\n]*", redact(done.stderr)):
         return SourceUnavailable(
             f"A conda channel did not deliver to conda-lock: {download[0]}",

@@ -90,8 +90,9 @@ def listing(page: str) -> tuple[IndexFile, ...]:
         )
     except (ValueError, TypeError, AttributeError, AssertionError, RecursionError) as failure:
         raise SourceUnavailable(f"{redact(page)} is not a list of packages.", _REMEDY) from failure
-    if not found and "json" not in kind and _LOGIN_PAGE.search(response.content):
-        raise SourceUnavailable(f"{redact(page)} shows a login page in place of its files.", _LOG_IN)
+    empty = "html" in kind and not _LOGIN_PAGE.search(response.content)
+    if not (found or empty or ("json" in kind and "files" in response.json())):
+        raise SourceUnavailable(f"{redact(page)} lists no files, and seems to be a login page.", _LOG_IN)
     return found
 
 

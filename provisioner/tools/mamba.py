@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from filelock import FileLock
 from msgspec import Struct
 
 from provisioner import sources, versions
@@ -19,6 +20,8 @@ from provisioner.failures import Failure, Kind
 from provisioner.redact import redact
 from provisioner.rendering import render
 from provisioner.tools import condarc, process
+from provisioner.tools.disk import disk_full
+from provisioner.tools.micromamba import bootstrap
 
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
@@ -97,8 +100,6 @@ class Mamba:
                 version = re.search(r"\d+\.\d+", process.run([found, "--version"], timeout=60).stdout)
                 if version and not versions.older(version[0], _OLDEST):
                     return Path(found)
-        from provisioner.tools.micromamba import bootstrap
-
         return bootstrap(self.cache / "tools", self._mirror)
 
     @cached_property
@@ -135,7 +136,7 @@ class Mamba:
             env = self._environment(platform) | (
                 {} if any("::" in spec for spec in specs) else _ONLY_THE_ADDRESS
             )
-            answer = self._json([*words, *self._where(channels, platform)], env, "solve")
+            answer = self._reading([*words, *self._where(channels, platform)], env, "solve")
         records = msgspec.convert(answer.get("actions", {}).get("LINK", []), list[CondaRecord])
         # mamba adds today's pip and setuptools to every Python. The pip layer has dated ones.
         needed = closure(map(spec_name, specs), records)
@@ -143,13 +144,13 @@ class Mamba:
 
     def search(self, names: Sequence[str], channels: Sequence[str], platform: Platform) -> list[CondaRecord]:
         words = ["search", *self._where(channels, platform), *names]
-        answer = self._json(words, self._environment(platform) | _ONLY_THE_ADDRESS, "search")
+        answer = self._reading(words, self._environment(platform) | _ONLY_THE_ADDRESS, "search")
         return msgspec.convert(answer.get("result", {}).get("pkgs", []), list[CondaRecord])
 
     def install(self, prefix: Path, urls: Sequence[str], *, recheck: bool = False) -> None:
         """Installs exactly `urls`, each ending in `#hash`. `recheck` hashes the package cache's files."""
         env = self._environment() | ({"MAMBA_EXTRA_SAFETY_CHECKS": "true"} if recheck else {})
-        with tempfile.TemporaryDirectory(prefix="provision-") as scratch:
+        with self._turn(), tempfile.TemporaryDirectory(prefix="provision-") as scratch:
             explicit = Path(scratch, "explicit.txt")
             explicit.write_text(render("conda-explicit.txt", urls=urls), encoding="utf-8")
             # With --quiet it would fail without a word.
@@ -160,6 +161,21 @@ class Mamba:
                     break
         if not done.ok:
             raise _failure("install the conda packages", redact(done.stderr or done.stdout), done)
+
+    def _turn(self) -> FileLock:
+        """mamba's own locks do not keep it from a package that another mamba has half extracted."""
+        (self.cache / "conda").mkdir(parents=True, exist_ok=True)
+        return FileLock(self.cache / "conda" / "provision.lock", mode=0o666)
+
+    def _reading(self, words: Sequence[str | Path], env: Mapping[str, str], doing: str) -> dict[str, Any]:
+        """Solves run side by side. One that meets a half-written cache runs again when no install does."""
+        try:
+            return self._json(words, env, doing)
+        except (Unresolvable, SourceUnavailable):
+            raise
+        except InstallFailed:
+            with self._turn():
+                return self._json(words, env, doing)
 
     def _where(self, channels: Sequence[str], platform: Platform) -> Iterator[str]:
         yield from ("--override-channels", "--platform", SUBDIRS[platform.arch])
@@ -219,6 +235,8 @@ def spec_name(spec: str) -> str:
 
 
 def _failure(doing: str, said: str, done: process.Completed) -> InstallFailed:
+    if full := disk_full(said):
+        return full
     lines = [line for line in dict.fromkeys(said.splitlines()) if line.strip() and not _STOCK.search(line)]
     detail = "\n".join(lines[:14]) or f"It {done.ending()}."
     if "Could not solve" in said and not _NETWORK.search(said):

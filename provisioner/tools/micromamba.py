@@ -6,22 +6,29 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from filelock import FileLock
+
 from provisioner import sources
 from provisioner.errors import SourceUnavailable
 from provisioner.redact import redact
 from provisioner.tools import condarc
+from provisioner.tools.disk import disk_full
 
 
 def bootstrap(folder: Path, mirror: str | None) -> Path:
     program = folder / os.uname().machine / "micromamba"
-    if not program.exists():
-        program.parent.mkdir(parents=True, exist_ok=True)
+    if program.exists():
+        return program
+    program.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{program}.lock"):
+        if program.exists():
+            return program
         channel = mirror or condarc.url_of(sources.CONDA_FORGE, condarc.read()) or sources.CONDA_FORGE
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             try:
                 asyncio.run(_install(channel, Path(scratch)))
             except Exception as failure:  # py-rattler's errors share no base class.
-                raise SourceUnavailable(
+                raise disk_full(str(failure)) or SourceUnavailable(
                     f"Cannot install micromamba from conda-forge: {redact(str(failure))}",
                     "Check the network, give --mirror conda-forge=URL, or put mamba 2 or micromamba on PATH.",
                 ) from failure
@@ -30,7 +37,7 @@ def bootstrap(folder: Path, mirror: str | None) -> Path:
 
 
 async def _install(channel: str, scratch: Path) -> None:
-    import rattler
+    import rattler  # Slow to load, and needed once for each cache.
 
     records = await rattler.solve(
         [channel],

@@ -17,6 +17,7 @@ from provisioner.errors import BadInput, InstallFailed, SourceUnavailable
 from provisioner.redact import redact
 from provisioner.rendering import render
 from provisioner.tools import process
+from provisioner.tools.disk import disk_full
 from provisioner.tools.on_demand import Toolbox
 from provisioner.tools.pip_config import pip_setting
 from provisioner.tools.pylock import Resolved
@@ -136,6 +137,8 @@ def _address(place: str) -> str:
 
 
 def _failure(done: process.Completed, question: Question) -> InstallFailed:
+    if full := disk_full(done.stderr):
+        return full
     complaints = _COMPLAINT.findall(redact(done.stdout + done.stderr))
     lines = [line.strip() for complaint in complaints for line in complaint.splitlines()]
     said = "\n".join(list(dict.fromkeys(lines))[-12:]) or done.tail(1)

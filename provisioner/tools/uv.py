@@ -18,9 +18,11 @@ from provisioner import files, sources, versions
 from provisioner.causes import Cause
 from provisioner.errors import InstallFailed, SourceUnavailable, Unresolvable
 from provisioner.failures import Failure, Kind
+from provisioner.findings import Finding, listed, warning
 from provisioner.redact import redact
 from provisioner.rendering import render
-from provisioner.tools import process, pylock, wheels
+from provisioner.tools import index, process, pylock, wheels
+from provisioner.tools.disk import disk_full
 from provisioner.tools.pip_config import pip_setting
 from provisioner.tools.pylock import Resolved
 
@@ -32,6 +34,12 @@ _HONOURED = re.compile(
 _NETWORK = re.compile(
     r"Request failed after|error sending request|Failed to fetch|Failed to read `--find-links`|HTTP status"
     r"|Git operation failed|network was disabled|could not be queried|error decoding response body|timed out"
+    r"|Unsupported `Content-Type`|Received some unexpected|Failed to extract archive"
+)
+_UNDATED = re.compile(r"`?([\w.-]+?)-\d\S* is missing an upload date")
+_UNOFFERED = re.compile(
+    r"([\w.-]+) was not found|no versions? of ([\w.-]+)|\bonly ([\w.-]+)\S* is available"
+    r"|following versions of ([\w.-]+)"
 )
 # Scratch file systems purge old files, and uv does not notice until it reads them.
 _CACHE_HOLE = re.compile(r"/archive-v\d+/.*No such file")
@@ -57,6 +65,7 @@ class BuildFailed(Unresolvable):
                 Kind.BUILD,
                 packages=(package,) if package else (),
                 versions={package: version},
+                absent=_conflict(said.partition("[std")[0]).absent,
                 modules=tuple("".join(found) for found in _MISSING_IN_BUILD.findall(said)),
             ),
         )
@@ -103,6 +112,32 @@ class Question(Struct, frozen=True, kw_only=True):
 class Uv:
     def __init__(self, cache: Path, mirrors: Mapping[str, str]) -> None:
         self.cache, self._mirror = cache, mirrors.get(sources.PYPI)
+        self._dateless = False
+        """PyPI's mirror gives no upload times at all."""
+        self._exempt: set[str] = set()
+        """Packages that resolve only if files without an upload time are taken."""
+        self._unlimited: set[str] = set()
+        self._passed_over: set[str] = set()
+
+    @property
+    def notes(self) -> list[Finding]:
+        """Where the answers so far do not keep their date. They name no address, so a lock can hold them."""
+        if self._dateless:
+            message = "The index for `pypi` gives no upload times, so the date cannot be kept."
+            return [warning(Cause.PROJECT_DATE, message, "Give one that does with --mirror pypi=URL.")]
+        effects = {
+            "the date cannot be kept for them": self._unlimited,
+            "dated files from another were taken": self._passed_over - self._unlimited,
+        }
+        return [
+            warning(
+                Cause.PROJECT_DATE,
+                f"A source gives no upload times for {listed(sorted(names))}, so {effect}.",
+                "To choose a release yourself, give --with NAME==VERSION.",
+            )
+            for effect, names in effects.items()
+            if names
+        ]
 
     @cached_property
     def program(self) -> str:
@@ -115,13 +150,20 @@ class Uv:
         if named := named or pip_setting("index-url"):
             return named
         words = [self.program, "pip", "compile", os.devnull, "--emit-index-url", "--no-header", "--quiet"]
-        env = {**os.environ, "UV_PYTHON_DOWNLOADS": "never", "UV_PYTHON": str(_own_python())}
+        env = {
+            **os.environ,
+            "UV_PYTHON_DOWNLOADS": "never",
+            "UV_PYTHON": str(_own_python()),
+            "UV_NO_WRAP": "1",
+        }
         # With a cache, uv need not start that Python. Another user's cache may be read-only.
         cache = self.cache / "uv"
         words.append(f"--cache-dir={cache}" if os.access(cache, os.W_OK) else "--no-cache")
         done = process.run(words, env=env, cwd=Path("/"), log_stdout=False)
         if not (found := re.search(r"^--index-url (\S+)", done.stdout, re.MULTILINE)):
-            raise InstallFailed(f"uv cannot tell its index:\n{done.tail()}", "Correct your uv configuration.")
+            raise disk_full(done.stderr) or InstallFailed(
+                f"uv cannot tell its index:\n{done.tail()}", "Correct your uv configuration."
+            )
         return found[1]
 
     def resolve(self, question: Question, where: Where) -> dict[str, Resolved]:
@@ -129,10 +171,20 @@ class Uv:
             output = folder / "pylock.toml"
             if question.preferences:
                 output.write_text(pylock.preferences(question.preferences), encoding="utf-8")
-            self._run(
-                [*_compile(question, folder), "--generate-hashes", "--output-file", output], where, folder
-            )
-            return pylock.read(output, wheels.tags(question.python, question.arch, _glibc(question)))
+            words: list[str | Path] = [
+                *_compile(question, folder),
+                "--generate-hashes",
+                "--output-file",
+                output,
+            ]
+            undated = self._run(words, where, folder)
+            answer = pylock.read(output, wheels.tags(question.python, question.arch, _glibc(question)))
+        lines = map(versions.split, (*question.requirements, *question.constraints))
+        fixed = {*where.undated, *(name for name, specifier in lines if versions.exact(specifier))}
+        free = {name for name, p in answer.items() if name not in fixed and not p.direct and not p.path}
+        self._unlimited |= {name for name in free if name in self._exempt or not answer[name].uploaded}
+        self._passed_over |= undated & free
+        return answer
 
     def users(self, question: Question, where: Where) -> dict[str, list[str]]:
         """For each package of the answer, the packages that depend on it directly."""
@@ -196,11 +248,60 @@ class Uv:
         folder: Path,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
-    ) -> None:
+    ) -> set[str]:
+        """Returns the packages of which uv passed over files, because they have no upload time."""
+        exempt = set(self._exempt)
+        while True:
+            (folder / "uv.toml").write_text(self._settings(where, exempt), encoding="utf-8")
+            common = ["--config-file", str(folder / "uv.toml"), "--python", str(where.python)]
+            done = process.run(
+                [self.program, *words, *common, "--color", "never", "--no-sources"],
+                env=self._environment(env),
+                cwd=cwd or folder,
+                log_stdout=False,
+                summarise=under_way,
+            )
+            undated = set(map(versions.canonical, _UNDATED.findall(done.stderr)))
+            if done.ok:
+                self._exempt |= exempt
+                return undated
+            failure = _failure(done)
+            blamed = undated.intersection(re.findall(r"[\w-]+", _error(done))) - exempt
+            if _CACHE_HOLE.search(done.stderr) and "--refresh" not in words:
+                words = [*words, "--refresh"]
+            elif not isinstance(failure, Unresolvable) or "--no-index" in words:
+                raise failure
+            elif blamed:
+                exempt |= blamed
+                self._dateless = self._dateless or self._has_no_dates(min(blamed))
+            else:
+                self._check_sources(where, _error(done))
+                raise failure
+
+    def _has_no_dates(self, package: str) -> bool:
+        """An index that lacks only its own packages' times still has those of pip, which every lock holds."""
+        try:
+            own = index.files(self.index_url, package)
+            return bool(own) and not any(f.upload_time for f in (*own, *index.files(self.index_url, "pip")))
+        except SourceUnavailable:  # uv may have a login that we lack.
+            return False
+
+    def _check_sources(self, where: Where, said: str) -> None:
+        """uv takes a refusal or a login page for a source that lacks the package. Our own request raises."""
+        if found := _UNOFFERED.search(said.partition("[std")[0]):
+            package = "".join(found.groups(""))
+            pages = (index.page_of(url, package) for url in (self.index_url, *where.indexes))
+            for page in (*pages, *where.find_links):
+                index.listing(page)
+
+    def _settings(self, where: Where, exempt: set[str]) -> str:
         cutoffs: dict[str, object] = {name: _end_of(date) for name, date in where.cutoffs.items()}
-        settings = {
+        dates = {
             "exclude-newer": _end_of(where.as_of),
-            "exclude-newer-package": cutoffs | dict.fromkeys(where.undated, False),
+            "exclude-newer-package": cutoffs | dict.fromkeys((*where.undated, *sorted(exempt)), False),
+        }
+        settings = {
+            **({} if self._dateless else dates),
             "extra-build-dependencies": where.build_tools,
             "dependency-metadata": [
                 {
@@ -216,27 +317,7 @@ class Uv:
             # As pip does, which is what a project that names an extra index was written for.
             "index-strategy": "unsafe-best-match",
         }
-        (folder / "uv.toml").write_text(files.to_toml(settings), encoding="utf-8")
-        common: list[str | Path] = [
-            "--config-file",
-            folder / "uv.toml",
-            "--python",
-            where.python,
-            "--color",
-            "never",
-            "--no-sources",
-        ]
-        done = process.run(
-            [self.program, *words, *common],
-            env=self._environment(env),
-            cwd=cwd or folder,
-            log_stdout=False,
-            summarise=under_way,
-        )
-        if not done.ok and _CACHE_HOLE.search(done.stderr) and "--refresh" not in words:
-            self._run([*words, "--refresh"], where, folder, env, cwd)
-        elif not done.ok:
-            raise _failure(done)
+        return files.to_toml(settings)
 
     def _environment(self, base: Mapping[str, str] | None) -> dict[str, str]:
         env = {
@@ -319,10 +400,15 @@ def _end_of(date: datetime.date) -> str:
     return f"{date}T23:59:59Z"
 
 
-def _failure(done: process.Completed) -> InstallFailed:
+def _error(done: process.Completed) -> str:
     lines = redact(done.stderr).splitlines()
     start = next((n for n, line in enumerate(lines) if line.startswith("error")), 0)
-    said = "\n".join(lines[start:]).strip() or f"uv {done.ending()}."
+    return "\n".join(lines[start:]).strip() or f"uv {done.ending()}."
+
+
+def _failure(done: process.Completed) -> InstallFailed:
+    if full := disk_full(said := _error(done)):
+        return full
     own_words = said.partition("[std")[0]  # What follows is a build's output, which may say anything.
     if _NETWORK.search(own_words):
         remedy = (
@@ -330,7 +416,7 @@ def _failure(done: process.Completed) -> InstallFailed:
         )
         return SourceUnavailable(f"A source did not deliver:\n{said}", remedy)
     built = re.search(r"Failed to (?:download and )?build `([\w.-]+)(?:==| @ )([^`]*)`", own_words)
-    if built and "Hash mismatch" not in own_words and "No space left" not in said:
+    if built and "Hash mismatch" not in own_words:
         return BuildFailed(versions.canonical(built[1]), built[2], said)
     if invalid := re.search(r"([\w.-]+)==(\S+) has invalid metadata", own_words):
         return BuildFailed(versions.canonical(invalid[1]), invalid[2], said)

@@ -1,0 +1,130 @@
+import datetime
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from provisioner import versions
+from provisioner.errors import SourceUnavailable, Unresolvable
+from provisioner.failures import Kind
+from provisioner.tools import index
+from provisioner.tools.uv import Question, Uv, Where
+from tests.support.index import tiny_wheel
+
+JSON = {"Content-Type": "application/vnd.pypi.simple.v1+json"}
+LOGIN = (200, {}, b'<form action="/in"><input type="password"></form>')
+
+
+@pytest.fixture(autouse=True)
+def _afresh(monkeypatch):
+    index.listing.cache_clear()
+    monkeypatch.setattr(index, "_ATTEMPTS", 1)
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+
+
+@pytest.fixture
+def publish(site, tmp_path):
+    """Lists a package's releases on an index: each with its year, or all without a date."""
+
+    def add(place, name, releases, requires=()):
+        files = []
+        for version in releases:
+            wheel = tiny_wheel(tmp_path / "files", name, version, requires)
+            site[1][f"/{wheel.name}"] = (200, {}, wheel.read_bytes())
+            files.append({"filename": wheel.name, "url": f"/{wheel.name}", "hashes": {}})
+        if isinstance(releases, dict):
+            for file, year in zip(files, releases.values(), strict=True):
+                file["upload-time"] = f"{year}-01-01T00:00:00Z"
+            answer = (200, JSON, json.dumps({"files": files}).encode())
+        else:
+            answer = (200, {}, "".join(f'<a href="{f["url"]}">{f["filename"]}</a>' for f in files).encode())
+        site[1][f"/{place}/{versions.canonical(name)}/"] = answer
+
+    return add
+
+
+@pytest.fixture
+def uv(site, tmp_path):
+    return Uv(tmp_path / "cache", {"pypi": f"{site[0]}/main"})
+
+
+def resolve(uv, *requirements, **places):
+    python = f"3.{sys.version_info.minor}"
+    question = Question(requirements=requirements, python=python, arch=os.uname().machine, glibc="2.28")
+    answer = uv.resolve(
+        question, Where(python=Path(sys.executable), as_of=datetime.date(2021, 6, 1), **places)
+    )
+    return {name: package.version for name, package in answer.items()}
+
+
+def test_an_index_with_dates_gives_no_note(uv, publish):
+    publish("main", "a", {"1": 2020, "2": 2022})
+    assert (resolve(uv, "a"), uv.notes) == ({"a": "1"}, [])
+
+
+def test_an_index_without_dates_is_locked_against(uv, publish):
+    publish("main", "a", ["1", "2"], ["b_c"])
+    publish("main", "b_c", ["3"])
+    assert resolve(uv, "a") == {"a": "2", "b-c": "3"}
+    (note,) = uv.notes
+    assert note.severity == "warning" and "the date cannot be kept" in note.message
+
+
+@pytest.mark.parametrize("place", ["main", "extra", "links"])
+def test_one_undated_package_leaves_the_date_of_the_others(uv, publish, site, place):
+    publish("main", "pip", {"1": 2020})
+    publish("main", "a", {"1": 2020, "2": 2022})
+    publish(place, "own", ["1", "2"], ["a"])
+    places = {
+        "extra": {"indexes": (f"{site[0]}/extra",)},
+        "links": {"find_links": (f"{site[0]}/links/own/",)},
+    }
+    assert resolve(uv, "own", **places.get(place, {})) == {"a": "1", "own": "2"}
+    (note,) = uv.notes
+    assert "no upload times for own, so the date cannot be kept" in note.message
+
+
+def test_an_undated_copy_of_the_index_does_not_lift_the_date(uv, publish, site):
+    publish("main", "a", {"1": 2020, "2": 2022})
+    publish("extra", "a", ["1", "2"])
+    assert resolve(uv, "a", indexes=(f"{site[0]}/extra",)) == {"a": "1"}
+    assert "dated files from another were taken" in uv.notes[0].message
+
+
+def test_a_real_conflict_on_an_undated_index_stays_one(uv, publish):
+    publish("main", "a", ["1"])
+    for requirement in ("a>1", "absent"):
+        with pytest.raises(Unresolvable) as raised:
+            resolve(uv, requirement)
+        assert raised.value.failure.kind == Kind.PIP_CONFLICT and not raised.value.failure.late
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        LOGIN,
+        (302, {"Location": "/login"}, b""),
+        (200, {"Content-Type": "text/plain"}, b"who are you?"),
+        (200, JSON, b'{"error": 1}'),
+        *((status, {}, b"") for status in (401, 403, 407, 429, 500)),
+    ],
+)
+@pytest.mark.parametrize("place", ["main", "extra", "links"])
+def test_a_source_that_does_not_deliver_is_no_conflict(uv, publish, site, place, answer):
+    url, answers = site
+    publish("main", "a", {"1": 2020})
+    answers |= {f"/{place}/a/": answer, "/login": LOGIN}
+    places = {"extra": {"indexes": (f"{url}/extra",)}, "links": {"find_links": (f"{url}/links/a/",)}}
+    for requirement in ("a==2", "a>=2"):
+        with pytest.raises(SourceUnavailable) as raised:
+            resolve(uv, requirement, **places.get(place, {}))
+        assert raised.value.failure.kind == Kind.NETWORK
+
+
+@pytest.mark.parametrize("file", ["a-1.tar.gz", "a-1-py3-none-any.whl"])
+def test_a_login_page_in_place_of_a_file_is_no_failed_build(uv, site, file):
+    site[1].update({"/main/a/": (200, {}, f'<a href="/{file}">{file}</a>'.encode()), f"/{file}": LOGIN})
+    with pytest.raises(SourceUnavailable):
+        resolve(uv, "a")
