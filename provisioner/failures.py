@@ -5,14 +5,21 @@ from enum import Enum, auto
 from msgspec import Struct
 
 
+class Stage(Enum):
+    LOCK = auto()
+    BUILD = auto()
+    PROBE = auto()
+
+
 class Kind(Enum):
     NETWORK = auto()
     """A source did not answer, so nothing is known about the packages."""
     NO_PLAN = auto()
+    PINS = auto()
+    """The exact pins, `versions`, which may have no wheels for the planned Python."""
     CONDA_CONFLICT = auto()
     EARLIER_CONDA_PINS = auto()
     """The conda layer solves, but not with the earlier lock's versions of `packages`."""
-    CONDA_LACKS = auto()
     CONDA_BRINGS_STACK = auto()
     CONDA_BREAKS_BOUND = auto()
     CONDA_TOO_NEW = auto()
@@ -36,6 +43,7 @@ class Failure(Struct, frozen=True):
     kind: Kind
     message: str = ""
     """For people. No code reads it."""
+    stage: Stage = Stage.LOCK
     packages: tuple[str, ...] = ()
     """Those concerned, the likeliest culprit first."""
     versions: dict[str, str] = {}
@@ -48,3 +56,7 @@ class Failure(Struct, frozen=True):
     """The modules that were not found."""
     last_python: str = ""
     """The newest Python on which this is known not to happen."""
+
+    @property
+    def package(self) -> str:
+        return self.packages[0] if self.packages else ""

@@ -1,9 +1,10 @@
 """What verification concluded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner.causes import Cause
 from provisioner.findings import Check, Finding, distinct, error, judged
@@ -35,6 +36,9 @@ def requiring_gpu(report: Report) -> Report:
 
 def failing(report: Report, name: str, finding: Finding) -> Report:
     others = (found for found in report.findings if found.message != finding.message)
-    return Report(
-        "failed", report.prefix, (*report.checks, judged(name, [finding], "")), distinct((finding, *others))
-    )
+    checks = (*report.checks, judged(name, [finding], ""))
+    return replace(report, verdict="failed", checks=checks, findings=distinct((finding, *others)))
+
+
+def noting(report: Report, notes: Iterable[Finding]) -> Report:
+    return replace(report, findings=distinct((*report.findings, *notes)))

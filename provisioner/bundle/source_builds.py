@@ -19,9 +19,9 @@ from provisioner.diagnose.foreign import direct_url
 from provisioner.envs import inventory
 from provisioner.envs.store import remove_tree
 from provisioner.errors import InstallFailed
-from provisioner.install import building
 from provisioner.lock.model import Lock, LockedStack, PipPackage
 from provisioner.project.model import Project
+from provisioner.resolve.build_stages import BuildStages
 from provisioner.tools.pylock import Resolved
 from provisioner.tools.uv import Question, Uv, Where
 
@@ -53,7 +53,7 @@ def build(context: Context, lock: Lock, stack: LockedStack, project: Project | N
     recording.uv = uv = _RecordingUv(context, stack, scratch)
     prefix = scratch / "prefix"
     try:
-        building.build(recording, "bundle", prefix, lock, stack, project, mend=False)
+        BuildStages(recording, "bundle", prefix, project).build_as_locked(lock, stack)
         wheels = {package.name: _wheel_of(package, uv.locked_cache) for package in from_source(stack)}
         tools = tuple(_tools(context, stack, prefix, uv.own_cache, uv.own)) if uv.own else ()
     finally:

@@ -59,6 +59,10 @@ class Catalog:
         return read_table("packages", tables.Packages)
 
     @cached_property
+    def variables_that_run_code(self) -> tuple[str, ...]:
+        return read_table("variables", dict[str, tuple[str, ...]])["run_code"]
+
+    @cached_property
     def addresses(self) -> dict[str, tables.Address]:
         return read_table("sources", dict[str, tables.Address])
 

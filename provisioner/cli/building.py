@@ -23,7 +23,7 @@ from provisioner.names import checked_name
 
 if TYPE_CHECKING:
     from provisioner.context import Context
-    from provisioner.workflows.creating import Order, Outcome
+    from provisioner.workflows.generating import Outcome
 
 Check = Annotated[
     str | None, Option(metavar="CMD", help="A shell command that must pass in the project's folder.")
@@ -90,6 +90,9 @@ def lock(
     fresh: Annotated[
         bool, Option("--fresh", help="Forget the existing lock's pins, options and targets.")
     ] = False,
+    verify: Annotated[
+        bool, Option("--verify", help="Build, mend and verify it before it is written.")
+    ] = False,
     json: Json = False,
 ) -> int:
     """Write a lock for teammates, or bring one up to date.
@@ -99,23 +102,26 @@ def lock(
       provision lock my-env --upgrade flax
       provision lock my-env --check
     """
-    from provisioner.lock import folder
-    from provisioner.target.resolve import Target
-    from provisioner.workflows import choosing, locking
+    from provisioner.workflows import locking
 
     checked_name(name, "environment")
     if command is not None and not check:
         raise BadInput(f"Unexpected argument {command!r}.", "See `provision lock --help`.")
     path, context = project.locate(sources)
     resolvers.apply(context)
-    given = project.overrides(context, command)
-    place = output_ or choosing.project_lock(path, name)
-    previous = folder.read_lock(place) if folder.exists(place) and not fresh else None
-    overrides = choosing.merged(previous.overrides, given) if previous else given
-    found = options.read(path, overrides)
-    target = machine.resolve_if_given(context.settings)
+    order = locking.LockOrder(
+        name=name,
+        path=path,
+        output=output_,
+        given=project.overrides(context, command),
+        target=machine.resolve_if_given(context.settings),
+        upgrade=tuple(upgrade or ()),
+        fresh=fresh,
+        verify=verify,
+    )
+    place = order.place
     if check and command is None:
-        reasons = locking.check(context, place, found, previous, given, target)
+        reasons = locking.check(context, order)
         if json:
             output.document({"lock": place, "stale": bool(reasons), "findings": reasons})
         elif reasons:
@@ -125,23 +131,24 @@ def lock(
         return int(bool(reasons))
 
     keep_log(context.settings.home, name)
-    target = target or (Target(locking.hosts_of(previous)) if previous else machine.resolve(context.settings))
-    written = locking.write(context, place, found, overrides, target, previous, upgrade or ())
+    written = locking.write(context, order, lambda: machine.resolve(context.settings))
+    stacks = written.lock.stacks
     if json:
-        stacks = list(map(plans.locked, written.lock.stacks))
-        output.document(
-            {"lock": place, "plans": stacks, "changes": written.changes, "findings": written.findings}
-        )
-        return 0
-    for stack in written.lock.stacks:
+        fields = {"lock": place, "plans": list(map(plans.locked, stacks)), "changes": written.changes}
+        output.document({**fields, "amendments": plans.amendments(stacks), "findings": written.findings})
+        return int(written.failed)
+    for stack in stacks:
         plans.show(stack.entry.plan)
     output.findings(written.findings)
     output.table(
         [(c.stack, c.package, f"{c.old or '(new)'} -> {c.new or '(gone)'}") for c in written.changes],
         indent="  ",
     )
-    output.line(f"{place} is up to date." if previous == written.lock else f"Wrote {place}")
-    return 0
+    for stack, report in zip(stacks, written.reports, strict=False):
+        output.line(f"{stack.entry.folder}: {report.verdict}")
+    ending = "was not written" if written.failed else "is up to date"
+    output.line(f"Wrote {place}" if written.is_new and not written.failed else f"{place} {ending}.")
+    return int(written.failed)
 
 
 def create(
@@ -167,7 +174,7 @@ def create(
       provision create my-env --lock lockfiles/my-env
       provision create my-env --bundle my-env.tar
     """
-    from provisioner.workflows import choosing, creating
+    from provisioner.workflows import creating, generating
 
     checked_name(name, "environment")
     if require_gpu and (no_verify or machine.cpu):
@@ -177,35 +184,27 @@ def create(
     path, context = project.locate(sources)
     resolvers.apply(context)
     keep_log(context.settings.home, name)
-    given = project.overrides(context, check)
-
-    def order(place: Path | None) -> "Order":
-        found, locked = choosing.inputs_of(
-            context, name, path, place, given, named=project.project is not None
-        )
-        return creating.Order(
-            name=name,
-            project=found,
-            overrides=locked.overrides if locked else given,
-            target=machine.resolve(context.settings),
-            lock=locked,
-            verify=not no_verify,
-            require_gpu=require_gpu,
-        )
-
+    order = generating.Order(
+        name=name,
+        overrides=project.overrides(context, check),
+        target=machine.resolve(context.settings),
+        verify=not no_verify,
+        require_gpu=require_gpu,
+    )
+    named = project.project is not None
     if not bundle:
-        return show_outcome(name, creating.create(context, order(lock)), json)
+        return show_outcome(name, creating.create(context, order, path, lock, named=named), json)
     from provisioner.workflows import bundle_creating
 
-    with bundle_creating.unpacked(context, name, bundle) as offline:
-        outcome = bundle_creating.create(context, order(offline.lock_folder), offline)
-    return show_outcome(name, outcome, json)
+    return show_outcome(name, bundle_creating.create(context, order, path, bundle, named=named), json)
 
 
-def show_outcome(name: str, outcome: "Outcome", as_json: bool) -> int:
+def show_outcome(name: str, outcome: "Outcome", as_json: bool, **more: object) -> int:
+    plan = outcome.stack.entry.plan
     if not as_json:
-        plans.show(outcome.plan)
-    status = output.report(outcome.report, as_json=as_json, more={"plan": outcome.plan})
+        plans.show(plan)
+    more |= {"plan": plan, "amendments": plans.amendments([outcome.stack])}
+    status = output.report(outcome.report, as_json=as_json, more=more)
     if not as_json and not status:
         output.line(f'Use it: provision run {name} -- python\n    or: eval "$(provision activate {name})"')
     return status

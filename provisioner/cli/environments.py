@@ -3,7 +3,6 @@
 import sys
 from typing import Annotated
 
-from msgspec.structs import replace
 from typer import Argument, Option
 
 from provisioner.causes import Cause
@@ -109,7 +108,7 @@ def rebuild(
       provision rebuild my-env
       provision rebuild my-env --from ~/miniforge3/envs/broken
     """
-    from provisioner.workflows import creating, doctor, rebuilding
+    from provisioner.workflows import generating, rebuilding
 
     context = sources.context()
     keep_log(context.settings.home, checked_name(name, "environment"))
@@ -123,22 +122,16 @@ def rebuild(
             context, name, target, replan=replan, verify=not no_verify, require_gpu=require_gpu
         )
         return show_outcome(name, outcome, json)
-    prefix = doctor.locate(context, from_)
-    overrides = replace(
-        ProjectOptions(with_=with_, without=without).overrides(context), check=None, as_of=None
-    )
-    target = machine.resolve(context.settings)
-    order = creating.Order(
+    order = generating.Order(
         name=name,
-        project=None,
-        overrides=overrides,
-        target=target,
+        overrides=ProjectOptions(with_=with_, without=without).overrides(context),
+        target=machine.resolve(context.settings),
         verify=not no_verify,
         require_gpu=require_gpu,
     )
-    outcome, changes = rebuilding.take_over(context, prefix, order)
+    prefix, outcome, changes = rebuilding.take_over(context, from_, order)
     if json:
-        return output.report(outcome.report, as_json=True, more={"plan": outcome.plan, "changes": changes})
+        return show_outcome(name, outcome, json, changes=changes)
     output.line(f"Against {prefix}, which is untouched:")
     output.table([(c.package, f"{c.old or '(new)'} -> {c.new or '(gone)'}") for c in changes], indent="  ")
     return show_outcome(name, outcome, as_json=False)

@@ -1,5 +1,6 @@
 """A plan, as a table and as JSON."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -40,3 +41,8 @@ def locked(stack: "LockedStack") -> dict[str, object]:
     pip = [package.requirement for package in stack.pip]
     conda = [f"{package.name}={package.version}={package.build}" for package in stack.conda]
     return {**msgspec.structs.asdict(stack.entry.plan), "pip": pip, "conda": conda}
+
+
+def amendments(stacks: "Iterable[LockedStack]") -> list[dict[str, str]]:
+    made = dict.fromkeys(amendment for stack in stacks for amendment in stack.entry.amendments)
+    return [{"package": each.package, "change": each.change, "reason": each.reason} for each in made]

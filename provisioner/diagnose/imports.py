@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.causes import Cause
-from provisioner.diagnose.probing import Interpreter, probe
+from provisioner.diagnose.probing import Answer, Interpreter, probe
 from provisioner.envs import inventory
 from provisioner.envs.inventory import Package
+from provisioner.failures import Failure, Kind, Stage
 from provisioner.findings import Check, Finding, error, judged, listed, warning
 from provisioner.project.model import Origin
 
@@ -34,7 +35,7 @@ def check_imports(
     optional: Sequence[str],
     variables: Mapping[str, str],
     remedy: str,
-) -> Check:
+) -> tuple[Check, list[Failure]]:
     """`optional` names distributions whose failure is only a warning."""
     installed = inventory.distributions(inventory.site_packages(interpreter.prefix))
     findings: list[Finding] = [
@@ -48,6 +49,7 @@ def check_imports(
         if name in installed
         for module in modules(installed[name])
     ]
+    failures = []
     steps = [("import", {"module": module}) for _, module in wanted]
     for (name, module), step, answer in zip(
         wanted, steps, probe(interpreter, steps, variables=variables), strict=True
@@ -55,14 +57,17 @@ def check_imports(
         # Some packages clash only when imported in one order. That is not this package's fault.
         if "error" in answer and "error" in (alone := probe(interpreter, [step], variables=variables)[0]):
             message = f"`import {module}` ({name} {installed[name].version}) fails: {brief(alone['error'])}"
+            failures += [failure_of(message, alone)] if name in required else []
             findings.append(
                 (error if name in required else warning)(
                     cause_of(alone["error"]), message, python_advice(alone["error"]) or remedy
                 )
             )
     if not wanted and not findings:
-        return Check("imports", "skip", "the project has no dependency to import")
-    return judged("imports", findings, f"{len(wanted) - len(findings)} of {len(wanted)} modules import")
+        return Check("imports", "skip", "the project has no dependency to import"), []
+    return judged(
+        "imports", findings, f"{len(wanted) - len(findings)} of {len(wanted)} modules import"
+    ), failures
 
 
 def unmet(
@@ -104,6 +109,13 @@ def modules(package: Package) -> list[str]:
     named = [name for name in public if versions.canonical(name) == package.name]
     related = [name for name in public if name.lower().replace("_", "") in package.name.replace("-", "")]
     return named or related or sorted(public, key=lambda name: name.count("."))[:1]
+
+
+def failure_of(message: str, answer: Answer) -> Failure:
+    kind = Kind.IMPORT if cause_of(answer["error"]) is Cause.PYTHON_PACKAGE_DRIFT else Kind.OTHER
+    return Failure(
+        kind, message, Stage.PROBE, last_python=Catalog().packages.last_python(answer["error"]) or ""
+    )
 
 
 def cause_of(text: str) -> Cause:

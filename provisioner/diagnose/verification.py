@@ -1,6 +1,5 @@
 """Verifies a built generation, and gives the verdict."""
 
-import datetime
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,13 +17,15 @@ from provisioner.diagnose.observe import observe
 from provisioner.diagnose.probing import Interpreter
 from provisioner.envs import inventory
 from provisioner.envs.activation import activated_command, activated_environ
+from provisioner.envs.record import Record
+from provisioner.failures import Failure, Kind, Stage
 from provisioner.findings import Check, Finding, distinct, error, judged, warning
 from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
 from provisioner.project.code.imports import imported_modules
-from provisioner.report import Report, requiring_gpu, verdict_of
-from provisioner.request.model import SETTLING
+from provisioner.report import Report, verdict_of
 from provisioner.stack import rules
 from provisioner.stack.model import Stack
+from provisioner.stack.plan import frameworks_date
 from provisioner.target.host import Host
 from provisioner.target.machine import Machine
 from provisioner.tools import process
@@ -42,11 +43,20 @@ class Verifiable(msgspec.Struct, frozen=True, kw_only=True):
     project: Path | None
     check: str | None
     deep: bool = False
-    require_gpu: bool = False
+    stored: Record | None = None
+    """Its last record, whose failures must not be forgotten."""
+    unchanged: bool = False
+    """Whether nothing has changed since that record, so that only the project needs checking."""
 
 
 def verify(context: Context, job: Verifiable) -> Report:
-    return _Verifier(context, job).report()
+    return examine(context, job)[0]
+
+
+def examine(context: Context, job: Verifiable) -> tuple[Report, tuple[Failure, ...]]:
+    """The report, and its failures as the repairs need them."""
+    verifier = _Verifier(context, job)
+    return verifier.report(), tuple(verifier.failures)
 
 
 class _Verifier:
@@ -61,6 +71,7 @@ class _Verifier:
             gpu_use(job.machine, job.stack.entry.stack, job.hosts, self.catalog) if job.machine else GpuUse()
         )
         self.measured = Stack()
+        self.failures: list[Failure] = []
         self.order = [*self.plan.frameworks, *self.plan.cpu_frameworks]
         tables = [self.catalog.frameworks[name] for name in self.order]
         self.variables = {key: value for table in tables for key, value in table.probe_variables.items()}
@@ -68,7 +79,26 @@ class _Verifier:
             self.variables |= {key: value for table in tables for key, value in table.cpu_variables.items()}
 
     def report(self) -> Report:
-        job, entry = self.job, self.job.stack.entry
+        job, stored = self.job, self.job.stored
+        checks = self.stored_checks(stored) if stored and job.unchanged else self.environment_checks()
+        if job.check:
+            sound = all(check.status != "fail" for check in checks)
+            checks.append(
+                self.own_check(job.check) if sound else Check("check", "skip", "another check failed")
+            )
+        return Report(
+            verdict_of(checks, wants_gpu=self.wants_gpu, ran_on_gpu=bool(self.use.gpus)),
+            str(job.prefix),
+            tuple(checks),
+            distinct((*rules.findings_of(checks), *self.use.notes, *self.unmet_imports())),
+        )
+
+    def stored_checks(self, stored: Record) -> list[Check]:
+        checks = (check for check in stored.report.checks if check.name != "check")
+        return [msgspec.structs.replace(c, detail=f"{c.detail} (stored, of {stored.date})") for c in checks]
+
+    def environment_checks(self) -> list[Check]:
+        job, entry, stored = self.job, self.job.stack.entry, self.job.stored
         with self.context.step("Verifying"), ThreadPoolExecutor(4) as pool:
             static, kernels = pool.submit(self.static_checks), pool.submit(self.run_kernels)
             importing = pool.submit(
@@ -80,34 +110,30 @@ class _Verifier:
                 self.drift_remedy(),
             )
             try:
-                files = integrity.check_files(job.prefix, deep=job.deep, remedy=self.rebuild)
+                # Damage that only hashing has shown would pass a look at the sizes.
+                deep = job.deep or bool(stored and stored.found(Cause.FILES_DAMAGED))
                 checks = [
-                    files,
+                    integrity.check_files(job.prefix, deep=deep, remedy=self.rebuild),
                     self.lock_check(),
-                    *static.result(),
-                    importing.result(),
-                    *self.kernel_checks(kernels.result()),
                 ]
+                checks += [*static.result(), importing.result()[0], *self.kernel_checks(kernels.result())]
             except KeyboardInterrupt:
                 process.stop_all()
                 raise
+        self.failures += importing.result()[1]
+        if any(finding.cause is Cause.FILES_DAMAGED for finding in rules.findings_of(checks)):
+            self.failures.insert(0, Failure(Kind.DAMAGED_FILES, stage=Stage.PROBE))
         if entry.compiler:
             checks.append(
                 extensions.check_extensions(job.prefix, job.project, entry.compiler.packages, job.hosts)
             )
-        if job.check:
-            sound = all(check.status != "fail" for check in checks)
-            checks.append(
-                self.own_check(job.check) if sound else Check("check", "skip", "another check failed")
+        if stored and self.wants_gpu and not self.use.gpus and (failed := stored.found(Cause.KERNEL_FAILED)):
+            message = (
+                "Kernels failed when it was last verified, and without a GPU that cannot be tried again."
             )
-        verdict = verdict_of(checks, wants_gpu=self.wants_gpu, ran_on_gpu=bool(self.use.gpus))
-        report = Report(
-            verdict,
-            str(job.prefix),
-            tuple(checks),
-            distinct((*rules.findings_of(checks), *self.use.notes, *self.unmet_imports())),
-        )
-        return requiring_gpu(report) if job.require_gpu else report
+            remedy = f"Run `provision verify {job.name}` on a GPU machine."
+            checks.append(judged("earlier", [error(Cause.KERNEL_FAILED, message, remedy), *failed], ""))
+        return checks
 
     def unmet_imports(self) -> list[Finding]:
         root = self.job.project
@@ -162,6 +188,10 @@ class _Verifier:
                 self.interpreter, order, self.job.hosts, self.catalog, expected=expected, on_cpu=on_cpu
             )
             self.measured = seen.stack
+            self.failures += [
+                imports.failure_of(f"`import {name}` fails: {imports.brief(answer['error'])}", answer)
+                for name, answer in seen.failures.items()
+            ]
             hosts = (
                 self.job.hosts if self.wants_gpu else [msgspec.structs.replace(self.job.hosts[0], gpus=())]
             )
@@ -229,20 +259,9 @@ class _Verifier:
         return judged("check", [] if done.ok else [failed], f"`{command}` passed{where}")
 
     def drift_remedy(self) -> str:
-        earlier = framework_date(self.context, self.job.stack)
+        earlier = frameworks_date(self.plan, self.catalog)
         date = f"try --as-of {earlier}, the time of its framework, or " if earlier else ""
         return f"If a dependency has drifted, {date}pin it with --with 'NAME<VERSION'."
-
-
-def framework_date(context: Context, stack: LockedStack) -> datetime.date | None:
-    """The time of the stack's newest framework, if the lock's date is well after it."""
-    plan = stack.entry.plan
-    dates = [
-        release.date + SETTLING
-        for name, version in plan.frameworks.items()
-        if (release := context.catalog.releases(context.catalog.frameworks[name].reported).get(version))
-    ]
-    return max(dates) if dates and max(dates) + 3 * SETTLING < plan.as_of else None
 
 
 def _same(one: str, other: str) -> bool:

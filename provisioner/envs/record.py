@@ -1,13 +1,16 @@
 """A generation's own account of itself. It is written last, so a generation without one is partial."""
 
+import datetime
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from provisioner import files
 from provisioner.causes import Cause
 from provisioner.envs.store import OWN
 from provisioner.errors import BadInput
+from provisioner.findings import Finding
 from provisioner.report import Report
 from provisioner.target.host import Host
 
@@ -26,6 +29,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     installed: tuple[str, ...] = ()
     """The package records that it had then."""
     report: Report
+    date: datetime.date | None = None
+    """When that report was made. The first records go by their file's date."""
+
+    def found(self, cause: Cause) -> tuple[Finding, ...]:
+        return tuple(f for f in self.report.findings if f.severity == "error" and f.cause is cause)
 
 
 def lock_folder(prefix: Path) -> Path:
@@ -33,6 +41,7 @@ def lock_folder(prefix: Path) -> Path:
 
 
 def write_record(prefix: Path, record: Record) -> None:
+    record = replace(record, date=datetime.date.today())
     files.write_text(_path(prefix), msgspec.json.format(msgspec.json.encode(record)).decode() + "\n")
 
 
@@ -44,7 +53,8 @@ def read_record(prefix: Path) -> Record:
         raise BadInput(
             f"{_path(prefix)} is damaged: {failure}.", remedy, cause=Cause.FILES_DAMAGED
         ) from failure
-    return files.convert_versioned(data, Record, FORMAT, _path(prefix), remedy)
+    record = files.convert_versioned(data, Record, FORMAT, _path(prefix), remedy)
+    return replace(record, date=record.date or datetime.date.fromtimestamp(_path(prefix).stat().st_mtime))
 
 
 def is_complete(prefix: Path) -> bool:

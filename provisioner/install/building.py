@@ -1,21 +1,21 @@
 """Installs a locked stack into a new prefix."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 
 from provisioner import rendering
 from provisioner.causes import Cause
 from provisioner.context import Context
-from provisioner.envs import record, space
+from provisioner.envs import space
 from provisioner.envs.activation import Activation, write_activation
 from provisioner.envs.store import check_location
 from provisioner.envs.toolkit import link_toolkit, toolkit_folder
 from provisioner.errors import BadInput, NoStack
 from provisioner.install import addresses
-from provisioner.install.pip_layer import PipInstaller
-from provisioner.lock.folder import write_lock
+from provisioner.install.pip_layer import PipInstallation
+from provisioner.lock import variables as brought
 from provisioner.lock.model import Lock, LockedStack
-from provisioner.project.model import Project
 from provisioner.stack import extensions
 from provisioner.target.machine import bare_host
 from provisioner.target.site_toolkit import toolkit_release
@@ -43,38 +43,25 @@ def check_buildable(context: Context, stack: LockedStack) -> None:
     space.check_space(stack, settings.home, settings.cache)
 
 
-def build(
-    context: Context,
-    name: str,
-    prefix: Path,
-    lock: Lock,
-    stack: LockedStack,
-    project: Project | None,
-    *,
-    mend: bool,
+def install_packages(
+    context: Context, pip: PipInstallation, activation: Activation, *, refetch: bool
 ) -> None:
-    """`mend` distrusts the package caches, which share their files with a damaged environment."""
-    pip = PipInstaller(context, prefix, stack, project, mend=mend, added=lock.overrides.with_)
-
-    def write_own_files() -> None:
-        write_lock(record.lock_folder(prefix), lock)
-        write_activation(activation_of(context, name, prefix, lock, stack))
-
+    """All but the source builds. `refetch` distrusts the package cache."""
+    prefix, stack = pip.prefix, pip.stack
     with beside(pip.download_wheels) as downloading, beside(rendering.engine):
         with context.step(f"Installing {len(stack.conda)} conda packages"):
-            channels = project.all_channels if project else []
-            context.mamba.install(prefix, addresses.conda_urls(context, stack.conda, channels), recheck=mend)
+            urls = addresses.conda_urls(context, stack.conda, pip.project.all_channels if pip.project else [])
+            context.conda_installer.install(prefix, urls, recheck=refetch)
         size = space.readable(sum(package.size for package in pip.wheels))
         with (
             context.step(f"Installing {len(pip.wheels)} wheels ({size})"),
-            beside(write_own_files) as writing,
+            beside(partial(write_activation, activation)) as writing,
         ):
             downloading.result()
             pip.install_wheels()
             writing.result()
     if stack.entry.plan.accelerator == "cuda":
         link_toolkit(prefix, context.catalog)
-    pip.install_sources()
     space.note_downloads(stack, context.settings.cache)
 
 
@@ -103,7 +90,7 @@ def activation_of(context: Context, name: str, prefix: Path, lock: Lock, stack: 
             variables["CUDAARCHS"] = ";".join(
                 capability.replace(".", "") for capability in compiler.capabilities
             )
-    variables |= stack.entry.variables | lock.overrides.variables
+    variables |= brought.harmless(stack.entry.variables, context.catalog) | lock.overrides.variables
     return Activation(
         prefix,
         name,

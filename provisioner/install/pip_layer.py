@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,7 +12,8 @@ from provisioner.context import Context
 from provisioner.envs import space
 from provisioner.envs.activation import activated_environ
 from provisioner.errors import InstallFailed, SourceUnavailable
-from provisioner.install import addresses, old_builds
+from provisioner.failures import Failure, Kind
+from provisioner.install import addresses
 from provisioner.lock.model import LockedStack, PipPackage
 from provisioner.project.model import Project
 from provisioner.redact import with_login
@@ -20,7 +21,7 @@ from provisioner.request import specs
 from provisioner.tools.uv import BuildFailed, Where
 
 
-class PipInstaller:
+class PipInstallation:
     def __init__(
         self,
         context: Context,
@@ -28,14 +29,14 @@ class PipInstaller:
         stack: LockedStack,
         project: Project | None,
         *,
-        mend: bool,
+        refetch: bool,
         added: Sequence[str] = (),
     ) -> None:
         self.context, self.prefix, self.stack, self.project = context, prefix, stack, project
         self.written = [
             r.url for r in (*map(specs.parse_with, added), *(project.requirements if project else ()))
         ]
-        self.options = ["--refresh"] if mend else []
+        self.options = ["--refresh"] if refetch else []
         self.wheels = [package for package in stack.pip if package.file.endswith(".whl")]
         own = project.indexes if project and sources.PROJECT in stack.sources else ()
         links, indexes = addresses.own_indexes(context, own)
@@ -57,7 +58,7 @@ class PipInstaller:
             _ = self.context.uv.index_url
             return
         try:
-            self.context.uv.download(
+            self.context.pip_installer.download(
                 list(map(self.line, missing)), self.where_for(missing), self.stack.entry.plan.python
             )
         except SourceUnavailable:
@@ -67,15 +68,18 @@ class PipInstaller:
 
     def install_wheels(self) -> None:
         if self.wheels:
-            self.context.uv.install(
+            self.context.pip_installer.install(
                 list(map(self.line, self.wheels)),
                 self.where_for(self.wheels),
                 "--require-hashes",
                 *self.options,
             )
 
-    def install_sources(self) -> None:
-        """Under the activation, because some builds import the framework or run its compiler."""
+    def install_sources(self, amended: Callable[[Where], Where], in_place: Sequence[str]) -> None:
+        """Under the activation, because some builds import the framework or run its compiler.
+
+        `in_place` names the packages to build inside the environment, like those that compile CUDA.
+        """
         packages = [package for package in self.stack.pip if package not in self.wheels]
         root = self.project.root if self.project else None
         local = {
@@ -88,26 +92,30 @@ class PipInstaller:
             return
         compiler = self.stack.entry.compiler
         paths = {package.name: package.path for package in self.stack.entry.local}
-        compiled = {name for name in lines if compiler and {name, paths.get(name)} & set(compiler.packages)}
-        hashed = {package.name for package in packages if package.sha256} - compiled
+        compiled = [name for name in lines if compiler and {name, paths.get(name)} & set(compiler.packages)]
+        hashed = [package.name for package in packages if package.sha256]
         environ = activated_environ(self.prefix, os.environ)
+
+        def build(names: Iterable[str], where: Where, *options: str) -> None:
+            if chosen := [lines[name] for name in names]:
+                self.context.pip_installer.install(chosen, where, *options, *self.options, env=environ)
+
+        flags = [f"--no-build-isolation{name and f'-package={name}'}" for name in in_place]
+        flags += [self.cache_key()] if flags else []
         with self.context.step(f"Building from source: {', '.join(name or 'the project' for name in lines)}"):
-            self.build(
-                [lines[name] for name in lines if name in hashed],
-                self.where_for(packages),
-                environ,
-                "--require-hashes",
+            where, plain = amended(self.where_for(packages)), [name for name in lines if name not in compiled]
+            build((name for name in plain if name in hashed), where, "--require-hashes", *flags)
+            build((name for name in plain if name not in hashed and name not in local), where, *flags)
+            cutoffs = self.context.catalog.packages.editable_cutoffs(where.as_of)
+            build(
+                (name for name in plain if name in local), replace(where, undated=(), cutoffs=cutoffs), *flags
             )
-            git = [lines[name] for name in lines if name not in {*hashed, *compiled, *local}]
-            self.build(git, self.where_for(packages), environ)
-            editable = replace(
-                self.where, cutoffs=self.context.catalog.packages.editable_cutoffs(self.where.as_of)
-            )
-            self.build([line for name, line in local.items() if name not in compiled], editable, environ)
-            for name in (name for name in lines if name in compiled):
-                self.build(
-                    [lines[name]], self.where_for(packages), environ, "--no-build-isolation", self.cache_key()
-                )
+            try:
+                for name in compiled:
+                    build([name], where, "--no-build-isolation", self.cache_key())
+            except BuildFailed as failure:
+                failure.failure = Failure(Kind.OTHER)  # No repair of an isolated build applies.
+                raise
 
     def where_for(self, packages: Sequence[PipPackage]) -> Where:
         """Hashes already fix these packages. The date is for the tools that build them."""
@@ -117,25 +125,6 @@ class PipInstaller:
         """A build setting, without which uv would reuse a wheel compiled for another framework or GPU."""
         built_for = repr((self.stack.entry.stack.frameworks, self.stack.entry.compiler))
         return f"--config-setting=provision={hashlib.sha256(built_for.encode()).hexdigest()[:16]}"
-
-    def build(self, lines: Sequence[str], where: Where, environ: dict[str, str], *options: str) -> None:
-        unisolated: list[str] = []
-
-        def action(where: Where) -> None:
-            flags = [f"--no-build-isolation{name and f'-package={name}'}" for name in unisolated]
-            flags += [self.cache_key()] if unisolated else []
-            try:
-                self.context.uv.install(lines, where, *options, *flags, *self.options, env=environ)
-            except BuildFailed as failure:
-                if failure.package in unisolated or not old_builds.needs_framework(self.context, failure):
-                    raise
-                unisolated.append(failure.package)
-                action(where)
-
-        if lines and "--no-build-isolation" in options:
-            action(where)
-        elif lines:
-            old_builds.with_repairs(self.context, self.stack.entry.plan.python, where, action)
 
     def line(self, package: PipPackage) -> str:
         requirement = (

@@ -1,23 +1,27 @@
 """Whether a lock still matches its project, and which of its stacks serves a target."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
+from urllib.parse import unquote
 
 import msgspec
+from msgspec.structs import replace
 
 from provisioner import sources, versions
 from provisioner.catalog.catalog import Catalog
+from provisioner.catalog.tables import matches
 from provisioner.causes import Cause
 from provisioner.findings import Finding, error, listed
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import CondaRequirement, PipRequirement, Project
 from provisioner.redact import redact
 from provisioner.request import specs
-from provisioner.request.model import Overrides
+from provisioner.request.frameworks import FrameworkFinder
+from provisioner.request.model import Overrides, applies
 from provisioner.stack import rules
 from provisioner.target.host import Host
 
-STALE = Cause.LOCK_STALE
 _FLAGS = {"python": "--python", "as_of": "--as-of", "with_": "--with", "without": "--without"}
 _FLAGS |= {"extras": "--extra", "groups": "--group"}
 
@@ -31,7 +35,7 @@ def inputs(project: Project, catalog: Catalog) -> tuple[str, ...]:
             return "conda " + specs.conda_text(msgspec.structs.replace(requirement, channel=channel))
         if requirement.url:
             requirement = msgspec.structs.replace(
-                requirement, url=f"url {_digest(redact(requirement.url))[:12]}"
+                requirement, url=f"url {_digest(_public(requirement.url))[:12]}"
             )
         return specs.pip_text(requirement) + (f"; {requirement.marker}" if requirement.marker else "")
 
@@ -49,37 +53,136 @@ def inputs(project: Project, catalog: Catalog) -> tuple[str, ...]:
         *(f"constraint {text(constraint)}" for constraint in project.constraints if constraint.firm),
         *(f"override {text(override)}" for override in project.overrides),
         *(f"hint {text(hint)}" for hint in project.hints if about_the_stack(hint)),
-        *(f"index {_digest(redact(i.url))[:12]}" for i in project.indexes if "://" in i.url),
-        *(f"channel {_digest(redact(channel))[:12]}" for channel in project.channels),
-        *(f"variable {name}={redact(value)}" for name, value in project.variables),
+        *(f"index {_digest(_public(i.url))[:12]}" for i in project.indexes if "://" in i.url),
+        *(f"channel {_digest(_public(channel))[:12]}" for channel in project.channels),
+        *(f"variable {name}={_public(value)}" for name, value in project.variables),
         *([f"its own lock {_digest(*own_pins)[:12]}"] if own_pins else []),
         *([f"package {project.name}".strip()] if project.installable else []),
     ]
     return tuple(sorted(set(lines)))
 
 
+def documented(project: Project, stacks: Sequence[LockedStack], catalog: Catalog) -> tuple[str, ...]:
+    """What its prose says of the planned frameworks and CUDA, where no dependency file outranks that."""
+    planned = {name for s in stacks for name in (*s.entry.plan.frameworks, *s.entry.plan.cpu_frameworks)}
+    mentions = FrameworkFinder(project, (), catalog).mentioned(
+        [*project.requirements, *project.conda], project.hints
+    )
+    lines = [
+        f"{r.name}{r.specifier} in its docs" for r in mentions if catalog.framework_of(r.name) in planned
+    ]
+    lines += [
+        f"CUDA {hint.version} in its docs"
+        for hint in project.cuda_hints[:1]
+        if any(s.entry.plan.cuda for s in stacks)
+    ]
+    return tuple(sorted(set(lines)))
+
+
+def sealed(project: Project, overrides: Overrides, stacks: Sequence[LockedStack], catalog: Catalog) -> Lock:
+    """A lock of these stacks, with all that later shows whether it is stale."""
+    lines = inputs(project, catalog)
+    return Lock(
+        digest=digest(lines, overrides),
+        inputs=lines,
+        documented=documented(project, stacks, catalog),
+        overrides=overrides,
+        stacks=tuple(replace(s, entry=replace(s.entry, checksum=_checksum(s))) for s in stacks),
+    )
+
+
 def digest(lines: Sequence[str], overrides: Overrides) -> str:
     return _digest(*lines, *(f"{flag} {_shown(getattr(overrides, field))}" for field, flag in _FLAGS.items()))
 
 
-def staleness(lock: Lock, lines: Sequence[str], overrides: Overrides) -> tuple[Finding, ...]:
-    """Why the lock does not match these inputs. Empty if it does."""
+def staleness(lock: Lock, project: Project | None, overrides: Overrides, catalog: Catalog) -> list[str]:
+    """Why the lock does not match the project and the overrides. Empty if it does."""
     reasons = []
-    for verb, names in (
-        ("now asks", set(lines) - set(lock.inputs)),
-        ("no longer asks", set(lock.inputs) - set(lines)),
-    ):
+    had = {*lock.inputs, *(lock.documented or ())}
+    has = set(inputs(project, catalog)) if project else had
+    if project and lock.documented is not None:
+        has |= set(documented(project, lock.stacks, catalog))
+    for verb, names in (("now asks", has - had), ("no longer asks", had - has)):
         if names:
             reasons.append(f"The project {verb} for {listed(sorted(names), 6)}.")
     for field, flag in _FLAGS.items():
         locked, wanted = _shown(getattr(lock.overrides, field)), _shown(getattr(overrides, field))
         if locked != wanted:
             reasons.append(f"It was made with {flag} {locked or 'unset'}, not {wanted or 'unset'}.")
-    if not reasons and lock.digest != digest(lines, overrides):
+    if not reasons and lock.digest != digest(lock.inputs, overrides):
         reasons.append("Its digest does not match its own inputs.")
-    return tuple(
-        error(STALE, f"The lock is stale. {reason}", "Run `provision lock` again.") for reason in reasons
+    return reasons or [reason for s in lock.stacks for reason in _broken_pins(s, project, overrides, catalog)]
+
+
+def edits(lock: Lock) -> Iterator[str]:
+    """The signs that its lists are not as they were written."""
+    for stack in lock.stacks:
+        for p in stack.pip:
+            release = re.search(r"-(\d[^-]*?)(?:-.*\.whl|\.tar\.gz|\.zip)$", unquote(p.file))
+            if (
+                release
+                and not p.url
+                and versions.parsed(release[1].replace("_", "+")) != versions.parsed(p.version)
+            ):
+                yield f"It pins {p.requirement}, but to the file {p.file}."
+        if stack.entry.checksum not in ("", _checksum(stack)):
+            yield f"The packages of {stack.entry.folder} were edited, or come from another run."
+
+
+def _broken_pins(
+    stack: LockedStack, project: Project | None, overrides: Overrides, catalog: Catalog
+) -> Iterator[str]:
+    """Only the requirements that reach the resolver as they are written count."""
+    plan, added = stack.entry.plan, [specs.parse_with(text) for text in overrides.with_]
+    outranked = {r.name for r in (*added, *(project.overrides if project else ()))}
+    written = (
+        [r for r in (*project.requirements, *project.constraints) if r.name not in outranked]
+        if project
+        else []
     )
+    locked = {package.name: package.version for package in stack.pip if not package.url}
+    for r in (*written, *([] if project and project.overrides else added)):
+        replaced = (
+            catalog.framework_of(r.name)
+            or r.name in catalog.library_of_wheel
+            or r.name in catalog.packages.in_python
+        )
+        if replaced or matches(r.name, catalog.conda.follows_framework) or not r.firm or r.name not in locked:
+            continue
+        if applies(r.marker, plan.python, plan.hosts[0].arch) and not versions.admits(
+            r.specifier, locked[r.name]
+        ):
+            yield f"It pins {r.name} {locked[r.name]}, but {r.origin} asks for {r.name}{r.specifier}."
+    for name, version in stack.entry.stack.packages.items():
+        if name in locked and versions.parsed(locked[name]).public != versions.parsed(version).public:
+            yield f"It pins {name} {locked[name]}, but its plan has {version}."
+
+
+def has_inputs_of(lock: Lock, project: Project, catalog: Catalog) -> bool:
+    return inputs(project, catalog) == lock.inputs
+
+
+def options(overrides: Overrides) -> Iterator[str]:
+    """As words of a command."""
+    for field, flag in _FLAGS.items():
+        given = getattr(overrides, field)
+        for value in given if isinstance(given, tuple) else filter(None, [given]):
+            yield from (flag, str(value))
+
+
+def stale(reason: str, command: str) -> Finding:
+    return error(Cause.LOCK_STALE, f"The lock is stale. {reason}", f"Run `{command}`.")
+
+
+def _checksum(stack: LockedStack) -> str:
+    return _digest(
+        *(f"{p.source} {p.file} {p.sha256}" for p in stack.conda),
+        *sorted(f"{p.requirement} {p.source} {p.sha256}" for p in stack.pip),
+    )
+
+
+def _public(text: str) -> str:
+    return redact(text, every_login=True)
 
 
 def misfits(stack: LockedStack, hosts: Sequence[Host], catalog: Catalog) -> tuple[Finding, ...]:
@@ -100,7 +203,7 @@ def _beyond_the_rules(stack: LockedStack, hosts: Sequence[Host]) -> Iterator[Fin
 
 
 def _shown(value: object) -> str:
-    return redact(" ".join(sorted(value)) if isinstance(value, tuple) else str(value or ""))
+    return _public(" ".join(sorted(value)) if isinstance(value, tuple) else str(value or ""))
 
 
 def _digest(*lines: str) -> str:

@@ -3,10 +3,12 @@
 from msgspec import Struct
 
 from provisioner.findings import Finding
+from provisioner.lock.amendments import Amendment
 from provisioner.request.model import Overrides
 from provisioner.stack.extensions import Compiler
 from provisioner.stack.model import Stack
 from provisioner.stack.plan import Pin, Summary
+from provisioner.target.host import Host
 
 FORMAT = 1
 
@@ -79,6 +81,9 @@ class StackEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     variables: dict[str, str] = {}
     """Those that the project's conda file sets."""
     notes: tuple[Finding, ...] = ()
+    amendments: tuple[Amendment, ...] = ()
+    checksum: str = ""
+    """Of its lists of packages, which shows an edit by hand. The first locks have none."""
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -86,6 +91,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     digest: str
     inputs: tuple[str, ...]
     """What the project's files said, so that a stale lock can tell what changed."""
+    documented: tuple[str, ...] | None = None
+    """The same for its README and the like. The first locks do not say."""
     overrides: Overrides
     stacks: tuple[StackEntry, ...]
 
@@ -98,7 +105,15 @@ class LockedStack(Struct, frozen=True):
 
     @property
     def sources(self) -> set[str]:
-        return {package.source for package in self.conda} | {package.source for package in self.pip}
+        return (
+            {p.source for p in self.conda}
+            | {p.source for p in self.pip}
+            | {p.source for p in self.entry.pins}
+        )
+
+    @property
+    def is_for_gpu(self) -> bool:
+        return any(host.gpus for host in self.entry.plan.hosts)
 
     @property
     def versions(self) -> dict[str, str]:
@@ -108,5 +123,10 @@ class LockedStack(Struct, frozen=True):
 class Lock(Struct, frozen=True, kw_only=True):
     digest: str
     inputs: tuple[str, ...]
+    documented: tuple[str, ...] | None = None
     overrides: Overrides
     stacks: tuple[LockedStack, ...]
+
+    @property
+    def hosts(self) -> tuple[Host, ...]:
+        return tuple(host for stack in self.stacks for host in stack.entry.plan.hosts)

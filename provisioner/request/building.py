@@ -112,7 +112,7 @@ class _Sorter:
     def is_stack(self, requirement: PipRequirement) -> bool:
         """NVIDIA's other wheels are named for one CUDA major, and the framework's own pins bring them."""
         name = requirement.name
-        dragged = requirement.origin.file != "--with" and bool(versions.exact(requirement.specifier))
+        dragged = not isinstance(requirement, specs.Added) and bool(versions.exact(requirement.specifier))
         return (
             bool(framework_of(requirement, self.catalog))
             or name in self.catalog.library_of_wheel

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from provisioner.catalog.catalog import Catalog
 from provisioner.project.model import CudaHint, Index, PipRequirement
 from provisioner.request.model import Bound
+from provisioner.request.specs import Added
 from provisioner.request.stated import Requirement, framework_of, specifier_of
 
 # How extras, local versions, wheel names and build strings spell a CUDA: cuda12_pip, cu113, cuda11.0.221.
@@ -37,7 +38,7 @@ def cuda_in(text: str) -> str | None:
 
 def library_bounds(declared: Sequence[Requirement], catalog: Catalog) -> tuple[Bound, ...]:
     return tuple(
-        Bound(library, specifier, requirement.origin.file == "--with", requirement.origin)
+        Bound(library, specifier, isinstance(requirement, Added), requirement.origin)
         for requirement in declared
         if (specifier := specifier_of(requirement))
         and (library := catalog.library_of_wheel.get(requirement.name, requirement.name)) in catalog.libraries

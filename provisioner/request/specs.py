@@ -28,6 +28,10 @@ def conda_text(requirement: CondaRequirement) -> str:
     return " ".join(filter(None, (f"{channel}{requirement.name}", version, requirement.build)))
 
 
+class Added(PipRequirement, frozen=True):
+    """A requirement that the user gave, and not the project."""
+
+
 def parse_with(text: str) -> PipRequirement:
     try:
         parsed = Requirement(text)
@@ -37,7 +41,7 @@ def parse_with(text: str) -> PipRequirement:
     except (ValueError, RecursionError) as failure:
         remedy = "Write it as pip would take it: 'numpy<2', or 'name @ git+https://...'."
         raise BadInput(f"--with {redact(text)!r} is not a requirement.", remedy) from failure
-    return PipRequirement(
+    return Added(
         name=versions.canonical(parsed.name),
         extras=tuple(sorted(parsed.extras)),
         specifier=str(parsed.specifier),

@@ -1,39 +1,55 @@
 """Keeps an earlier lock's choices when a project is locked again."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from provisioner import versions
 from provisioner.catalog.catalog import Catalog
+from provisioner.lock.amendments import Amendment
 from provisioner.lock.model import LockedStack
 from provisioner.project.model import Origin, PythonRequirement
 from provisioner.request.model import Bound, Request, RequiredFramework
+from provisioner.resolve.attempt import LASTING
 
 _EARLIER = Origin("the earlier lock")
 
 
-class Kept(Struct, frozen=True):
-    """Versions to keep where they fit."""
+class Previous(Struct, frozen=True):
+    stack: LockedStack | None = None
+    upgrade: frozenset[str] = frozenset()
+    siblings: tuple[LockedStack, ...] = ()
+    """The new lock's other stacks."""
 
-    pip: dict[str, str]
-    conda: tuple[str, ...]
-    shared: dict[str, str]
-    """Those of the lock's other stacks."""
+    @property
+    def pip(self) -> dict[str, str]:
+        packages = self.stack.pip if self.stack else ()
+        return {p.name: p.version for p in packages if p.version and p.name not in self.upgrade}
+
+    @property
+    def conda(self) -> dict[str, str]:
+        packages = self.stack.conda if self.stack else ()
+        return {p.name: f"{p.name}=={p.version}={p.build}" for p in packages if p.name not in self.upgrade}
+
+    @property
+    def shared(self) -> dict[str, str]:
+        return {p.name: p.version for stack in self.siblings for p in stack.pip if p.version}
+
+    def amendments(self, *, python_stated: bool) -> list[Amendment]:
+        """Those to start from: what took a build to find, unless the request now has its own say."""
+        decided = {*self.upgrade, *(["python"] if python_stated else [])}
+        made = self.stack.entry.amendments if self.stack else ()
+        return [a for a in made if a.action in LASTING and a.package not in decided]
+
+    def preferred_in(self, request: Request, catalog: Catalog) -> Request:
+        """The request, with a preference for each part of the earlier stack that is not being upgraded."""
+        return _preferring(request, self.stack, self.upgrade, catalog) if self.stack else request
 
 
-def kept(earlier: LockedStack | None, siblings: Iterable[LockedStack], upgrade: Collection[str]) -> Kept:
-    def pins(stacks: Iterable[LockedStack]) -> dict[str, str]:
-        return {p.name: p.version for stack in stacks for p in stack.pip if p.version}
-
-    own = {name: version for name, version in pins(filter(None, [earlier])).items() if name not in upgrade}
-    conda = [package for package in (earlier.conda if earlier else ()) if package.name not in upgrade]
-    return Kept(own, tuple(f"{p.name}=={p.version}={p.build}" for p in conda), pins(siblings))
-
-
-def holding(request: Request, earlier: LockedStack, upgrade: Collection[str], catalog: Catalog) -> Request:
-    """The request, with a preference for each part of the earlier stack that is not being upgraded."""
+def _preferring(
+    request: Request, earlier: LockedStack, upgrade: Collection[str], catalog: Catalog
+) -> Request:
     held = earlier.entry.stack
 
     def preferences(required: RequiredFramework) -> list[Bound]:

@@ -7,11 +7,12 @@ from typing import Literal
 from msgspec import Struct
 
 from provisioner import versions
+from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import Series
 from provisioner.causes import Cause
 from provisioner.findings import Finding, distinct, info, warning
 from provisioner.project.model import CondaRequirement, PipRequirement
-from provisioner.request.model import applies
+from provisioner.request.model import SETTLING, applies
 from provisioner.stack import extensions, rules
 from provisioner.stack.extensions import Compiler
 from provisioner.stack.model import Stack
@@ -139,6 +140,16 @@ def plan_of(choice: Choice, search: Search) -> Plan:
             (*_notices(choice, search), *rules.findings_of(rules.judge(choice.stack, search.hosts, catalog)))
         ),
     )
+
+
+def frameworks_date(plan: Summary, catalog: Catalog) -> datetime.date | None:
+    """The time of the plan's newest framework, if the plan's date is well after it."""
+    dates = [
+        release.date + SETTLING
+        for name, version in plan.frameworks.items()
+        if (release := catalog.releases(catalog.frameworks[name].reported).get(version))
+    ]
+    return max(dates) if dates and max(dates) + 3 * SETTLING < plan.as_of else None
 
 
 def closest(rejections: list[Rejection]) -> Rejection:

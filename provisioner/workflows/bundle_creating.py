@@ -11,17 +11,19 @@ from msgspec.structs import replace
 
 from provisioner.bundle import bundle_manifest, reader
 from provisioner.bundle.bundle_manifest import LOCK, MICROMAMBA, Manifest, damaged
+from provisioner.bundle.installers import offline_context
 from provisioner.causes import Cause
 from provisioner.context import Context
-from provisioner.diagnose import integrity
 from provisioner.envs.store import remove_tree
 from provisioner.errors import BadInput, NoStack
-from provisioner.findings import distinct, info
+from provisioner.findings import info
 from provisioner.lock import folder
 from provisioner.lock.model import LockedStack
+from provisioner.lock.selection import choose_stack
+from provisioner.report import noting
 from provisioner.target.machine import bare_host
 from provisioner.workflows import choosing, creating
-from provisioner.workflows.creating import Order, Outcome
+from provisioner.workflows.generating import Order, Outcome
 
 
 class Unpacked(Struct, frozen=True):
@@ -53,36 +55,32 @@ def unpacked(context: Context, name: str, bundle: Path) -> Iterator[Unpacked]:
             remove_tree(scratch)
 
 
-def create(context: Context, order: Order, source: Unpacked) -> Outcome:
-    from provisioner.bundle.installers import offline_context
-
-    assert order.lock is not None
-    chosen = choosing.choose_stack(context, order.lock, order.target)
-    if chosen.stack.entry.folder not in source.manifest.stacks:
-        raise NoStack(
-            f"This machine needs the stack {chosen.stack.entry.folder}, and {source.bundle} holds only "
-            f"{', '.join(source.manifest.stacks)}.",
-            "Bundle the lock with `provision bundle NAME --lock DIR`, which takes all of its stacks.",
-            cause=Cause.SOURCE_UNAVAILABLE,
+def create(context: Context, order: Order, path: Path, bundle: Path, *, named: bool) -> Outcome:
+    with unpacked(context, order.name, bundle) as source:
+        inputs = choosing.inputs_of(
+            context, order.name, path, source.lock_folder, order.overrides, named=named
         )
-    offline = offline_context(context, source.root, source.cache, source.manifest, chosen.stack)
-    current = context.store.current(order.name)
-    # This is how an offline machine rebuilds, so it looks for damage as closely as `rebuild` does.
-    if current and integrity.damaged(current, deep=True)[0]:
-        with context.store.exclusive(order.name, context.step):
-            outcome = creating.generate(offline, order, chosen)
-    else:
-        outcome = creating.create(offline, order)
-    if outcome.report.verdict == "failed":
-        return outcome
-    file = shlex.quote(str(source.bundle.absolute()))
+        assert inputs.lock is not None
+        stack = choose_stack(context.catalog, inputs.lock, order.target).stack
+        if stack.entry.folder not in source.manifest.stacks:
+            raise NoStack(
+                f"This machine needs the stack {stack.entry.folder}, and {bundle} holds only "
+                f"{', '.join(source.manifest.stacks)}.",
+                "Bundle the lock with `provision bundle NAME --lock DIR`, which takes all of its stacks.",
+                cause=Cause.SOURCE_UNAVAILABLE,
+            )
+        offline = offline_context(context, source.root, source.cache, source.manifest, stack)
+        # This is how an offline machine rebuilds, so it looks for damage as closely as `rebuild` does.
+        outcome = creating.from_inputs(offline, order, inputs, deep=True)
+    file = shlex.quote(str(bundle.absolute()))
     note = info(
         Cause.OFFLINE,
         "`provision rebuild` needs the network.",
         f"Without one, mend {order.name} with `provision create {order.name} --bundle {file}`.",
     )
-    report = replace(outcome.report, findings=distinct((*outcome.report.findings, note)))
-    return replace(outcome, report=report)
+    return replace(
+        outcome, report=noting(outcome.report, [note] if outcome.report.verdict != "failed" else [])
+    )
 
 
 def _check_complete(bundle: Path, root: Path, manifest: Manifest) -> None:

@@ -21,6 +21,7 @@ from provisioner.findings import Finding, distinct, warning
 from provisioner.install.building import activation_of
 from provisioner.lock import folder
 from provisioner.lock.model import Lock, LockedStack
+from provisioner.lock.selection import choose_stack
 from provisioner.project.model import Project
 from provisioner.settings import Slurm
 from provisioner.target.resolve import Target
@@ -110,7 +111,7 @@ def _find(context: Context, name: str, origin: LockSearch) -> tuple[Lock, Locked
     found = lock_lookup.find_lock(context, name, origin.project, named, named=origin.project_named)
     if len(found.stacks) == 1 and not origin.target_named:
         return found.lock, found.stacks[0], found.project
-    return found.lock, choosing.choose_stack(context, found.lock, origin.target()).stack, found.project
+    return found.lock, choose_stack(context.catalog, found.lock, origin.target()).stack, found.project
 
 
 def _own_kernel(name: str) -> Path:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from provisioner.context import Context
 from provisioner.envs.environment import open_environment, project_of
 from provisioner.errors import BadInput
+from provisioner.findings import Finding
 from provisioner.lock import folder
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import Project
@@ -20,6 +21,7 @@ class FoundLock(Struct, frozen=True):
     stacks: tuple[LockedStack, ...]
     """All of the lock's, or the one that the environment was built from."""
     project: Project | None
+    notes: tuple[Finding, ...] = ()
 
 
 def find_lock(context: Context, name: str, path: Path, lock_folder: Path | None, *, named: bool) -> FoundLock:
@@ -34,6 +36,6 @@ def find_lock(context: Context, name: str, path: Path, lock_folder: Path | None,
             f"There is no environment {name!r} in {context.settings.home}, and no lock in {place}.",
             f"Run `provision create {name}` or `provision lock {name}` first, or give --lock DIR.",
         )
-    project, lock = choosing.inputs_of(context, name, path, lock_folder, Overrides(), named=named)
-    assert lock is not None
-    return FoundLock(lock, lock.stacks, project)
+    inputs = choosing.inputs_of(context, name, path, lock_folder, Overrides(), named=named)
+    assert inputs.lock is not None
+    return FoundLock(inputs.lock, inputs.lock.stacks, inputs.project, inputs.notes)

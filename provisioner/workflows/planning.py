@@ -9,6 +9,7 @@ from provisioner.request.model import Overrides
 from provisioner.resolve.planning import first_plan, host_groups, request_for
 from provisioner.stack.plan import Plan
 from provisioner.target.resolve import Target
+from provisioner.workflows import choosing
 
 
 class Planning(Struct, frozen=True):
@@ -17,7 +18,7 @@ class Planning(Struct, frozen=True):
 
 
 def plan(context: Context, project: Project, overrides: Overrides, target: Target) -> Planning:
-    plans, findings = [], list(target.notes)
+    plans, findings = [], [*target.notes, *choosing.disclosed(context, project, None, overrides)]
     for hosts in host_groups(context, project, overrides, target.hosts):
         request = request_for(context, project, overrides, hosts)
         plans.append(first_plan(context, request, hosts))

@@ -4,14 +4,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from provisioner.causes import Cause
 from provisioner.context import Context
-from provisioner.envs.environment import Environment, open_environment, project_of
+from provisioner.diagnose import foreign, integrity
+from provisioner.envs.environment import open_environment, project_of
 from provisioner.errors import BadInput, NoStack
+from provisioner.findings import warning
 from provisioner.lock.changes import Change
+from provisioner.lock.selection import choose_stack
+from provisioner.request.model import Overrides
 from provisioner.target.machine import inspect_machine
 from provisioner.target.resolve import Target
-from provisioner.workflows import choosing, creating
-from provisioner.workflows.creating import Order, Outcome
+from provisioner.workflows import choosing, doctor, generating
+from provisioner.workflows.generating import Order, Outcome
 
 
 def rebuild(
@@ -24,6 +29,19 @@ def rebuild(
             here = machine.devices and not machine.fault and (replan or any(host.gpus for host in hosts))
             target = Target((machine.host,) if here else hosts)
         project, overrides = project_of(found), found.lock.overrides
+        notes = [
+            *choosing.disclosed(
+                context, project if replan else None, found.lock, Overrides(variables=overrides.variables)
+            )
+        ]
+        notes += [
+            warning(
+                f.cause,
+                f"On {found.record.date}, in the generation before: {f.message}",
+                f"Run `provision verify {name}` on that GPU.",
+            )
+            for f in found.record.found(Cause.KERNEL_FAILED)[-1:]
+        ]
         order = Order(
             name=name,
             project=project,
@@ -31,39 +49,31 @@ def rebuild(
             target=target,
             verify=verify,
             require_gpu=require_gpu,
+            notes=tuple(notes),
         )
+        # An edit in place reaches the package cache through its hard link, and may keep the file's size.
+        refetch = bool(integrity.damaged(found.prefix, deep=True)[0])
         if replan:
             if project is None or not (project.requirements or project.conda):
                 raise BadInput(
-                    f"There is no project of {name} to solve again.",
-                    "Run `provision create`, or add --from.",
+                    f"There is no project of {name} to solve again.", "Run `provision create`, or add --from."
                 )
-            chosen = creating.locked(context, order, found.lock)
-            return creating.generate(context, order, chosen, mend=_damaged(found))
+            return generating.generate(context, order, None, previous=found.lock, refetch=refetch)
         try:
-            chosen = choosing.choose_stack(context, found.lock, target)
+            chosen = choose_stack(context.catalog, found.lock, target)
         except NoStack as failure:
             first, *rest = failure.findings
             remedy = f"Run `provision rebuild {name} --replan` to solve again for this machine."
             raise NoStack(first.message, remedy, cause=first.cause, more=tuple(rest)) from failure
-        return creating.generate(context, order, chosen, mend=_damaged(found))
+        return generating.generate(context, order, chosen, refetch=refetch)
 
 
-def take_over(context: Context, prefix: Path, order: Order) -> tuple[Outcome, tuple[Change, ...]]:
-    """Reads the environment at `prefix`, and never writes to it."""
-    from provisioner.diagnose import foreign
-
-    root = context.settings.home / "projects" / "none"
+def take_over(context: Context, source: str, order: Order) -> tuple[Path, Outcome, tuple[Change, ...]]:
+    """Reads the environment that `source` names, and never writes to it."""
+    prefix, root = doctor.locate(context, source), context.settings.home / "projects" / "none"
     root.mkdir(parents=True, exist_ok=True)
-    order = replace(order, project=foreign.project_of(prefix, root, context.catalog))
+    overrides = replace(order.overrides, check=None, as_of=None)  # The current folder's settings are not its.
+    order = replace(order, project=foreign.project_of(prefix, root, context.catalog), overrides=overrides)
     with context.store.exclusive(order.name, context.step):
-        context.store.current(order.name)
-        chosen = creating.locked(context, order, None)
-        return creating.generate(context, order, chosen), foreign.changes(prefix, chosen.stack)
-
-
-def _damaged(found: Environment) -> bool:
-    """An edit in place reaches the package cache through its hard link, and may keep the file's size."""
-    from provisioner.diagnose import integrity
-
-    return bool(integrity.damaged(found.prefix, deep=True)[0])
+        outcome = generating.generate(context, order, None)
+    return prefix, outcome, foreign.changes(prefix, outcome.stack)

@@ -9,8 +9,8 @@ from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.envs import record
 from provisioner.envs.environment import Environment, open_environment
-from provisioner.findings import Finding, distinct, warning
-from provisioner.report import Report, failing, requiring_gpu
+from provisioner.findings import Finding, warning
+from provisioner.report import Report, failing, noting, requiring_gpu
 from provisioner.target.host import Host
 from provisioner.target.machine import inspect_machine
 from provisioner.target.resolve import Target
@@ -34,6 +34,7 @@ def verify(context: Context, name: str, target: Target | None, *, deep: bool, re
         project=Path(found.record.project) if found.record.project else None,
         check=found.lock.overrides.check,
         deep=deep,
+        stored=found.record,
     )
     report = verification.verify(context, job)
     if on_gpu and machine.fault and not target:
@@ -46,10 +47,9 @@ def verify(context: Context, name: str, target: Target | None, *, deep: bool, re
         if target and any(host.gpus for host in target.hosts):
             report = failing(report, "gpu-build", Finding(Cause.CPU_ONLY_BUILD, "error", message, remedy))
         elif machine.devices:
-            report = msgspec.structs.replace(
-                report, findings=distinct((*report.findings, warning(Cause.CPU_ONLY_BUILD, message, remedy)))
-            )
-    if target is None:
+            report = noting(report, [warning(Cause.CPU_ONLY_BUILD, message, remedy)])
+    # Damage is damage for every target, and must not be forgotten.
+    if target is None or any(f.cause is Cause.FILES_DAMAGED for f in report.findings):
         _remember(found, report, hosts, machine.host if on_gpu else None)
     return requiring_gpu(report) if require_gpu else report
 

@@ -138,10 +138,8 @@ def test_one_stack_serves_a_team_where_it_can(provision):
 
 
 def test_a_team_is_split_only_when_it_must_be_and_each_machine_gets_its_own(provision, catalog):
-    from provisioner.context import Context
-    from provisioner.settings import load_settings
+    from provisioner.lock.selection import choose_stack
     from provisioner.target.resolve import Target
-    from provisioner.workflows.choosing import choose_stack
 
     plans = team(provision, ("470.82.01", "V100"), ("570.124.06", "RTX 5090"), ("535.104.05", "A100"))
     assert [(plan["cuda"], len(plan["hosts"])) for plan in plans] == [("11.8", 2), ("12.8", 1)]
@@ -151,7 +149,7 @@ def test_a_team_is_split_only_when_it_must_be_and_each_machine_gets_its_own(prov
     assert old["optax"] != new["optax"]  # The one that suits the old JAX does not import with the new.
     for stack in lock.stacks:
         for host in stack.entry.plan.hosts:
-            assert choose_stack(Context(load_settings()), lock, Target((host,))).stack == stack
+            assert choose_stack(catalog, lock, Target((host,))).stack == stack
     refused = provision.json(
         "create", "e", "--driver=470.82.01", "--gpu=K80", cwd=provision.folder / "project", status=3
     )

@@ -1,0 +1,54 @@
+"""`${VARIABLE}` in a requirement's URL. The installer fills it in, and a lock keeps it as it is."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
+
+from provisioner.causes import Cause
+from provisioner.findings import Finding, warning
+from provisioner.redact import hide, redact
+
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+_SHORTEST_SECRET = 8
+
+
+def restored(resolved: str, written: Iterable[str]) -> str:
+    """The resolver's form of a URL, with the variables of the one that the project wrote."""
+    place, rest = _parts(resolved)
+    for url in filter(_VARIABLE.search, written):
+        filled = _VARIABLE.sub(lambda found: os.environ.get(found[1], found[0]), url)
+        if _comparable(_parts(filled)[0]) == _comparable(place):
+            return _parts(url)[0] + rest
+    return resolved
+
+
+def notes(urls: Iterable[str]) -> Iterator[Finding]:
+    """Says which variables go to which host, and keeps their values out of all later output."""
+    for url in urls:
+        if names := list(dict.fromkeys(_VARIABLE.findall(url))):
+            for name in (name for name in names if len(os.environ.get(name, "")) >= _SHORTEST_SECRET):
+                hide(os.environ[name], f"${{{name}}}")
+            host = re.split(r"[/?#]", url.partition("://")[2])[0].rpartition("@")[2]
+            unset = [name for name in names if name not in os.environ]
+            remedy = f"Set {', '.join(unset)} first." if unset else ""
+            yield warning(Cause.PROJECT_FILES, f"A URL sends your {', '.join(names)} to {host}.", remedy)
+
+
+def _parts(url: str) -> tuple[str, str]:
+    """The place, and the commit and fragment after it."""
+    found = re.search(
+        r"(@[^/@#]*(/[^@#]*)?)?(#.*)?$" if url.startswith("git+") else r"(#.*)?$",
+        url[(start := _path_start(url)) :],
+    )
+    end = start + (found.start() if found else len(url))
+    return url[:end], url[end:]
+
+
+def _path_start(url: str) -> int:
+    found = re.match(r"[^/]*//[^/]*", url)
+    return found.end() if found else 0
+
+
+def _comparable(url: str) -> str:
+    return unquote(redact(url, every_login=True)).lower().rstrip("/").removesuffix(".git")

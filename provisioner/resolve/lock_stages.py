@@ -1,0 +1,170 @@
+"""The stages from a request to a locked stack: plan, conda layer, pip layer."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from provisioner import sources, versions
+from provisioner.causes import Cause
+from provisioner.envs import inventory
+from provisioner.errors import NoStack, SourceUnavailable, Unresolvable
+from provisioner.failures import Failure, Kind
+from provisioner.findings import warning
+from provisioner.install.addresses import PageUnavailable
+from provisioner.lock.amendments import Action
+from provisioner.lock.model import LockedStack
+from provisioner.redact import redact
+from provisioner.request.model import Request
+from provisioner.request.stated import name_of
+from provisioner.resolve import planning
+from provisioner.resolve.attempt import Attempt
+from provisioner.resolve.conda_layer import CondaLayer, CondaSolver
+from provisioner.resolve.facts import Facts, Releases
+from provisioner.resolve.interpreters import has_python_of, interpreter, likely_interpreter
+from provisioner.resolve.locked_stack import locked_stack, with_amendments
+from provisioner.resolve.pip_layer import PipSolver
+from provisioner.resolve.planner import Planner
+from provisioner.stack.plan import Plan
+from provisioner.tools.process import beside
+
+
+class LockStages:
+    stack: LockedStack
+    """The result of the latest run that came to its end."""
+    pip: PipSolver
+    _facts: Facts
+
+    def __init__(self, planner: Planner) -> None:
+        self.planner, self.context = planner, planner.context
+        self._releases = Releases(self.context)
+        self._solvers: dict[str, tuple[CondaSolver, PipSolver]] = {}
+        self._guess: Path | None = None
+
+    def facts(self) -> Facts:
+        return self._facts
+
+    def run(self, attempt: Attempt) -> Iterator[Failure]:
+        request, plan = self.planner.plan(attempt)
+        self._facts = Facts(
+            catalog=self.context.catalog,
+            releases=self._releases,
+            summary=plan.summary,
+            request=request,
+            plan=plan,
+            relocking=bool(self.planner.previous.stack),
+            python_stated=self.planner.python_stated,
+            date_given=bool(self.planner.overrides.as_of),
+        )
+        self._check_urls(request, plan)
+        plain = (r for r in plan.pip if not (r.marker or r.url or r.path))
+        yield Failure(
+            Kind.PINS, versions={r.name: pin for r in plain if (pin := versions.exact(r.specifier))}
+        )
+        try:
+            yield from self._layers(attempt, request, plan)
+        except PageUnavailable as failure:
+            raise self._with_offer(failure, request) from failure
+
+    def _layers(self, attempt: Attempt, request: Request, plan: Plan) -> Iterator[Failure]:
+        conda, layer = self._conda_layer(attempt, request, plan)
+        yield from conda.faults(attempt, layer)
+
+        self._facts = replace(
+            self._facts,
+            requirements=self.pip.requirements(attempt, layer.to_pip),
+            conda_has_python_packages=bool(layer.python_packages),
+        )
+        alone = bool(attempt.made(Action.WITHOUT_STACK))
+        with self.context.step(
+            "Resolving the project without the planned stack"
+            if alone
+            else f"Resolving the pip packages as of {plan.summary.as_of}"
+        ):
+            prefix = (
+                self._guess
+                if self._guessed(layer) and self._guess
+                else interpreter(self.context, conda.offers, layer.records)
+            )
+            owners = inventory.conda_owners(prefix) if layer.python_packages else {}
+            installed = inventory.distributions(inventory.site_packages(prefix))
+            from_conda = {name: package.version for name, package in installed.items() if name in owners}
+            answer = self.pip.solve(attempt, prefix / "bin/python", from_conda, layer.to_pip)
+        found = {name: package.version for name, package in answer.resolved.items()}
+        if alone:
+            ours = (self.context.catalog.frameworks[each.framework].reported for each in request.frameworks)
+            suiting = {name: found[name] for name in ours if name in found} | self._unplanned(found, request)
+            raise NoStack("No plan resolves.", failure=Failure(Kind.RESOLVES_ALONE, versions=suiting))
+        if unplanned := self._unplanned(found, request):
+            yield Failure(Kind.UNPLANNED_FRAMEWORK, versions=unplanned)
+        yield from self.pip.faults(attempt, answer)
+
+        notes = []
+        if lacking := conda.lacking_programs(layer, [*found, *owners], request.without):
+            yield lacking
+            message = f"{', '.join(lacking.packages)} would be useful but does not solve here."
+            notes.append(warning(Cause.LIBRARY_MISSING, message))
+        stack = locked_stack(conda, layer, self.pip, answer, owners)
+        yield Failure(
+            Kind.NEEDS_COMPILING,
+            versions={p.name: p.version for p in stack.pip if not p.url and not p.file.endswith(".whl")},
+        )
+        self.stack = with_amendments(stack, attempt.made(), *notes)
+
+    def _conda_layer(self, attempt: Attempt, request: Request, plan: Plan) -> tuple[CondaSolver, CondaLayer]:
+        """While conda first solves a plan, the pip layer is resolved with the Python that is likely."""
+        guess, previous = None, self.planner.previous
+        if (key := repr(plan)) not in self._solvers:
+            self._guess = guess = (
+                None if plan.conda else likely_interpreter(self.context, plan.summary.python)
+            )
+            self._solvers[key] = (
+                CondaSolver(self.context, plan, request.channels, previous.conda),
+                PipSolver(self.context, self.planner.project, request, plan, previous),
+            )
+        conda, self.pip = self._solvers[key]
+        work = guess and partial(self.pip.solve, attempt, guess / "bin/python", {}, ())
+        with beside(work) if work else nullcontext() as ahead:
+            with self.context.step("Solving the conda packages"):
+                layer = conda.solve(attempt)
+            if ahead and self._guessed(layer):
+                with self.context.step(f"Resolving the pip packages as of {plan.summary.as_of}"):
+                    failure = ahead.exception()  # The solver remembers its answer, and a conflict too.
+                if failure and not isinstance(failure, Unresolvable):
+                    raise failure
+        return conda, layer
+
+    def _guessed(self, layer: CondaLayer) -> bool:
+        return bool(self._guess and has_python_of(self._guess, layer.records) and not layer.python_packages)
+
+    def _unplanned(self, packages: Mapping[str, str], request: Request) -> dict[str, str]:
+        planned = {required.framework for required in request.frameworks}
+        return {
+            table.reported: packages.get(table.reported) or packages[table.core]
+            for name, table in self.context.catalog.frameworks.items()
+            if name not in planned
+            and (table.core in packages or (not planned and table.reported in packages))
+        }
+
+    def _check_urls(self, request: Request, plan: Plan) -> None:
+        for requirement in (r for r in plan.pip if r.url and sources.PROJECT not in request.sources):
+            name = name_of(requirement, self.context.catalog)
+            raise NoStack(
+                f"{redact(requirement.url)} ({requirement.origin}) needs the source `project`.",
+                f"Allow it in --sources, or leave it out with --without {name}.",
+                cause=Cause.SOURCE_UNAVAILABLE,
+            )
+
+    def _with_offer(self, failure: PageUnavailable, request: Request) -> SourceUnavailable:
+        """Says what would work without that source."""
+        others = tuple(source for source in request.sources if source != failure.source)
+        flag = f"--sources {','.join(others)}"
+        try:
+            plan = planning.first_plan(self.context, replace(request, sources=others), self.planner.hosts)
+            named = ", ".join(f"{name} {version}" for name, version in plan.summary.frameworks.items())
+            offer = f"Without that source, {named} works on Python {plan.summary.python}: add {flag}."
+        except NoStack as refusal:
+            offer = " ".join(f"Without that source ({flag}): {offer}" for offer in refusal.offers[:1])
+        return SourceUnavailable(str(failure), f"{failure.findings[0].remedy} {offer}".strip())

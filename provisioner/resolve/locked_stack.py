@@ -1,0 +1,120 @@
+"""Puts a plan and its two solved layers together as a stack of a lock."""
+
+import os
+import re
+import urllib.parse
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from provisioner import sources, versions
+from provisioner.causes import Cause
+from provisioner.errors import InstallFailed
+from provisioner.findings import Finding, distinct, info, warning
+from provisioner.lock import placeholders
+from provisioner.lock.amendments import Action, Amendment
+from provisioner.lock.model import LocalPackage, LockedStack, PipPackage, StackEntry
+from provisioner.project.model import Project
+from provisioner.redact import redact
+from provisioner.request.model import Request
+from provisioner.resolve.conda_layer import CondaLayer, CondaSolver
+from provisioner.resolve.pip_layer import PipLayer, PipSolver
+from provisioner.stack.plan import Plan
+from provisioner.tools.pylock import Resolved
+
+
+def locked_stack(
+    conda: CondaSolver, layer: CondaLayer, pip: PipSolver, answer: PipLayer, owners: Mapping[str, str]
+) -> LockedStack:
+    """`owners` has the conda package that installs each Python distribution of the conda layer."""
+    plan, summary, resolved = pip.plan, pip.plan.summary, answer.resolved
+    packages = tuple(
+        _package(p, plan, pip.request)
+        for name, p in sorted(resolved.items())
+        if name not in owners and not p.path
+    )
+    # A dump lists everything that its author had. Only what a person asked for must import.
+    asked = {
+        r.name: r.firm or not versions.exact(r.specifier)
+        for r in answer.requirements
+        if r.name and not r.path
+    }
+    asked |= {name: r.firm for r in layer.declared for name, owner in owners.items() if owner == r.name}
+    asked |= {name: True for name, p in resolved.items() if p.direct and not p.path and name not in asked}
+    companions = {name for required in pip.request.frameworks for name in required.companions}
+    asked |= {pin.name: True for pin in plan.pins if pin.name in companions}
+    present = {*resolved, *owners} - set(pip.context.catalog.packages.basics)
+    accelerator = f"cuda{summary.cuda}" if summary.cuda else "cpu"
+    entry = StackEntry(
+        folder=f"{accelerator}-py{summary.python}-{summary.hosts[0].arch}",
+        plan=summary,
+        stack=plan.stack,
+        glibc=max(_glibcs(layer, packages), key=versions.numbers, default="2"),
+        conda_count=len(layer.records),
+        pip_count=len(packages),
+        pins=tuple(pin for pin in plan.pins if pin.page),
+        direct=tuple(sorted(name for name, must in asked.items() if must and name in present)),
+        listed=tuple(sorted(name for name, must in asked.items() if not must and name in present)),
+        local=tuple(_local(resolved, pip.project, pip.request)),
+        compiler=plan.compiler,
+        variables=dict(pip.project.variables),
+        notes=(*plan.findings, *layer.notes, *pip.notes(answer)),
+    )
+    return LockedStack(entry, conda.offers.locked(layer.records), packages)
+
+
+def with_amendments(stack: LockedStack, amendments: Sequence[Amendment], *more: Finding) -> LockedStack:
+    """Adds them, and a note on each that a user should hear of."""
+    notes = [*stack.entry.notes, *more, *filter(None, map(_note, amendments))]
+    notes = [replace(note, message=redact(note.message), remedy=redact(note.remedy)) for note in notes]
+    return replace(stack, entry=replace(stack.entry, amendments=tuple(amendments), notes=distinct(notes)))
+
+
+def _note(amendment: Amendment) -> Finding | None:
+    match amendment.action:
+        case Action.SKIP_PLAN | Action.SKIP_PYTHON:
+            return warning(Cause.PIN_CONFLICT, amendment.reason)
+        case Action.LEAVE_OUT:
+            remedy = f"If you need it, add --with '{amendment.package} @ URL'."
+            return warning(Cause.CHANGED, amendment.reason, remedy)
+        case Action.LATER_WHEEL | Action.LIMIT_PYTHON | Action.DATE:
+            return warning(Cause.CHANGED, amendment.reason)
+        case Action.PLAN_FRAMEWORK | Action.BOUND | Action.FLOOR:
+            return info(Cause.CHANGED, amendment.reason)
+    return None
+
+
+def _package(resolved: Resolved, plan: Plan, request: Request) -> PipPackage:
+    def host(address: str) -> str:
+        return urllib.parse.urlsplit(redact(address)).netloc
+
+    source = next((pin.source for pin in plan.pins if pin.name == resolved.name), sources.PYPI)
+    own = any(host(index.url) == host(resolved.url) for index in request.indexes)
+    if not resolved.sha256 and not resolved.url.startswith("git+"):
+        raise InstallFailed(f"{resolved.file} has no sha256 on its index.", "Use an index that gives hashes.")
+    written = (*plan.pip, *plan.constraints, *plan.overrides)
+    return PipPackage(
+        name=resolved.name,
+        version=resolved.version,
+        source=sources.PROJECT if resolved.direct or (source == sources.PYPI and own) else source,
+        file=urllib.parse.quote(resolved.file, safe="+!"),
+        sha256=resolved.sha256,
+        size=resolved.size,
+        url=redact(placeholders.restored(resolved.url, (r.url for r in written))) if resolved.direct else "",
+    )
+
+
+def _local(resolved: Mapping[str, Resolved], project: Project, request: Request) -> Iterator[LocalPackage]:
+    for name, package in sorted(resolved.items()):
+        if package.path:
+            yield LocalPackage(name, os.path.relpath(package.path, project.root.resolve()), package.editable)
+    if project.installable and project.name not in request.without:
+        yield LocalPackage(project.name, ".", True)
+
+
+def _glibcs(layer: CondaLayer, packages: Sequence[PipPackage]) -> Iterator[str]:
+    for record in layer.records:
+        yield from (found[1] for spec in record.depends if (found := re.match(r"__glibc >=([\d.]+)", spec)))
+    for package in packages:
+        if minors := re.findall(r"manylinux_2_(\d+)", package.file):
+            yield f"2.{min(map(int, minors))}"

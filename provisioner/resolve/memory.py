@@ -1,0 +1,24 @@
+"""Remembers a resolver's answers, so that an amendment reruns only the stages whose question it changes."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from provisioner.errors import Unresolvable
+
+T = TypeVar("T")
+
+
+class Memory(Generic[T]):
+    def __init__(self) -> None:
+        self._answers: dict[str, T | Unresolvable] = {}
+
+    def recall(self, question: object, ask: Callable[[], T]) -> T:
+        """That there is no answer is remembered too."""
+        if (key := repr(question)) not in self._answers:
+            try:
+                self._answers[key] = ask()
+            except Unresolvable as failure:
+                self._answers[key] = failure
+        if isinstance(answer := self._answers[key], Unresolvable):
+            raise answer
+        return answer

@@ -1,0 +1,126 @@
+"""The first stage: the request as amended, and the best plan for it that has not been skipped."""
+
+import datetime
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
+
+from provisioner import versions
+from provisioner.context import Context
+from provisioner.errors import NoStack
+from provisioner.lock.amendments import Action
+from provisioner.project.model import Origin, PipRequirement, Project, PythonRequirement
+from provisioner.request import specs
+from provisioner.request.model import SETTLING, Overrides, Request
+from provisioner.resolve import planning
+from provisioner.resolve.attempt import REPLANNING, Attempt
+from provisioner.resolve.previous import Previous
+from provisioner.stack.plan import Plan, Summary, plan_of
+from provisioner.stack.solver.refusal import refuse
+from provisioner.stack.solver.search import Search
+from provisioner.target.host import Host
+from provisioner.tools import index
+
+_MOST_PLANS = 6
+_MOST_PYTHONS = 3
+_DEPENDENCIES = Origin("the project's dependencies")
+
+
+class Planner:
+    def __init__(
+        self,
+        context: Context,
+        project: Project,
+        overrides: Overrides,
+        hosts: Sequence[Host],
+        previous: Previous,
+    ) -> None:
+        self.context, self.project, self.overrides = context, project, overrides
+        self.hosts, self.previous = hosts, previous
+        self.python_stated = bool(overrides.python) or any(python.is_exact for python in project.pythons)
+        self._plans: dict[object, tuple[Request, Plan]] = {}
+
+    def first_request(self) -> Request:
+        request = self._request(())
+        planning.first_plan(self.context, request, self.hosts)  # A refusal comes before any download.
+        dated = self._date_of_pins(request)
+        return replace(request, date=dated[0], date_reason=dated[1]) if dated else request
+
+    def plan(self, attempt: Attempt) -> tuple[Request, Plan]:
+        key = tuple(attempt.made(*REPLANNING))
+        if key not in self._plans:
+            request = self._amended(attempt)
+            self._plans[key] = request, self._next_plan(attempt, request)
+        return self._plans[key]
+
+    def _request(self, discovered: Sequence[PipRequirement]) -> Request:
+        request = planning.request_for(self.context, self.project, self.overrides, self.hosts, discovered)
+        return self.previous.preferred_in(request, self.context.catalog)
+
+    def _amended(self, attempt: Attempt) -> Request:
+        request = attempt.request
+        assert request is not None
+        pins = attempt.values(Action.PLAN_FRAMEWORK)
+        pins += [pin for skipped in attempt.made(Action.SKIP_PLAN) for pin in skipped.values[1:]]
+        if pins:
+            found = [
+                PipRequirement(name=name, specifier=pin, firm=False, origin=_DEPENDENCIES)
+                for name, pin in dict(map(versions.split, reversed(pins))).items()
+            ]
+            request = replace(self._request(found), date=request.date, date_reason=request.date_reason)
+        for preferred in attempt.made(Action.PREFER_PYTHON)[-1:]:
+            python = PythonRequirement(preferred.values[0], False, Origin(preferred.values[1]))
+            request = replace(request, pythons=(*request.pythons, python))
+        for last in attempt.values(Action.LIMIT_PYTHON):
+            python = PythonRequirement(f"<={last}.99", True, Origin("an import that failed on a later one"))
+            request = replace(request, pythons=(python, *request.pythons))
+        for date in map(datetime.date.fromisoformat, attempt.values(Action.DATE)):
+            request = replace(request, date=date, date_reason="the time of its framework")
+        return request
+
+    def _next_plan(self, attempt: Attempt, request: Request) -> Plan:
+        skipped = [amendment.values[0] for amendment in attempt.made(Action.SKIP_PLAN)]
+        pythons = attempt.values(Action.SKIP_PYTHON)
+        # If it fails on the Python that its author used, another would not help.
+        stated = any(python.is_exact for python in request.pythons[:1])
+        if len(skipped) + len(pythons) >= _MOST_PLANS or len(pythons) >= (1 if stated else _MOST_PYTHONS):
+            raise NoStack("No plan resolves.")
+        search = Search(request, self.hosts, self.context.catalog)
+        for plan in (plan_of(choice, search) for choice in search if choice.python not in pythons):
+            if name_of_plan(plan.summary) not in skipped:
+                return plan
+        raise NoStack("No plan resolves.") if skipped or pythons else refuse(search)
+
+    def _date_of_pins(self, request: Request) -> tuple[datetime.date, str] | None:
+        """Without history, the newest pin dates the project. Offline, only frameworks have dates."""
+        earlier = self.previous.stack
+        if earlier and not self.previous.upgrade and (request.date_is_guess or request.date == request.today):
+            return earlier.entry.plan.as_of, "kept from the earlier lock"
+        conda = self.context.catalog.conda
+        pins = {
+            r.name: r.specifier
+            for r in (*request.constraints, *request.pip)
+            if not isinstance(r, specs.Added)
+        }
+        pins |= {conda.pypi_name(r.name): specs.as_specifier(r.version) for r in request.conda if not r.firm}
+        exact = {name: pin for name, specifier in pins.items() if name and (pin := versions.exact(specifier))}
+        if not request.date_is_guess or not exact:
+            return None
+
+        def released(name: str) -> tuple[datetime.date, str]:
+            return index.released(url, name, exact[name]) or datetime.date.min, name
+
+        url = self.context.uv.index_url
+        with self.context.step("Dating the project by its pins"), ThreadPoolExecutor(8) as pool:
+            newest, name = max(pool.map(released, exact))
+        date = min(newest + SETTLING, request.today)
+        if newest == datetime.date.min or (request.date < request.today and date <= request.date):
+            return None
+        return date, f"no history; {name}=={exact[name]} came out on {newest}"
+
+
+def name_of_plan(plan: Summary) -> str:
+    """Leaves out the CUDA: plans that differ only in that would fail to resolve in the same way."""
+    parts = {"Python": plan.python, **plan.frameworks, **plan.cpu_frameworks}
+    return " with ".join(f"{name} {version}" for name, version in parts.items())

@@ -1,0 +1,43 @@
+"""The repairs. Each answers a failure with an amendment, or passes. The first new amendment is made."""
+
+from provisioner.resolve.driver import Repair
+from provisioner.resolve.repairs import builds, conda, imports, pip, plans
+
+OF_BUILDS: tuple[Repair, ...] = (
+    builds.download_again,
+    builds.build_in_place,
+    builds.trust_recorded_metadata,
+    builds.build_with_stack,
+    builds.add_build_tools,
+    builds.build_as_of_release,
+)
+"""These change no locked package, so they also serve a lock that must be built as it is."""
+
+REPAIRS: tuple[Repair, ...] = (
+    *OF_BUILDS,
+    conda.withdraw_conda_extra,
+    conda.free_earlier_pins,
+    conda.ease_conda,
+    conda.move_to_pip,
+    conda.bound_in_conda,
+    conda.cap_at_date,
+    conda.add_programs,
+    pip.withdraw_floor,
+    pip.relax_preference,
+    pip.pass_date,
+    pip.take_later_wheel,
+    pip.withdraw_later_wheel,
+    pip.avoid_bad_release,
+    pip.share_versions,
+    pip.add_floor,
+    conda.move_all_to_pip,
+    plans.withdraw_needless_python,
+    plans.prefer_python_with_wheels,
+    plans.plan_framework,
+    plans.resolve_without_stack,
+    plans.skip_plan,
+    plans.skip_python,
+    imports.take_older_python,
+    imports.take_frameworks_date,
+    plans.withdraw_last_hope,
+)

@@ -1,0 +1,92 @@
+"""Repairs of the pip layer."""
+
+from provisioner import versions
+from provisioner.failures import Failure, Kind, Stage
+from provisioner.lock.amendments import Action, Amendment
+from provisioner.resolve.attempt import Attempt
+from provisioner.resolve.facts import Facts
+from provisioner.resolve.pip_layer import cutoffs_of
+from provisioner.resolve.wheel_pythons import next_with_wheel
+
+_MOST_FLOORS = 8
+
+
+def relax_preference(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """Frees, and failing that drops, a requirement that is not firm and stands in the way."""
+    if failure.kind not in (Kind.PIP_CONFLICT, Kind.BUILD) or failure.stage is not Stage.LOCK:
+        return None
+    for requirement in (r for r in facts.requirements if not r.firm and r.name in failure.packages):
+        name = requirement.name
+        absent = failure.kind is Kind.BUILD or name in failure.absent
+        if requirement.specifier and (absent or not versions.exact(requirement.specifier)):
+            return Amendment(Action.LOOSEN, name, reason=f"{name}{requirement.specifier} cannot be had here.")
+        if absent:
+            reason = f"Left out {name} ({requirement.origin}): it does not install here."
+            return Amendment(Action.LEAVE_OUT, name, reason=reason)
+    return None
+
+
+def pass_date(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """Lets past the date a package that is required and has no release of the time that would do."""
+    as_of = facts.summary.as_of
+    for name in failure.late:
+        cutoff = cutoffs_of(attempt).get(name, as_of)
+        if later := [date for date in facts.releases.uploads(name).values() if date > cutoff]:
+            # Each step at least doubles the distance, so the nearest release that works is not far off.
+            moved = max(min(later), cutoff + (cutoff - as_of))
+            return Amendment(Action.PASS_DATE, name, (str(moved),), f"No release of {as_of} would do.")
+    return None
+
+
+def take_later_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """Some projects delete their old wheels, and leave sources that need their libraries to build."""
+    name, summary = failure.package, facts.summary
+    if failure.kind is not Kind.BUILD or not name:
+        return None
+    dates, version = facts.releases.uploads(name), failure.versions[name]
+    if not (later := next_with_wheel(dates, version, summary.python, summary.hosts[0].arch)):
+        return None
+    reason = f"{name} {version} has no wheel and does not build; {later[0]} is the next that has one."
+    return Amendment(Action.LATER_WHEEL, name, (later[0], str(max(dates[later[1]], summary.as_of))), reason)
+
+
+def withdraw_later_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """Another package that does not build is news. A conflict only means that this one must stay."""
+    trial = attempt.on_trial(Action.LATER_WHEEL)
+    return attempt.withdrawal(trial) if failure.kind is Kind.PIP_CONFLICT else None
+
+
+def avoid_bad_release(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    if failure.kind is Kind.KNOWN_BAD_RELEASE:
+        return Amendment(Action.BOUND, failure.package, (failure.versions[failure.package],), failure.message)
+    return None
+
+
+def share_versions(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    if failure.kind is not Kind.DIFFERS_FROM_OTHER_STACKS or attempt.made(Action.SHARE):
+        return None
+    pins = tuple(f"{name}=={version}" for name, version in failure.versions.items())
+    return Amendment(Action.SHARE, values=pins, reason="Teammates should run the same code.")
+
+
+def add_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """A resolver may slide a direct dependency back by years to keep a minor package new."""
+    if failure.kind is not Kind.SLID_BACK:
+        return None
+    for name in failure.packages[:_MOST_FLOORS]:
+        floor = failure.versions[name]
+        amendment = Amendment(
+            Action.FLOOR, name, (floor,), f"{name} slid back by years; holding {name}{floor}."
+        )
+        if not attempt.has_tried(amendment):
+            return amendment
+    return None
+
+
+def withdraw_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """A floor must resolve, and push nothing else back."""
+    trial = attempt.on_trial(Action.FLOOR)
+    if not trial or not trial.failure or failure.stage is not Stage.LOCK:
+        return None
+    worse = failure.kind is Kind.SLID_BACK and not set(failure.packages) <= set(trial.failure.packages)
+    return attempt.withdrawal(trial) if worse or failure.kind in (Kind.PIP_CONFLICT, Kind.BUILD) else None

@@ -1,0 +1,64 @@
+"""Applies the amendments that concern source builds."""
+
+import datetime
+import hashlib
+import os
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from provisioner.context import Context
+from provisioner.errors import InstallFailed
+from provisioner.failures import Kind
+from provisioner.lock.amendments import Action, Amendment
+from provisioner.resolve.attempt import Attempt
+from provisioner.resolve.memory import Memory
+from provisioner.tools import index, wheels
+from provisioner.tools.uv import BuiltWheel, Where
+
+
+class SourceBuilds:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._built: Memory[BuiltWheel | None] = Memory()
+
+    def applied(self, attempt: Attempt, where: Where, python: str) -> Where:
+        tools: dict[str, tuple[str, ...]] = {}
+        for each in attempt.made(Action.BUILD_TOOLS, Action.BUILD_WITH_STACK):
+            tools[each.package] = (*tools.get(each.package, ()), *each.values)
+        metadata = {a.package: (a.values[0], a.values[1:]) for a in attempt.made(Action.RECORDED_METADATA)}
+        where = replace(where, build_tools=tools)
+        built = {}
+        for each in attempt.made(Action.BUILD_AS_OF):
+            question = (each.key, python, tools.get(each.package))
+            if wheel := self._built.recall(question, partial(self._build, each, where, python)):
+                built[each.package] = wheel
+                metadata[each.package] = (each.values[1], tuple(wheels.requirements(wheel.path)))
+        return replace(where, metadata=metadata, wheels=built)
+
+    def _build(self, amendment: Amendment, where: Where, python: str) -> BuiltWheel | None:
+        """The package alone, as of its date. None if that does not help."""
+        context, (date, version) = self._context, amendment.values
+        if not (sdist := index.sdist(context.uv.index_url, amendment.package, version)):
+            return None
+        content = index.content(sdist)
+        digest = hashlib.sha256(content).hexdigest()
+        folder = (
+            context.settings.cache / "uv/provision-wheels" / f"{python}-{os.uname().machine}-{digest[:24]}"
+        )
+        if not any(folder.glob("*.whl")):
+            then = replace(where, as_of=datetime.date.fromisoformat(date), undated=(), cutoffs={})
+            with tempfile.TemporaryDirectory(prefix="provision-") as scratch:
+                (source := Path(scratch, sdist.filename)).write_bytes(content)
+                try:
+                    wheels.copy_with_valid_metadata(
+                        context.uv.build(source, Path(scratch, "out"), then), folder
+                    )
+                except InstallFailed as failure:
+                    if failure.failure.kind is Kind.NETWORK:
+                        raise
+                    return None
+        path = next(folder.glob("*.whl"))
+        return BuiltWheel(path, hashlib.sha256(path.read_bytes()).hexdigest(), digest)

@@ -1,0 +1,147 @@
+"""Runs the real stages, driver and repairs against tools that answer from a script.
+
+A script is a list of rules. The first whose `when` texts all occur in the question, and whose `unless` texts
+do not, answers it: with `fails`, a failure's fields, or with `gives`.
+"""
+
+import datetime
+from types import SimpleNamespace
+
+from msgspec.structs import replace
+
+from provisioner import versions
+from provisioner.context import Context
+from provisioner.envs import inventory
+from provisioner.errors import SourceUnavailable, Unresolvable
+from provisioner.failures import Failure, Kind, Stage
+from provisioner.install import building, pip_layer
+from provisioner.project.read import read_project
+from provisioner.report import Report
+from provisioner.request.model import Overrides
+from provisioner.resolve import lock_stages, locking, source_builds
+from provisioner.resolve.build_stages import BuildStages
+from provisioner.settings import load_settings
+from provisioner.target.host import Host
+from provisioner.tools import index, wheels
+from provisioner.tools.mamba import CondaRecord
+from provisioner.tools.pylock import Resolved
+from provisioner.tools.uv import BuiltWheel
+
+HOST = Host(name="local", arch="x86_64", glibc="2.28")
+TODAY = datetime.date(2025, 1, 1)
+
+
+def failure(fields, **more):
+    plain = {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+    return Failure(**plain | {"kind": Kind[fields["kind"]]} | more)
+
+
+def answer(rules, question):
+    text = repr(question)
+    for rule in rules:
+        if all(word in text for word in rule.get("when", ())) and not any(
+            word in text for word in rule.get("unless", ())
+        ):
+            if "fails" not in rule:
+                return rule.get("gives", {})
+            found = failure(rule["fails"])
+            raise (SourceUnavailable if found.kind is Kind.NETWORK else Unresolvable)(
+                "As scripted.", failure=found
+            )
+    return {}
+
+
+def conda_record(name, about):
+    """`about` is a version, then optionally a date, then the packages that it needs."""
+    version, *rest = about.split()
+    day = datetime.datetime.fromisoformat(rest.pop(0)) if rest and rest[0][0] == "2" else None
+    stamp = int(day.timestamp()) if day else 0
+    file = f"{name}-{version}-0.conda"
+    return CondaRecord(
+        name, version, "0", "linux-64", file, md5="0" * 32, timestamp=stamp, depends=tuple(rest)
+    )
+
+
+def resolved(name, about):
+    """`about` is a version, then optionally `sdist` or a date."""
+    version, _, more = about.partition(" ")
+    file = f"{name}-{version}" + (".tar.gz" if more == "sdist" else "-py3-none-any.whl")
+    day = datetime.date.fromisoformat(more) if more[:1] == "2" else None
+    return Resolved(name=name, version=version, file=file, sha256="0" * 64, uploaded=day)
+
+
+class Tools:
+    """Stands for mamba and uv, as resolvers and as installers."""
+
+    index_url, notes = "http://127.0.0.1:9", ()
+
+    def __init__(self, case):
+        self.case, self.questions = case, []
+
+    def solve(self, specs, channels, platform):
+        self.questions.append(repr(specs))
+        given = {"python": specs[0].partition("=")[2] + ".0"} | answer(self.case.get("conda", ()), specs)
+        return [conda_record(*item) for item in given.items()]
+
+    def search(self, names, channels, platform):
+        offered = self.case.get("offers", {})
+        return [conda_record(name, about) for name in names for about in offered.get(name, ())]
+
+    def resolve(self, question, where):
+        if not question.dependencies:
+            return {name: resolved(name, about) for name, about in self.case.get("alone", {}).items()}
+        self.questions.append(repr((question, where)))
+        pins = {name: pin[2:] for name, pin in map(versions.split, question.requirements) if pin[:2] == "=="}
+        given = pins | answer(self.case.get("pip", ()), (question, where))
+        return {name: resolved(name, about) for name, about in given.items()}
+
+    def users(self, question, where):
+        return {}
+
+    def install(self, lines, where, *options, env=None):
+        answer(self.case.get("install", ()), (lines, where, options))
+
+
+def run(case, folder, monkeypatch, tools=None):
+    """The lock of the case's project, after a build and a probe."""
+    for name, text in case["files"].items():
+        (folder / name).write_text(text)
+    monkeypatch.setenv("PROVISION_SOURCES", "pypi,conda-forge")
+    monkeypatch.setenv("PROVISION_HOME", str(folder / "home"))
+    monkeypatch.setenv("PROVISION_CACHE", str(folder / "cache"))
+    context, tools = Context(load_settings(), today=TODAY), tools or Tools(case)
+    for role in ("mamba", "uv", "conda_resolver", "pip_resolver", "pip_installer"):
+        setattr(context, role, tools)
+    uploads = case.get("uploads", {})
+    sdist = SimpleNamespace(upload_time=datetime.datetime(2020, 1, 1))
+    built = BuiltWheel(folder, "", "")
+    installs = []
+    for module, name, stand_in in (
+        (lock_stages, "interpreter", lambda *_: folder),
+        (inventory, "conda_owners", lambda _: {}),
+        (index, "uploads", lambda _, name: [u for u in uploads.items() if u[0].startswith(f"{name}-")]),
+        (index, "sdist", lambda _, name, version: sdist if name in case.get("sdists", ()) else None),
+        (index, "declared_in_sdist", lambda _, name, version: case.get("recorded", {}).get(name)),
+        (source_builds.SourceBuilds, "_build", lambda *_: built),
+        (wheels, "requirements", lambda _: []),
+        (building, "check_buildable", lambda *_: None),
+        (building, "install_packages", lambda *_, refetch: installs.append(f"refetch={refetch}")),
+        (pip_layer, "activated_environ", lambda *_: {}),
+    ):
+        monkeypatch.setattr(module, name, stand_in)
+
+    def probe(prefix, lock, stack):
+        plan = stack.entry.plan
+        found = answer(case.get("probe", ()), (plan.python, str(plan.as_of), stack.versions, installs[-1]))
+        failures = (failure(found, stage=Stage.PROBE),) if found else ()
+        return Report("failed" if found else "cpu-verified", str(prefix)), failures
+
+    project = replace(read_project(folder), changed=case.get("changed", datetime.date(2024, 5, 2)))
+    overrides, groups = Overrides(python=case.get("python")), [[HOST]] * case.get("stacks", 1)
+    stages = BuildStages(context, "e", folder / "prefix", project, probe)
+    previous = None
+    if "earlier" in case:
+        with monkeypatch.context() as inner:
+            previous = run({"files": case["files"]} | case["earlier"], folder, inner)[0]
+    lock, _ = locking.make_lock(context, project, overrides, groups, previous=previous, then=stages.run)
+    return lock, stages.report

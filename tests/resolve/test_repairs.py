@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import pytest
+import tomli
+
+from provisioner.errors import ProvisionError
+from provisioner.resolve import locking
+from provisioner.resolve.repairs import REPAIRS
+from tests.resolve import scripted
+
+CASES = tomli.loads(Path(__file__).with_name("repairs.toml").read_text())
+
+
+class Shifting(scripted.Tools):
+    """Gives a later release each time, unless one is preferred."""
+
+    def resolve(self, question, where):
+        self.questions += [question] if question.dependencies else []
+        version = question.preferences.get("a", str(len([q for q in self.questions if type(q) is not str])))
+        return {"a": scripted.resolved("a", version)}
+
+
+def test_every_repair_has_a_case():
+    assert sorted(CASES) == sorted(repair.__name__ for repair in REPAIRS)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_repair(name, tmp_path, monkeypatch):
+    case, offered = CASES[name], []
+
+    def watched(repair):
+        def call(*arguments):
+            amendment = repair(*arguments)
+            offered.extend([repair.__name__] if amendment else [])
+            return amendment
+
+        return call
+
+    monkeypatch.setattr(locking, "REPAIRS", tuple(map(watched, REPAIRS)))
+    tools = (Shifting if case.get("shifting") else scripted.Tools)(case)
+    try:
+        lock, report = scripted.run(case, tmp_path, monkeypatch, tools)
+    except ProvisionError as error:
+        assert error.failure.kind.name == case.get("error"), error
+    else:
+        made = [f"{a.package}: {a.change}".removeprefix(": ") for a in lock.stacks[-1].entry.amendments]
+        assert (made, report.verdict) == (case["amendments"], "cpu-verified"), case["why"]
+    assert name in offered
+
+
+def test_no_question_is_asked_twice_and_a_pip_repair_leaves_conda_alone(tmp_path, monkeypatch):
+    tools = scripted.Tools(CASES["relax_preference"])
+    scripted.run(tools.case, tmp_path, monkeypatch, tools)
+    assert len(tools.questions) == len(set(tools.questions)) == 4
+
+
+def test_locking_again_starts_from_what_a_build_showed(tmp_path, monkeypatch):
+    first = CASES["take_older_python"]
+    case = {"files": first["files"], "earlier": first}
+    tools = scripted.Tools(case)
+    (stack,) = scripted.run(case, tmp_path, monkeypatch, tools)[0].stacks
+    assert [amendment.change for amendment in stack.entry.amendments] == ["Python at most 3.9"]
+    assert not any("3.11" in question for question in tools.questions)
