@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from provisioner.cli import options, output, plans
+from provisioner.cli import output, plans
 from provisioner.cli.options import (
     Json,
     MachineOptions,
@@ -50,11 +50,11 @@ def plan(
       provision plan
       provision plan --project ../repo --driver 535.104 --gpu A100
     """
-    from provisioner.workflows import planning
+    from provisioner.workflows import choosing, planning
 
     path, context = project.locate(sources)
     overrides = project.overrides(context)
-    found = options.read(path, overrides)
+    found = choosing.read(path, overrides)
     result = planning.plan(context, found, overrides, machine.resolve(context.settings))
     if json:
         output.document(

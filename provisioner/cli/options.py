@@ -19,8 +19,6 @@ from provisioner.context import Context
 from provisioner.envs.activation import check_variable
 from provisioner.envs.store import Store
 from provisioner.errors import BadInput
-from provisioner.project.model import Project
-from provisioner.project.read import read_project
 from provisioner.request.model import Overrides
 from provisioner.settings import Settings, load_settings
 from provisioner.target.resolve import Target, TargetOptions, resolve_target
@@ -162,10 +160,6 @@ class ProjectOptions:
             variables=variables,
             check=check or configured.check,
         )
-
-
-def read(path: Path, overrides: Overrides) -> Project:
-    return read_project(path, extras=overrides.extras, groups=overrides.groups)
 
 
 def with_optional_values(arguments: Sequence[str]) -> list[str]:

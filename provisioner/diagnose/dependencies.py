@@ -49,7 +49,7 @@ def check_dependencies(
     ]
     required = [name for name in tried if name in unmet or name not in needed]
     optional = [name for name in tried if name not in required]
-    imported = imports.check_imports(interpreter, required, optional, variables, "")
+    imported, _ = imports.check_imports(interpreter, required, optional, variables, "")
     failures = [
         replace(finding, severity="warning") if _OF_THE_MACHINE.search(finding.message) else finding
         for finding in imported.findings

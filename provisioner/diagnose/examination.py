@@ -60,7 +60,7 @@ def examine(
     tables = [catalog.frameworks[name] for name in order]
     variables = {k: v for table in tables for k, v in (table.probe_variables | table.cpu_variables).items()}
     if "python" in seen.stack.packages and entry:
-        checks += (imports.check_imports(interpreter, entry.direct, entry.listed, variables, ""),)
+        checks += imports.check_imports(interpreter, entry.direct, entry.listed, variables, "")[:1]
     elif "python" in seen.stack.packages:
         checks += check_dependencies(interpreter, seen, variables, catalog)
     beside += [framework.name for framework in chosen]

@@ -38,6 +38,11 @@ def accept_as_installed(prefix: Path) -> None:
         files.write_text(prefix / OWN / _AS_INSTALLED, json.dumps(noted, indent=1))
 
 
+def has_damaged_packages(prefix: Path, *, deep: bool) -> bool:
+    """An edit in place reaches the package cache through its hard link, so the cache is suspect too."""
+    return any(package.version for package in damaged(prefix, deep=deep)[0])
+
+
 def damaged(prefix: Path, *, deep: bool) -> tuple[dict[Package, dict[str, str]], int]:
     """What is wrong with each damaged package, and how many files were examined."""
     recorded: list[tuple[str, Package, File]] = []

@@ -1,6 +1,5 @@
 """The variables and the check command that a project or somebody's lock brings along."""
 
-import re
 import shlex
 from collections.abc import Iterator, Mapping
 
@@ -45,10 +44,6 @@ def check_storable(overrides: Overrides) -> None:
             raise BadInput(
                 f"{option} holds a URL with a login, key or token, and would be stored in the lock.",
                 "Export it in your shell instead: `run` and the check get your variables.",
-            )
-        if re.search("[\ud800-\udfff]", value):
-            raise BadInput(
-                f"{option} is not valid UTF-8, so a lock cannot hold it.", "Export it in your shell instead."
             )
 
 

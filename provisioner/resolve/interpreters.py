@@ -24,7 +24,7 @@ _COMPLETE = ".complete"
 
 def likely_interpreter(context: Context, python: str) -> Path | None:
     """The newest prefix in the cache that has this minor of Python and no Python package."""
-    markers = (context.settings.cache / "pythons").glob(f"{python}.*/{_COMPLETE}")
+    markers = (context.cache / "pythons").glob(f"{python}.*/{_COMPLETE}")
     prefixes = (marker.parent for marker in sorted(markers, key=os.path.getmtime, reverse=True))
     return next(
         (
@@ -47,7 +47,7 @@ def has_python_of(prefix: Path, records: Sequence[CondaRecord]) -> bool:
 
 def interpreter(context: Context, offers: Offers, records: Sequence[CondaRecord]) -> Path:
     """A prefix with the Python and the Python packages among `records`."""
-    check_location(context.settings.cache, "PROVISION_CACHE")
+    check_location(context.cache, "PROVISION_CACHE")
     if offers.platform.arch != (here := bare_host()).arch:
         names = [f"{r.name}=={r.version}" for r in records if r.is_python or r.name == "python"]
         records = context.conda_resolver.solve(names, offers.channels, Platform(here.arch, here.glibc))
@@ -56,7 +56,7 @@ def interpreter(context: Context, offers: Offers, records: Sequence[CondaRecord]
     digest = hashlib.sha256(
         " ".join(sorted(record.fn + record.md5 for record in chosen)).encode()
     ).hexdigest()
-    prefix = context.settings.cache / "pythons" / f"{needed[0].version}-{digest[:12]}"
+    prefix = context.cache / "pythons" / f"{needed[0].version}-{digest[:12]}"
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{prefix}.lock"):
         if not (marker := prefix / _COMPLETE).exists() or not (prefix / "bin/python").exists():

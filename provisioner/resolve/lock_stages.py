@@ -101,7 +101,7 @@ class LockStages:
             yield Failure(Kind.UNPLANNED_FRAMEWORK, versions=unplanned)
         yield from self.pip.faults(attempt, answer)
 
-        notes = []
+        notes = list(self.context.uv.notes)
         if lacking := conda.lacking_programs(layer, [*found, *owners], request.without):
             yield lacking
             message = f"{', '.join(lacking.packages)} would be useful but does not solve here."

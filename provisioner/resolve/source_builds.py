@@ -45,9 +45,7 @@ class SourceBuilds:
             return None
         content = index.content(sdist)
         digest = hashlib.sha256(content).hexdigest()
-        folder = (
-            context.settings.cache / "uv/provision-wheels" / f"{python}-{os.uname().machine}-{digest[:24]}"
-        )
+        folder = context.cache / "uv/provision-wheels" / f"{python}-{os.uname().machine}-{digest[:24]}"
         if not any(folder.glob("*.whl")):
             then = replace(where, as_of=datetime.date.fromisoformat(date), undated=(), cutoffs={})
             with tempfile.TemporaryDirectory(prefix="provision-") as scratch:

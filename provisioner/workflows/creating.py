@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.diagnose import integrity
-from provisioner.envs import record
+from provisioner.envs import activation, record
 from provisioner.envs.store import check_location
 from provisioner.errors import BadInput, ProvisionError
 from provisioner.findings import info, warning
@@ -48,8 +48,9 @@ def from_inputs(context: Context, order: Order, inputs: choosing.Inputs, *, deep
         refetch, probed = False, None
         if chosen and prefix and own == chosen.lock:
             known = bool(stored and stored.found(Cause.FILES_DAMAGED))
-            refetch = bool(integrity.damaged(prefix, deep=deep or known)[0])
-            probed = _probed(context, order, chosen, prefix, stored) if stored and not refetch else None
+            refetch = integrity.has_damaged_packages(prefix, deep=deep or known)
+            if stored and not refetch and not activation.faults(prefix):
+                probed = _probed(context, order, chosen, prefix, stored)
         previous = own if own and not inputs.lock and own.overrides.as_of == order.overrides.as_of else None
         return generating.generate(context, order, chosen, previous=previous, refetch=refetch, probed=probed)
 

@@ -11,6 +11,7 @@ import platformdirs
 from provisioner import files
 from provisioner.causes import Cause
 from provisioner.context import Context
+from provisioner.envs.activation import check_usable
 from provisioner.envs.environment import open_environment
 from provisioner.errors import BadInput
 from provisioner.exports import conda_files, containers, launchers, pip_files
@@ -84,6 +85,7 @@ def from_environment(
 ) -> Export:
     """Only a kernel can go without `output`."""
     found = open_environment(context.store.existing(name))
+    check_usable(found.prefix)
     link, plan = context.store.link(name), found.stack.entry.plan
     if format_ == "modulefile":
         document = launchers.modulefile(name, found.prefix, plan)

@@ -162,9 +162,8 @@ def _proving(
     context: Context, order: LockOrder, project: Project, reports: dict[object, Report]
 ) -> Iterator[locking.LaterStages]:
     """Builds each stack in a prefix that is thrown away. `reports` gets the last word on each."""
-    context.settings.cache.mkdir(parents=True, exist_ok=True)
     # In the cache, whose files the prefix can then share.
-    with tempfile.TemporaryDirectory(prefix="lock-", dir=context.settings.cache) as scratch:
+    with tempfile.TemporaryDirectory(prefix="lock-", dir=context.cache) as scratch:
         stages: dict[object, BuildStages] = {}
 
         def prove(attempt: Attempt, lock: Lock, stack: LockedStack) -> Iterator[Failure]:

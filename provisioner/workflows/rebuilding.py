@@ -51,8 +51,7 @@ def rebuild(
             require_gpu=require_gpu,
             notes=tuple(notes),
         )
-        # An edit in place reaches the package cache through its hard link, and may keep the file's size.
-        refetch = bool(integrity.damaged(found.prefix, deep=True)[0])
+        refetch = integrity.has_damaged_packages(found.prefix, deep=True)
         if replan:
             if project is None or not (project.requirements or project.conda):
                 raise BadInput(

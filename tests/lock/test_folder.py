@@ -71,7 +71,7 @@ def test_values_are_stored_exactly(tmp_path):
     assert read_lock(tmp_path).overrides == given
 
 
-@pytest.mark.parametrize("value", ['echo "http://h/?key=a"', "pg://me:pw@h/db", "https://token@h/", "\udce9"])
+@pytest.mark.parametrize("value", ['echo "http://h/?key=a"', "pg://me:pw@h/db", "https://token@h/"])
 def test_or_refused_with_the_reason(value):
     for given in (Overrides(check=value), Overrides(variables={"X": value})):
         with pytest.raises(BadInput, match="lock"):
@@ -81,7 +81,7 @@ def test_or_refused_with_the_reason(value):
 def test_a_url_cannot_pass_for_another_source(tmp_path):
     write_lock(tmp_path, OLD)
     (path,) = tmp_path.glob("*/requirements.txt")
-    path.write_text(path.read_text().replace("six==", "six @ http://127.0.0.1:9/six-"))
+    path.write_text(path.read_text().replace("numpy==", "numpy @ http://127.0.0.1:9/numpy-"))
     with pytest.raises(BadInput, match="takes a URL for the source `pypi`"):
         read_lock(tmp_path)
 

@@ -112,6 +112,7 @@ def run(case, folder, monkeypatch, tools=None):
     context, tools = Context(load_settings(), today=TODAY), tools or Tools(case)
     for role in ("mamba", "uv", "conda_resolver", "pip_resolver", "pip_installer"):
         setattr(context, role, tools)
+    context.cache = folder / "cache"
     uploads = case.get("uploads", {})
     sdist = SimpleNamespace(upload_time=datetime.datetime(2020, 1, 1))
     built = BuiltWheel(folder, "", "")
