@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,8 +13,10 @@ from provisioner.bundle.source_builds import named
 from provisioner.context import Context
 from provisioner.errors import InstallFailed
 from provisioner.lock.model import LockedStack
-from provisioner.tools.mamba import Mamba
+from provisioner.tools.installers import CondaInstaller
 from provisioner.tools.uv import Uv, Where
+
+_OFFLINE = ("--no-index", "--offline")
 
 
 def offline_context(
@@ -32,54 +33,59 @@ def offline_context(
         context.settings, cache=cache, sources=replace(context.settings.sources, mirrors=mirrors)
     )
     offline = Context(settings, context.step, context.today)
-    offline.mamba = _BundledMamba(cache, root)
-    offline.uv = _BundledUv(cache, root, manifest, stack)
+    if not os.environ.get("PROVISION_MAMBA"):
+        offline.mamba.program = root / MICROMAMBA
+    offline.conda_installer = _BundledConda(offline.mamba, root)
+    offline.pip_installer = _BundledPip(offline.uv, root, manifest, stack)
     return offline
 
 
-class _BundledMamba(Mamba):
-    def __init__(self, cache: Path, root: Path) -> None:
-        super().__init__(cache, {})
-        self._root = root
-
-    @cached_property
-    def program(self) -> Path:
-        return super().program if os.environ.get("PROVISION_MAMBA") else self._root / MICROMAMBA
+class _BundledConda:
+    def __init__(self, mamba: CondaInstaller, root: Path) -> None:
+        self._mamba, self._root = mamba, root
 
     def channel_url(self, channel: str) -> str:
         return (self._root / CONDA / sources.channel_name(channel)).as_uri()
 
+    def install(self, prefix: Path, urls: Sequence[str], *, recheck: bool = False) -> None:
+        self._mamba.install(prefix, urls, recheck=recheck)
 
-class _BundledUv(Uv):
-    def __init__(self, cache: Path, root: Path, manifest: Manifest, stack: LockedStack) -> None:
-        super().__init__(cache, {sources.PYPI: (root / WHEELS).as_uri()})
-        self._root, self._stack = root, stack.entry.folder
+
+class _BundledPip:
+    def __init__(self, uv: Uv, root: Path, manifest: Manifest, stack: LockedStack) -> None:
+        self._uv, self._root, self._stack = uv, root, stack.entry.folder
         self._bundled = manifest.stacks[self._stack]
         self._lines = {p.name: f"{p.name}=={p.version} --hash=sha256:{p.sha256}" for p in stack.pip} | {
             name: f"{name}=={Path(member).name.split('-')[1]} --hash=sha256:{manifest.members[member].sha256}"
             for name, member in self._bundled.built.items()
         }
 
+    def download(self, lines: Sequence[str], where: Where, python: str) -> None:
+        self._uv.download(self._locked(lines), self._only(where, WHEELS), python, *_OFFLINE)
+
     def install(
         self, lines: Sequence[str], where: Where, *options: str, env: Mapping[str, str] | None = None
     ) -> None:
         # The cache is new, so there is nothing to refresh, and uv will not try offline.
-        options = (*(option for option in options if option != "--refresh"), "--no-index", "--offline")
-        if locked := [self._lines[name] for line in lines if (name := named(line))]:
+        options = (*(option for option in options if option != "--refresh"), *_OFFLINE)
+        if locked := self._locked(lines):
             place = self._only(where, WHEELS, bundle_manifest.built_folder(self._stack))
-            super().install(locked, place, *options, env=env)
+            self._uv.install(locked, place, *options, env=env)
         if own := [line for line in lines if not named(line)]:
             place = self._only(where, bundle_manifest.tools_folder(self._stack))
             place = replace(place, build_tools=self._bundled.build_tools | where.build_tools)
             try:
-                super().install(own, place, *options, env=env)
+                self._uv.install(own, place, *options, env=env)
             except InstallFailed as failure:
-                if "not found in the provided package locations" not in str(failure):
+                if not failure.failure.absent:
                     raise
                 raise InstallFailed(
                     f"The bundle lacks a tool that installing the project needs. {failure}",
                     "Make the bundle again, with --project naming the project as it is now.",
                 ) from failure
+
+    def _locked(self, lines: Sequence[str]) -> list[str]:
+        return [self._lines[name] for line in lines if (name := named(line))]
 
     def _only(self, where: Where, *folders: str) -> Where:
         present = [self._root / folder for folder in folders if (self._root / folder).is_dir()]

@@ -22,8 +22,9 @@ from provisioner.errors import InstallFailed
 from provisioner.lock.model import Lock, LockedStack, PipPackage
 from provisioner.project.model import Project
 from provisioner.resolve.build_stages import BuildStages
+from provisioner.tools.installers import PipInstaller
 from provisioner.tools.pylock import Resolved
-from provisioner.tools.uv import Question, Uv, Where
+from provisioner.tools.uv import Question, Where
 
 
 class Built(Struct, frozen=True):
@@ -49,8 +50,8 @@ def build(context: Context, lock: Lock, stack: LockedStack, project: Project | N
     if not from_source(stack) and not (project and stack.entry.local):
         return Built()
     recording = Context(context.settings, context.step, context.today)
-    recording.mamba = context.mamba
-    recording.uv = uv = _RecordingUv(context, stack, scratch)
+    recording.conda_installer = context.conda_installer
+    recording.pip_installer = uv = _Recorder(context.pip_installer, stack, scratch)
     prefix = scratch / "prefix"
     try:
         BuildStages(recording, "bundle", prefix, project).build_as_locked(lock, stack)
@@ -61,13 +62,16 @@ def build(context: Context, lock: Lock, stack: LockedStack, project: Project | N
     return Built(wheels, tools, uv.own.build_tools if uv.own else {})
 
 
-class _RecordingUv(Uv):
-    def __init__(self, context: Context, stack: LockedStack, scratch: Path) -> None:
-        super().__init__(context.settings.cache, context.settings.sources.mirrors)
+class _Recorder:
+    def __init__(self, installer: PipInstaller, stack: LockedStack, scratch: Path) -> None:
+        self._installer = installer
         self._sources = {package.name for package in from_source(stack)}
         self.locked_cache, self.own_cache = scratch / "locked", scratch / "own"
         self.own: Where | None = None
         """With what the project's own packages were built."""
+
+    def download(self, lines: Sequence[str], where: Where, python: str) -> None:
+        self._installer.download(lines, where, python)
 
     def install(
         self, lines: Sequence[str], where: Where, *options: str, env: Mapping[str, str] | None = None
@@ -77,11 +81,13 @@ class _RecordingUv(Uv):
 
         if locked := [line for line in lines if named(line)]:
             builds = any(named(line) in self._sources for line in locked)
-            super().install(locked, where, *options, env=with_cache(self.locked_cache) if builds else env)
+            self._installer.install(
+                locked, where, *options, env=with_cache(self.locked_cache) if builds else env
+            )
             for wheel in where.wheels.values():  # Built outside uv's cache.
                 shutil.copy(wheel.path, self.locked_cache)
         if own := [line for line in lines if not named(line)]:
-            super().install(own, where, *options, env=with_cache(self.own_cache))
+            self._installer.install(own, where, *options, env=with_cache(self.own_cache))
             self.own = where
 
 

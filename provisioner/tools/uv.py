@@ -225,13 +225,13 @@ class Uv:
                 ]
                 self._run(["pip", *words], where, folder, env)
 
-    def download(self, lines: Sequence[str], where: Where, python: str) -> None:
+    def download(self, lines: Sequence[str], where: Where, python: str, *options: str) -> None:
         """Brings hashed wheels into the cache, for a Python of that version that need not exist yet.
 
         uv cannot download without installing, so this installs links in a folder that is thrown away.
         """
         with _scratch() as target:
-            options = ("--target", str(target), "--python-version", python, "--link-mode", "symlink")
+            options += ("--target", str(target), "--python-version", python, "--link-mode", "symlink")
             self.install(
                 lines, replace(where, python=_own_python()), *options, "--require-hashes", "--no-build"
             )
