@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from provisioner.bundle.bundle_writer import Writer, WrongHash
 from provisioner.errors import BadInput, SourceUnavailable
-from provisioner.install.addresses import VARIABLE
+from provisioner.lock.placeholders import VARIABLE
 from provisioner.redact import redact
 from provisioner.tools import index
 

@@ -15,6 +15,7 @@ from provisioner.exports import limits
 from provisioner.findings import Finding, warning
 from provisioner.install import addresses
 from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
+from provisioner.lock.placeholders import VARIABLE
 from provisioner.project.model import Project
 from provisioner.redact import redact
 from provisioner.tools import index
@@ -98,7 +99,7 @@ class AddressBook:
             raise NoStack(message, f"Add {source} to --sources.", cause=Cause.SOURCE_UNAVAILABLE)
 
     def _public(self, url: str) -> str:
-        as_locked = addresses.VARIABLE.search(url) and any(url == p.url for p in self._stack.pip)
+        as_locked = VARIABLE.search(url) and any(url == p.url for p in self._stack.pip)
         public = url if as_locked else redact(url)
         if public != url:
             message = f"The login for {urllib.parse.urlsplit(public).hostname} is left out."

@@ -9,7 +9,7 @@ from provisioner.causes import Cause
 from provisioner.envs.activation import Activation
 from provisioner.exports.model import Source
 from provisioner.findings import Finding, info, warning
-from provisioner.install.addresses import VARIABLE
+from provisioner.lock.placeholders import VARIABLE
 from provisioner.redact import redact
 
 CAUSE = Cause.NOT_EXPORTED

@@ -1,6 +1,5 @@
 """Turns the sources that a plan or a lock names into addresses, from the user's configuration."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import unquote
@@ -12,9 +11,6 @@ from provisioner.lock.model import CondaPackage
 from provisioner.project.model import Index
 from provisioner.stack.plan import Pin
 from provisioner.tools.index import NotFound, opened, page_of
-
-VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
-"""What pip and uv expand in the URL of a requirement."""
 
 
 class PageUnavailable(SourceUnavailable):

@@ -9,15 +9,15 @@ from provisioner.causes import Cause
 from provisioner.findings import Finding, warning
 from provisioner.redact import hide, redact
 
-_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _SHORTEST_SECRET = 8
 
 
 def restored(resolved: str, written: Iterable[str]) -> str:
     """The resolver's form of a URL, with the variables of the one that the project wrote."""
     place, rest = _parts(resolved)
-    for url in filter(_VARIABLE.search, written):
-        filled = _VARIABLE.sub(lambda found: os.environ.get(found[1], found[0]), url)
+    for url in filter(VARIABLE.search, written):
+        filled = VARIABLE.sub(lambda found: os.environ.get(found[1], found[0]), url)
         if _comparable(_parts(filled)[0]) == _comparable(place):
             return _parts(url)[0] + rest
     return resolved
@@ -26,7 +26,7 @@ def restored(resolved: str, written: Iterable[str]) -> str:
 def notes(urls: Iterable[str]) -> Iterator[Finding]:
     """Says which variables go to which host, and keeps their values out of all later output."""
     for url in urls:
-        if names := list(dict.fromkeys(_VARIABLE.findall(url))):
+        if names := list(dict.fromkeys(VARIABLE.findall(url))):
             for name in (name for name in names if len(os.environ.get(name, "")) >= _SHORTEST_SECRET):
                 hide(os.environ[name], f"${{{name}}}")
             host = re.split(r"[/?#]", url.partition("://")[2])[0].rpartition("@")[2]

@@ -25,6 +25,9 @@ class Releases:
             self._uploads[name] = dict(index.uploads(self._context.uv.index_url, name))
         return self._uploads[name]
 
+    def files(self, name: str) -> list[str]:
+        return [file.filename for file in index.files(self._context.uv.index_url, name)]
+
     def sdist_date(self, name: str, version: str) -> datetime.date | None:
         sdist = index.sdist(self._context.uv.index_url, name, version)
         return sdist.upload_time.date() if sdist and sdist.upload_time else None

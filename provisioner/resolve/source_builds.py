@@ -10,12 +10,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from provisioner.context import Context
-from provisioner.errors import InstallFailed
-from provisioner.failures import Kind
+from provisioner.errors import InstallFailed, SourceUnavailable
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.memory import Memory
 from provisioner.tools import index, wheels
+from provisioner.tools.disk import DiskFull
 from provisioner.tools.uv import BuiltWheel, Where
 
 
@@ -54,9 +54,9 @@ class SourceBuilds:
                     wheels.copy_with_valid_metadata(
                         context.uv.build(source, Path(scratch, "out"), then), folder
                     )
-                except InstallFailed as failure:
-                    if failure.failure.kind is Kind.NETWORK:
-                        raise
+                except (SourceUnavailable, DiskFull):
+                    raise
+                except InstallFailed:
                     return None
         path = next(folder.glob("*.whl"))
         return BuiltWheel(path, hashlib.sha256(path.read_bytes()).hexdigest(), digest)

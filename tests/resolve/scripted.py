@@ -121,6 +121,11 @@ def run(case, folder, monkeypatch, tools=None):
         (lock_stages, "interpreter", lambda *_: folder),
         (inventory, "conda_owners", lambda _: {}),
         (index, "uploads", lambda _, name: [u for u in uploads.items() if u[0].startswith(f"{name}-")]),
+        (
+            index,
+            "files",
+            lambda _, name: [index.IndexFile(f, "") for f in uploads if f.startswith(f"{name}-")],
+        ),
         (index, "sdist", lambda _, name, version: sdist if name in case.get("sdists", ()) else None),
         (index, "declared_in_sdist", lambda _, name, version: case.get("recorded", {}).get(name)),
         (source_builds.SourceBuilds, "_build", lambda *_: built),

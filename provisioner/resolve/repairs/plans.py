@@ -27,7 +27,7 @@ def prefer_python_with_wheels(attempt: Attempt, failure: Failure, facts: Facts) 
         return None
     try:
         with ThreadPoolExecutor(8) as pool:
-            files = dict(zip(pins, map(list, pool.map(facts.releases.uploads, pins)), strict=True))
+            files = dict(zip(pins, pool.map(facts.releases.files, pins), strict=True))
     except SourceUnavailable:
         return None  # uv may have a login or a cache that we lack. If not, it reports the failure.
     pythons = Search(request, summary.hosts, facts.catalog).pythons()
