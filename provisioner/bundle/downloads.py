@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from provisioner.bundle.bundle_writer import Writer, WrongHash
+from provisioner.bundle.writer import Writer, WrongHash
 from provisioner.errors import BadInput, SourceUnavailable
 from provisioner.lock.placeholders import VARIABLE
 from provisioner.redact import redact

@@ -7,8 +7,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from provisioner import sources
-from provisioner.bundle import bundle_manifest
-from provisioner.bundle.bundle_manifest import CONDA, MICROMAMBA, WHEELS, Manifest
+from provisioner.bundle.manifest import (
+    CONDA,
+    MICROMAMBA,
+    WHEELS,
+    BundleManifest,
+    built_folder,
+    tools_folder,
+    wheel_member,
+)
 from provisioner.bundle.source_builds import named
 from provisioner.context import Context
 from provisioner.errors import InstallFailed
@@ -20,11 +27,11 @@ _OFFLINE = ("--no-index", "--offline")
 
 
 def offline_context(
-    context: Context, root: Path, cache: Path, manifest: Manifest, stack: LockedStack
+    context: Context, root: Path, cache: Path, manifest: BundleManifest, stack: LockedStack
 ) -> Context:
     """`root` holds the bundle. `cache` stands in for the user's, which is neither trusted nor filled."""
     (root / WHEELS).mkdir(exist_ok=True)
-    ours = {root / bundle_manifest.wheel_member(package) for package in stack.pip}
+    ours = {root / wheel_member(package) for package in stack.pip}
     # Another stack's build of the same version might look the better one to uv.
     for other in set((root / WHEELS).iterdir()) - ours:
         other.unlink()
@@ -52,7 +59,7 @@ class _BundledConda:
 
 
 class _BundledPip:
-    def __init__(self, uv: Uv, root: Path, manifest: Manifest, stack: LockedStack) -> None:
+    def __init__(self, uv: Uv, root: Path, manifest: BundleManifest, stack: LockedStack) -> None:
         self._uv, self._root, self._stack = uv, root, stack.entry.folder
         self._bundled = manifest.stacks[self._stack]
         self._lines = {p.name: f"{p.name}=={p.version} --hash=sha256:{p.sha256}" for p in stack.pip} | {
@@ -69,10 +76,10 @@ class _BundledPip:
         # The cache is new, so there is nothing to refresh, and uv will not try offline.
         options = (*(option for option in options if option != "--refresh"), *_OFFLINE)
         if locked := self._locked(lines):
-            place = self._only(where, WHEELS, bundle_manifest.built_folder(self._stack))
+            place = self._only(where, WHEELS, built_folder(self._stack))
             self._uv.install(locked, place, *options, env=env)
         if own := [line for line in lines if not named(line)]:
-            place = self._only(where, bundle_manifest.tools_folder(self._stack))
+            place = self._only(where, tools_folder(self._stack))
             place = replace(place, build_tools=self._bundled.build_tools | where.build_tools)
             try:
                 self._uv.install(own, place, *options, env=env)

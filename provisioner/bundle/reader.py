@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from provisioner.bundle import bundle_manifest
-from provisioner.bundle.bundle_manifest import MANIFEST, MICROMAMBA, REMEDY, Manifest, damaged
+from provisioner.bundle.manifest import MANIFEST, MICROMAMBA, REMEDY, BundleManifest, damaged, decode, is_safe
 from provisioner.causes import Cause
 from provisioner.errors import BadInput, InstallFailed
 
@@ -17,7 +16,7 @@ _MANIFEST_LIMIT = 16 << 20
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
 
 
-def unpack(bundle: Path, folder: Path) -> Manifest:
+def unpack(bundle: Path, folder: Path) -> BundleManifest:
     """Fills the empty `folder`. When this returns, every file there has the hash that the manifest lists."""
     if not bundle.is_file():
         raise BadInput(f"{bundle} is not a file.", "Give the file that `provision bundle` wrote.")
@@ -27,7 +26,7 @@ def unpack(bundle: Path, folder: Path) -> Manifest:
         if listing is None or listing.size > _MANIFEST_LIMIT:
             _check_safe(bundle, entries)
             raise damaged(bundle, f"it has no readable {MANIFEST}, so it is cut short or is no bundle")
-        manifest = bundle_manifest.decode(b"".join(_blocks(stream, listing)), bundle)
+        manifest = decode(b"".join(_blocks(stream, listing)), bundle)
         _check_safe(bundle, entries)
         _check_end(bundle, stream, entries[-1])
         entries.remove(listing)
@@ -63,7 +62,7 @@ def _check_safe(bundle: Path, entries: Sequence[tarfile.TarInfo]) -> None:
     folders = {str(parent) for entry in entries for parent in PurePosixPath(entry.name).parents}
     seen: set[str] = set()
     for entry in entries:
-        if not bundle_manifest.is_safe(entry.name):
+        if not is_safe(entry.name):
             raise _unsafe(bundle, entry, "is not a plain relative path")
         if not _is_plain(entry):
             raise _unsafe(bundle, entry, "is not a regular file")
@@ -82,7 +81,7 @@ def _check_end(bundle: Path, stream: IO[bytes], last: tarfile.TarInfo) -> None:
         raise damaged(bundle, "it is cut short")
 
 
-def _check_listed(bundle: Path, entries: Sequence[tarfile.TarInfo], manifest: Manifest) -> None:
+def _check_listed(bundle: Path, entries: Sequence[tarfile.TarInfo], manifest: BundleManifest) -> None:
     for entry in entries:
         if entry.name not in manifest.members:
             raise _unsafe(bundle, entry, f"is not listed in {MANIFEST}")

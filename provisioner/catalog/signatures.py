@@ -32,7 +32,7 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True):
     """TensorFlow may print it as it starts, and carry on. Another failure then outweighs it."""
 
 
-class Reading(Struct, frozen=True, forbid_unknown_fields=True):
+class Statement(Struct, frozen=True, forbid_unknown_fields=True):
     """Messages that only state facts."""
 
     match: tuple[str, ...]
@@ -66,7 +66,7 @@ class PackageNames(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Signatures(Struct, frozen=True, forbid_unknown_fields=True):
     blanks: dict[str, str]
-    readings: tuple[Reading, ...]
+    readings: tuple[Statement, ...]
     signatures: dict[str, Signature]
     packages: PackageNames
     keywords: Keywords

@@ -31,13 +31,12 @@ def bundle(
       provision bundle my-env --output my-env.tar
       provision bundle my-env --lock lockfiles/my-env --output my-env.tar
     """
-    from provisioner.workflows import bundling, lock_lookup
+    from provisioner.workflows import bundling
 
     checked_name(name, "environment")
     path, context = ProjectOptions(project).locate(sources)
     keep_log(context.settings.home, name)
-    subject = lock_lookup.find_lock(context, name, path, lock, named=project is not None)
-    made = bundling.bundle(context, subject, output_)
+    made = bundling.bundle(context, name, path, lock, output_, named=project is not None)
     if json:
         fields = {"stacks": made.stacks, "files": made.files, "size": made.size, "findings": made.findings}
         output.document({"bundle": output_.absolute(), **fields})

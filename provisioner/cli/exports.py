@@ -51,23 +51,18 @@ def export(
     if format_ != "sbatch" and slurm != SlurmOptions():
         raise BadInput(f"The format {format_} has no use for Slurm's options.", "They are for sbatch.")
     root, context = ProjectOptions(project).locate(sources)
-    if path and format_ in formats.PORTABLE:
-        origin = exporting.LockSearch(
-            project=root,
-            project_named=project is not None,
-            lock=lock,
-            target=lambda: machine.resolve(context.settings),
-            target_named=machine.given,
-        )
-        made = exporting.from_lock(context, name, format_, path, origin)
-    elif lock or machine.given:
-        raise BadInput(
-            f"The format {format_} points to a built environment, so it takes no lock or target.",
-            f"Give those to `provision create {name}`, and then export it.",
-        )
-    else:
-        made = exporting.from_environment(context, name, format_, path, slurm.resolve(context.settings))
-    exporting.write(made)
+    order = exporting.ExportOrder(
+        name=name,
+        format=format_,
+        output=path,
+        project=root,
+        project_named=project is not None,
+        lock=lock,
+        target=lambda: machine.resolve(context.settings),
+        target_named=machine.given,
+        slurm=slurm.resolve(context.settings),
+    )
+    made = exporting.export(context, order)
     if json:
         written = [each.absolute() for each in made.texts]
         output.document({"format": format_, "files": written, "findings": made.findings})

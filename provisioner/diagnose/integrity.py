@@ -11,7 +11,7 @@ from pathlib import Path
 from provisioner import files
 from provisioner.causes import Cause
 from provisioner.envs import activation, inventory
-from provisioner.envs.inventory import File, Package
+from provisioner.envs.inventory import Package, RecordedFile
 from provisioner.envs.store import OWN
 from provisioner.findings import Check, error, judged, listed
 
@@ -45,7 +45,7 @@ def has_damaged_packages(prefix: Path, *, deep: bool) -> bool:
 
 def damaged(prefix: Path, *, deep: bool) -> tuple[dict[Package, dict[str, str]], int]:
     """What is wrong with each damaged package, and how many files were examined."""
-    recorded: list[tuple[str, Package, File]] = []
+    recorded: list[tuple[str, Package, RecordedFile]] = []
     damage: dict[Package, dict[str, str]] = {}
     if (prefix / OWN).is_dir() and (unusable := activation.faults(prefix)):
         damage[Package("The environment", "", prefix, prefix / OWN)] = unusable
@@ -57,13 +57,13 @@ def damaged(prefix: Path, *, deep: bool) -> tuple[dict[Package, dict[str, str]],
             if not file.path.endswith((".pyc", "-info/RECORD")):  # Installers rewrite both.
                 path = f"{base}/{file.path}"
                 # A package's record of its own metadata is often wrong, and nothing runs from there.
-                claim = File(file.path) if ".dist-info/" in path else file
+                claim = RecordedFile(file.path) if ".dist-info/" in path else file
                 recorded.append((os.path.normpath(path) if ".." in path else path, package, claim))
     doubted = {path for path, _, file in recorded if deep or not _has_size(path, file.size)}
     count = len({path for path, _, _ in recorded})
     if not doubted:
         return damage, count
-    claims: dict[str, list[tuple[Package, File]]] = {}
+    claims: dict[str, list[tuple[Package, RecordedFile]]] = {}
     for path, package, file in recorded:
         if path in doubted:
             claims.setdefault(path, []).append((package, file))
@@ -109,7 +109,7 @@ def _sha256(path: str) -> bytes:
     return digest.digest()
 
 
-def _recorded(prefix: Path) -> Iterator[tuple[Package, list[File]]]:
+def _recorded(prefix: Path) -> Iterator[tuple[Package, list[RecordedFile]]]:
     conda = [(package, package.files()) for package in inventory.conda_packages(prefix).values()]
     installed = inventory.distributions(inventory.site_packages(prefix))
     present = {package.record.name for package in installed.values()}
@@ -133,7 +133,7 @@ def _recorded(prefix: Path) -> Iterator[tuple[Package, list[File]]]:
             yield package, package.files()
 
 
-def _fault(path: str, claims: list[File], deep: bool) -> str | None:
+def _fault(path: str, claims: list[RecordedFile], deep: bool) -> str | None:
     """Two packages may ship one path. It is sound if it is what either of them recorded."""
     try:
         size = os.stat(path).st_size

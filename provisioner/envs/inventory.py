@@ -13,7 +13,7 @@ from msgspec import Struct
 from provisioner import versions
 
 
-class File(Struct, frozen=True):
+class RecordedFile(Struct, frozen=True):
     path: str
     """Relative to its package's `base`."""
     size: int | None = None
@@ -32,7 +32,7 @@ class Package(Struct, frozen=True):
     def is_conda(self) -> bool:
         return self.record.suffix == ".json"
 
-    def files(self) -> list[File]:
+    def files(self) -> list[RecordedFile]:
         """Empty if the record is missing or unreadable."""
         try:
             return list(_conda_files(self.record)) if self.is_conda else _wheel_files(self.record)
@@ -76,11 +76,13 @@ def conda_owners(prefix: Path) -> dict[str, str]:
     }
 
 
-def _wheel_files(record: Path) -> list[File]:
+def _wheel_files(record: Path) -> list[RecordedFile]:
     with (record / "RECORD").open(encoding="utf-8", errors="surrogateescape", newline="") as stream:
         rows = [row for row in csv.reader(stream) if len(row) == 3]
     return [
-        File(path, int(size) if size.isdigit() else None, digest[7:] if digest[:7] == "sha256=" else "")
+        RecordedFile(
+            path, int(size) if size.isdigit() else None, digest[7:] if digest[:7] == "sha256=" else ""
+        )
         for path, digest, size in rows
     ]
 
@@ -103,16 +105,16 @@ class _CondaRecord(Struct):
     paths_data: _CondaPaths | None = None
 
 
-def _conda_files(record: Path) -> Iterator[File]:
+def _conda_files(record: Path) -> Iterator[RecordedFile]:
     data = msgspec.json.decode(record.read_bytes(), type=_CondaRecord)
     paths = data.paths_data.paths if data.paths_data else ()
     if not paths:
-        yield from map(File, data.files)
+        yield from map(RecordedFile, data.files)
     for entry in paths:
         original, installed = entry.sha256 or "", entry.sha256_in_prefix or ""
         if entry.path_type != "hardlink":
-            yield File(entry.path)
+            yield RecordedFile(entry.path)
         elif entry.prefix_placeholder or original != (installed or original):
-            yield File(entry.path, None, installed)  # The prefix was written into it.
+            yield RecordedFile(entry.path, None, installed)  # The prefix was written into it.
         else:
-            yield File(entry.path, entry.size_in_bytes, original)
+            yield RecordedFile(entry.path, entry.size_in_bytes, original)

@@ -23,7 +23,7 @@ class Row(Struct, frozen=True, forbid_unknown_fields=True):
     """The only processor that these GPUs come with."""
 
 
-class Table(Struct, frozen=True, forbid_unknown_fields=True):
+class GpuTable(Struct, frozen=True, forbid_unknown_fields=True):
     noise: frozenset[str]
     series: frozenset[str]
     joined: tuple[str, ...]
@@ -33,8 +33,8 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @functools.cache
-def gpu_table() -> Table:
-    return read_table("gpus", Table)
+def gpu_table() -> GpuTable:
+    return read_table("gpus", GpuTable)
 
 
 def find_gpu(text: str) -> Gpu:

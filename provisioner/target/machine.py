@@ -12,7 +12,7 @@ from provisioner.causes import Cause
 from provisioner.findings import Finding, error
 from provisioner.target.devices import Device
 from provisioner.target.host import Host
-from provisioner.target.nvml import Reading, read_nvml
+from provisioner.target.nvml import DriverState, read_nvml
 
 _KERNEL_VERSION = "proc/driver/nvidia/version"
 
@@ -26,14 +26,14 @@ class Machine(Struct, frozen=True):
 
 def inspect_machine(root: Path = Path("/")) -> Machine:
     """Never raises. `root` holds the /proc and /dev in which a kernel driver shows."""
-    reading = read_nvml() or _without_library(root)
+    state = read_nvml() or _without_library(root)
     host = replace(
         bare_host(),
-        driver=reading.driver or _kernel_driver(root),
-        driver_api=reading.driver_api,
-        gpus=tuple(device.gpu for device in reading.devices),
+        driver=state.driver or _kernel_driver(root),
+        driver_api=state.driver_api,
+        gpus=tuple(device.gpu for device in state.devices),
     )
-    return Machine(host, reading.fault, reading.devices)
+    return Machine(host, state.fault, state.devices)
 
 
 def bare_host() -> Host:
@@ -54,12 +54,12 @@ def _glibc() -> str:
     return found[0] if found else "0"
 
 
-def _without_library(root: Path) -> Reading:
+def _without_library(root: Path) -> DriverState:
     signs = [root / path for path in (_KERNEL_VERSION, "dev/nvidiactl", "dev/nvidia0")]
     sign = next(filter(os.path.exists, signs), None)
     if sign is None:
-        return Reading()
-    return Reading(
+        return DriverState()
+    return DriverState(
         fault=error(
             Cause.LIBRARY_MISSING,
             f"This machine has an NVIDIA kernel driver ({sign}), but libnvidia-ml.so.1 cannot be loaded.",

@@ -15,14 +15,14 @@ from provisioner.target.host import Gpu
 _CONTAINER = "In a container, start it with its GPUs (docker --gpus all, apptainer --nv)."
 
 
-class Reading(Struct, frozen=True):
+class DriverState(Struct, frozen=True):
     driver: str | None = None
     driver_api: str | None = None
     devices: tuple[Device, ...] = ()
     fault: Finding | None = None
 
 
-def read_nvml() -> Reading | None:
+def read_nvml() -> DriverState | None:
     """What the driver says, or None if its library is not installed."""
     with warnings.catch_warnings():
         # The retired `pynvml` distribution, if installed too, warns on this import.
@@ -33,7 +33,7 @@ def read_nvml() -> Reading | None:
         pynvml.nvmlInit()
     except pynvml.NVMLError as failure:
         missing = failure.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
-        return None if missing else Reading(fault=_Session(pynvml).explain(failure))
+        return None if missing else DriverState(fault=_Session(pynvml).explain(failure))
     session = _Session(pynvml)
     try:
         return session.read()
@@ -52,7 +52,7 @@ class _Session:
         except (self.nvml.NVMLError, UnicodeDecodeError):
             return None
 
-    def read(self) -> Reading:
+    def read(self) -> DriverState:
         nvml = self.nvml
         level = self.optional(nvml.nvmlSystemGetCudaDriverVersion)
         driver_api = f"{level // 1000}.{level % 1000 // 10}" if level else None
@@ -61,7 +61,7 @@ class _Session:
             driver = nvml.nvmlSystemGetDriverVersion()
             count = nvml.nvmlDeviceGetCount()
         except nvml.NVMLError as failure:
-            return Reading(driver, driver_api, fault=self.explain(failure))
+            return DriverState(driver, driver_api, fault=self.explain(failure))
         found, faults = [], []
         for index in range(count):
             try:
@@ -83,7 +83,7 @@ class _Session:
                     f"In a batch job, request a GPU (Slurm: --gres=gpu:1). {_CONTAINER}",
                 )
             )
-        return Reading(driver, driver_api, devices, next(filter(None, faults), None))
+        return DriverState(driver, driver_api, devices, next(filter(None, faults), None))
 
     def uuid(self, handle: object) -> str:
         return self.optional(self.nvml.nvmlDeviceGetUUID, handle) or ""

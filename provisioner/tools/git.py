@@ -28,14 +28,14 @@ _QUERY_SECONDS = 60
 _CLONE_SECONDS = 3600
 
 
-class Change(Struct, frozen=True):
+class LastChange(Struct, frozen=True):
     date: datetime.date
     shallow: bool = False
     """The history ends at this date, so the real change may be older."""
     uncommitted: tuple[Path, ...] = ()
 
 
-def last_change(files: Iterable[Path]) -> Change | None:
+def last_change(files: Iterable[Path]) -> LastChange | None:
     """When any of `files` last changed, in UTC: today if one differs from HEAD, None without history."""
     by_repository: dict[Path, list[Path]] = {}
     for file in dict.fromkeys(file.resolve() for file in files):
@@ -45,7 +45,7 @@ def last_change(files: Iterable[Path]) -> Change | None:
     return max(changes, key=lambda change: change.date, default=None)
 
 
-def _last_change(top: Path, files: list[Path]) -> Change | None:
+def _last_change(top: Path, files: list[Path]) -> LastChange | None:
     names = [str(file.relative_to(top)) for file in files]
     tree = _query(top, "ls-tree", "-z", "HEAD", "--", *names)
     if not tree.ok:
@@ -56,7 +56,7 @@ def _last_change(top: Path, files: list[Path]) -> Change | None:
         file for file, name in zip(files, names, strict=True) if not _is_blob(file, blobs.get(name, ""))
     ]
     if changed:
-        return Change(datetime.datetime.now(datetime.timezone.utc).date(), uncommitted=tuple(changed))
+        return LastChange(datetime.datetime.now(datetime.timezone.utc).date(), uncommitted=tuple(changed))
     last = _query(top, "rev-list", "-1", "--timestamp", "--parents", "HEAD", "--", *names)
     if not last.ok or not last.stdout.strip():
         return None
@@ -65,7 +65,7 @@ def _last_change(top: Path, files: list[Path]) -> Change | None:
         date = datetime.datetime.fromtimestamp(int(seconds), datetime.timezone.utc).date()
     except (OverflowError, OSError, ValueError):
         return None
-    return Change(date, shallow=not parents and _is_boundary(top, commit))
+    return LastChange(date, shallow=not parents and _is_boundary(top, commit))
 
 
 def _query(top: Path, *words: str) -> Completed:

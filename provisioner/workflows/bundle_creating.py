@@ -9,9 +9,9 @@ from filelock import FileLock
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner.bundle import bundle_manifest, reader
-from provisioner.bundle.bundle_manifest import LOCK, MICROMAMBA, Manifest, damaged
+from provisioner.bundle import reader
 from provisioner.bundle.installers import offline_context
+from provisioner.bundle.manifest import LOCK, MICROMAMBA, BundleManifest, conda_member, damaged, wheel_member
 from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.envs.store import remove_tree
@@ -30,7 +30,7 @@ class Unpacked(Struct, frozen=True):
     bundle: Path
     root: Path
     cache: Path
-    manifest: Manifest
+    manifest: BundleManifest
 
     @property
     def lock_folder(self) -> Path:
@@ -83,7 +83,7 @@ def create(context: Context, order: Order, path: Path, bundle: Path, *, named: b
     )
 
 
-def _check_complete(bundle: Path, root: Path, manifest: Manifest) -> None:
+def _check_complete(bundle: Path, root: Path, manifest: BundleManifest) -> None:
     if manifest.arch != (arch := bare_host().arch):
         raise BadInput(f"{bundle} is for {manifest.arch}, not {arch}.", f"Make one on an {arch} machine.")
     try:
@@ -102,14 +102,14 @@ def _check_complete(bundle: Path, root: Path, manifest: Manifest) -> None:
                 raise damaged(bundle, f"{member} does not have the hash that the lock records")
 
 
-def _needed(stack: LockedStack, manifest: Manifest) -> Iterator[tuple[str, str]]:
+def _needed(stack: LockedStack, manifest: BundleManifest) -> Iterator[tuple[str, str]]:
     """Each member that building the stack reads, with its sha256 if the lock has one."""
     yield MICROMAMBA, ""
-    yield from ((bundle_manifest.conda_member(package), package.sha256) for package in stack.conda)
+    yield from ((conda_member(package), package.sha256) for package in stack.conda)
     built = manifest.stacks[stack.entry.folder].built
     yield from ((member, "") for member in built.values())
     for package in stack.pip:
         if package.file.endswith(".whl"):
-            yield bundle_manifest.wheel_member(package), package.sha256
+            yield wheel_member(package), package.sha256
         elif package.name not in built:
             yield f"a wheel of {package.name}", ""

@@ -8,10 +8,18 @@ from pathlib import Path
 from msgspec import Struct
 
 from provisioner import sources
-from provisioner.bundle import bundle_manifest, bundle_writer, source_builds
-from provisioner.bundle.bundle_manifest import LOCK, MICROMAMBA, BundledStack
-from provisioner.bundle.bundle_writer import Writer
+from provisioner.bundle import source_builds
 from provisioner.bundle.downloads import Finder, download
+from provisioner.bundle.manifest import (
+    LOCK,
+    MICROMAMBA,
+    BundledStack,
+    built_folder,
+    conda_member,
+    tools_folder,
+    wheel_member,
+)
+from provisioner.bundle.writer import Writer, writing
 from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.findings import Finding, distinct, warning
@@ -22,7 +30,7 @@ from provisioner.project.model import Project
 from provisioner.redact import with_login
 from provisioner.target.machine import bare_host
 from provisioner.tools import micromamba
-from provisioner.workflows.lock_lookup import FoundLock
+from provisioner.workflows.lock_lookup import FoundLock, find_lock
 
 
 class Bundled(Struct, frozen=True):
@@ -32,13 +40,17 @@ class Bundled(Struct, frozen=True):
     findings: tuple[Finding, ...]
 
 
-def bundle(context: Context, what: FoundLock, output: Path) -> Bundled:
+def bundle(
+    context: Context, name: str, project: Path, lock: Path | None, output: Path, *, named: bool
+) -> Bundled:
+    """`named` is whether --project was given."""
+    what = find_lock(context, name, project, lock, named=named)
     arch, settings = bare_host().arch, context.settings
     stacks = [stack for stack in what.stacks if stack.entry.plan.hosts[0].arch == arch]
     for stack in stacks or what.stacks:
         building.check_buildable(context, stack)
     with (
-        bundle_writer.writing(output) as writer,
+        writing(output) as writer,
         # In the cache, so that an installation there shares its files.
         tempfile.TemporaryDirectory(prefix="bundle-", dir=settings.cache) as scratch,
     ):
@@ -53,7 +65,7 @@ def bundle(context: Context, what: FoundLock, output: Path) -> Bundled:
             for stack in stacks
         }
         writer.finish(arch, bundled)
-    notes = distinct(_notes(what, stacks))
+    notes = distinct((*what.notes, *_notes(what, stacks)))
     return Bundled(tuple(bundled), len(writer.members), output.stat().st_size, notes)
 
 
@@ -63,21 +75,20 @@ def _add_stack(
     project, name = what.project, stack.entry.folder
     channels = project.all_channels if project else []
     with context.step(f"Adding {len(stack.conda)} conda packages"):
-        for package, url in zip(
-            stack.conda, addresses.conda_urls(context, stack.conda, channels), strict=True
-        ):
-            download(writer, bundle_manifest.conda_member(package), [url], package.sha256 or package.md5)
+        urls = addresses.conda_urls(context, stack.conda, channels)
+        for package, url in zip(stack.conda, urls, strict=True):
+            download(writer, conda_member(package), [url], package.sha256 or package.md5)
     finder = _finder(context, stack, project)
     wheels = [package for package in stack.pip if package.file.endswith(".whl")]
     with context.step(f"Adding {len(wheels)} wheels"):
         for wheel in wheels:
-            download(writer, bundle_manifest.wheel_member(wheel), _urls(finder, wheel, project), wheel.sha256)
+            download(writer, wheel_member(wheel), _urls(finder, wheel, project), wheel.sha256)
 
     built = source_builds.build(context, what.lock, stack, project, scratch)
-    members = {p: f"{bundle_manifest.built_folder(name)}/{path.name}" for p, path in built.wheels.items()}
+    members = {p: f"{built_folder(name)}/{path.name}" for p, path in built.wheels.items()}
     for source, path in built.wheels.items():
         writer.add_file(members[source], path)
-    tools = bundle_manifest.tools_folder(name)
+    tools = tools_folder(name)
     for tool in built.tools:
         if isinstance(tool, Path):
             writer.add_file(f"{tools}/{tool.name}", tool)

@@ -14,20 +14,20 @@ from provisioner.context import Context
 from provisioner.envs.activation import check_usable
 from provisioner.envs.environment import open_environment
 from provisioner.errors import BadInput
-from provisioner.exports import conda_files, containers, launchers, pip_files
+from provisioner.exports import conda_files, containers, formats, launchers, pip_files
 from provisioner.exports.activation_script import activation_script
 from provisioner.exports.address_book import AddressBook
 from provisioner.exports.model import Source
 from provisioner.findings import Finding, distinct, warning
 from provisioner.install.building import activation_of
 from provisioner.lock import folder
-from provisioner.lock.model import Lock, LockedStack
+from provisioner.lock.model import LockedStack
 from provisioner.lock.selection import choose_stack
-from provisioner.project.model import Project
 from provisioner.settings import Slurm
 from provisioner.target.resolve import Target
 from provisioner.tools import slurm
-from provisioner.workflows import choosing, lock_lookup
+from provisioner.workflows import choosing
+from provisioner.workflows.lock_lookup import FoundLock, find_lock
 
 _ANY_PREFIX = Path("/@PREFIX@")
 """Stands for the prefix that the reader of a conda file will choose."""
@@ -40,14 +40,18 @@ _FILE_NAMES = {
 }
 
 
-class LockSearch(msgspec.Struct, frozen=True, kw_only=True):
-    """Where to look for a lock, and how to choose among its stacks."""
-
+class ExportOrder(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    format: str
+    output: Path | None
+    """Only a kernel can go without."""
     project: Path
     project_named: bool
     lock: Path | None
     target: Callable[[], Target]
+    """Asked only to choose among a lock's stacks."""
     target_named: bool
+    slurm: Slurm
 
 
 class Export(msgspec.Struct, frozen=True):
@@ -56,17 +60,35 @@ class Export(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...]
 
 
-def from_lock(context: Context, name: str, format_: str, output: Path, origin: LockSearch) -> Export:
-    lock, stack, project = _find(context, name, origin)
-    book = AddressBook(context, stack, project)
+def export(context: Context, order: ExportOrder) -> Export:
+    if order.output and order.format in formats.PORTABLE:
+        made = _from_lock(context, order, order.output)
+    elif order.lock or order.target_named:
+        raise BadInput(
+            f"The format {order.format} points to a built environment, so it takes no lock or target.",
+            f"Give those to `provision create {order.name}`, and then export it.",
+        )
+    else:
+        made = _from_environment(context, order)
+    for path in made.texts:
+        if path.exists() and not path.is_file():
+            raise BadInput(f"{path} is not a regular file.", "Give --output the name of a file.")
+    for path, text in made.texts.items():
+        files.write_text(Path(os.path.realpath(path)), text)
+    return made
+
+
+def _from_lock(context: Context, order: ExportOrder, output: Path) -> Export:
+    found, stack = _find(context, order)
+    name, format_, lock = order.name, order.format, found.lock
+    book = AddressBook(context, stack, found.project)
     source, beside = Source(name, lock, stack, book), {}
     if format_ in ("requirements", "pylock"):
         document = pip_files.requirements(source) if format_ == "requirements" else pip_files.pylock(source)
     elif format_ in ("dockerfile", "apptainer"):
         write = containers.dockerfile if format_ == "dockerfile" else containers.apptainer
-        document = write(
-            source, activation_of(context, name, containers.PREFIX, lock, stack), context.catalog
-        )
+        activation = activation_of(context, name, containers.PREFIX, lock, stack)
+        document = write(source, activation, context.catalog)
     else:
         activation = activation_of(context, name, _ANY_PREFIX, lock, stack)
         has_variables = stack.entry.variables or lock.overrides.variables
@@ -76,21 +98,19 @@ def from_lock(context: Context, name: str, format_: str, output: Path, origin: L
             beside[output.with_name(script)] = activation_script(source, activation, context.catalog)
         conda_file = conda_files.conda_lock if format_ == "conda-lock" else conda_files.environment
         document = conda_file(source, activation, script)
-    findings = distinct((*_misnamed(format_, output), *document.notes, *book.notes))
+    findings = distinct((*_misnamed(format_, output), *found.notes, *document.notes, *book.notes))
     return Export({output: document.text, **beside}, findings)
 
 
-def from_environment(
-    context: Context, name: str, format_: str, output: Path | None, options: Slurm
-) -> Export:
-    """Only a kernel can go without `output`."""
+def _from_environment(context: Context, order: ExportOrder) -> Export:
+    name, format_, output = order.name, order.format, order.output
     found = open_environment(context.store.existing(name))
     check_usable(found.prefix)
     link, plan = context.store.link(name), found.stack.entry.plan
     if format_ == "modulefile":
         document = launchers.modulefile(name, found.prefix, plan)
     elif format_ == "sbatch":
-        document = launchers.sbatch(name, link, plan, slurm.flags(options))
+        document = launchers.sbatch(name, link, plan, slurm.flags(order.slurm))
     else:
         document = launchers.kernel(name, link, plan)
         output = output if output is None or output.name == "kernel.json" else output / "kernel.json"
@@ -98,22 +118,14 @@ def from_environment(
     return Export({path: document.text}, distinct((*_misnamed(format_, path), *document.notes)))
 
 
-def write(export: Export) -> None:
-    for path in export.texts:
-        if path.exists() and not path.is_file():
-            raise BadInput(f"{path} is not a regular file.", "Give --output the name of a file.")
-    for path, text in export.texts.items():
-        files.write_text(Path(os.path.realpath(path)), text)
-
-
-def _find(context: Context, name: str, origin: LockSearch) -> tuple[Lock, LockedStack, Project | None]:
+def _find(context: Context, order: ExportOrder) -> tuple[FoundLock, LockedStack]:
     """A lock that the options name, else the environment's, else the project's."""
-    in_project = choosing.project_lock(origin.project, name)
-    named = origin.lock or (in_project if origin.project_named and folder.exists(in_project) else None)
-    found = lock_lookup.find_lock(context, name, origin.project, named, named=origin.project_named)
-    if len(found.stacks) == 1 and not origin.target_named:
-        return found.lock, found.stacks[0], found.project
-    return found.lock, choose_stack(context.catalog, found.lock, origin.target()).stack, found.project
+    in_project = choosing.project_lock(order.project, order.name)
+    named = order.lock or (in_project if order.project_named and folder.exists(in_project) else None)
+    found = find_lock(context, order.name, order.project, named, named=order.project_named)
+    if len(found.stacks) == 1 and not order.target_named:
+        return found, found.stacks[0]
+    return found, choose_stack(context.catalog, found.lock, order.target()).stack
 
 
 def _own_kernel(name: str) -> Path:

@@ -17,22 +17,22 @@ from provisioner.stack.plan import Summary
 _LATER = "Run this again when it has ended."
 
 
-class Listed(msgspec.Struct, frozen=True):
+class Overview(msgspec.Struct, frozen=True):
     name: str
     prefix: str
     verdict: str
     plan: Summary | None
 
 
-def environments(context: Context) -> Iterator[Listed]:
+def environments(context: Context) -> Iterator[Overview]:
     for name in context.store.names():
         if prefix := context.store.current(name):
             try:
                 found = open_environment(prefix)
                 verdict = "failed" if activation.faults(prefix) else found.record.report.verdict
-                yield Listed(name, str(prefix), verdict, found.stack.entry.plan)
+                yield Overview(name, str(prefix), verdict, found.stack.entry.plan)
             except BadInput:
-                yield Listed(name, str(prefix), "failed", None)
+                yield Overview(name, str(prefix), "failed", None)
 
 
 def activate(context: Context, name: str, shell: str | None) -> tuple[Path, str]:

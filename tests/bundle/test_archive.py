@@ -8,8 +8,8 @@ import tarfile
 
 import pytest
 
-from provisioner.bundle.bundle_writer import WrongHash, writing
 from provisioner.bundle.reader import unpack
+from provisioner.bundle.writer import WrongHash, writing
 from provisioner.errors import BadInput
 from tests.support.cli import causes
 

@@ -2,8 +2,8 @@ import hashlib
 
 import pytest
 
-from provisioner.bundle.bundle_writer import WrongHash, writing
 from provisioner.bundle.downloads import Finder, download
+from provisioner.bundle.writer import WrongHash, writing
 from provisioner.errors import BadInput, SourceUnavailable
 from provisioner.redact import with_login
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from provisioner.bundle.bundle_writer import writing
 from provisioner.bundle.reader import unpack
+from provisioner.bundle.writer import writing
 from tests.support.cli import causes, checks
 from tests.support.git import commit_all
 

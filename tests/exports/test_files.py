@@ -158,3 +158,10 @@ def test_a_variable_in_a_url_stays_unexpanded(user, lock, tmp_path, format_, exp
     assert url in text and "s3cret" not in text
     assert "the variables LOGIN, TOKEN" in text
     assert ("does not expand" in text) != expands
+
+
+@pytest.mark.parametrize("command", [("export", "--format", "requirements"), ("bundle",)])
+def test_whoever_passes_on_an_edited_lock_is_told_so(provision, lock, tmp_path, command):
+    edited = changed(lock, tmp_path / "lock", checksum="0" * 16)
+    document = provision.json(*command, "small", "--lock", edited, "--output", tmp_path / "out")
+    assert "lock-stale" in causes(document, "warning")

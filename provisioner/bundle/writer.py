@@ -8,8 +8,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from provisioner.bundle import bundle_manifest
-from provisioner.bundle.bundle_manifest import FORMAT, MANIFEST, MICROMAMBA, BundledStack, Manifest, Member
+from provisioner.bundle.manifest import (
+    FORMAT,
+    MANIFEST,
+    MICROMAMBA,
+    BundledStack,
+    BundleManifest,
+    Member,
+    encode,
+    is_safe,
+)
 from provisioner.errors import BadInput, InstallFailed
 
 
@@ -24,7 +32,7 @@ class Writer:
 
     def add(self, name: str, blocks: Iterable[bytes], expected: str = "") -> None:
         """Copies `blocks` as they arrive. `expected` is a sha256 or an md5. A failure adds nothing."""
-        if not bundle_manifest.is_safe(name):
+        if not is_safe(name):
             raise BadInput(f"{name!r} cannot be the name of a file in a bundle.", "Lock the project again.")
         stream, start = self._stream, self._stream.tell()
         sha256, md5, size = hashlib.sha256(), hashlib.md5(usedforsecurity=False), 0
@@ -54,8 +62,8 @@ class Writer:
             self.add(name, iter(lambda: source.read(1 << 20), b""))
 
     def finish(self, arch: str, stacks: Mapping[str, BundledStack]) -> None:
-        manifest = Manifest(format=FORMAT, arch=arch, stacks=dict(stacks), members=self.members)
-        self.add(MANIFEST, [bundle_manifest.encode(manifest)])
+        manifest = BundleManifest(format=FORMAT, arch=arch, stacks=dict(stacks), members=self.members)
+        self.add(MANIFEST, [encode(manifest)])
         self._stream.write(bytes(2 * tarfile.BLOCKSIZE))
 
 

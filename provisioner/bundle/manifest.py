@@ -34,7 +34,7 @@ class BundledStack(Struct, frozen=True):
     """What the project's own packages need in order to build, and do not declare."""
 
 
-class Manifest(Struct, frozen=True, kw_only=True):
+class BundleManifest(Struct, frozen=True, kw_only=True):
     format: Annotated[int, Meta(ge=1)]
     arch: str
     stacks: dict[str, BundledStack]
@@ -63,16 +63,16 @@ def tools_folder(stack: str) -> str:
     return f"build-tools/{stack}"
 
 
-def encode(manifest: Manifest) -> bytes:
+def encode(manifest: BundleManifest) -> bytes:
     return msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
 
 
-def decode(data: bytes, bundle: Path) -> Manifest:
+def decode(data: bytes, bundle: Path) -> BundleManifest:
     try:
         document = msgspec.json.decode(files.decode(data))
     except (msgspec.DecodeError, RecursionError) as failure:
         raise damaged(bundle, f"its {MANIFEST} is not JSON ({failure})") from failure
-    return files.convert_versioned(document, Manifest, FORMAT, bundle, REMEDY)
+    return files.convert_versioned(document, BundleManifest, FORMAT, bundle, REMEDY)
 
 
 def damaged(bundle: Path, why: str) -> BadInput:
