@@ -37,9 +37,8 @@ def is_own(folder: Path, pyproject: Path) -> bool:
     if _is_stamped(folder):
         return True
     # Release 0.1.0 left no stamp. In a checkout, what git does not track did not come with the clone.
-    checkout = repository(folder) == repository(pyproject.parent) and is_tracked(
-        pyproject.parent, pyproject.name
-    )
+    same_repository = repository(folder) == repository(pyproject.parent)
+    checkout = same_repository and is_tracked(pyproject.parent, pyproject.name)
     return _was_built_in(folder, checkout=checkout) or (checkout and set(parts) <= set(_WITHOUT_PROGRAMS))
 
 

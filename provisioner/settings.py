@@ -99,25 +99,20 @@ def load_settings(
         }
     configured = files.convert(table, Configured, user, _REMEDY)
 
-    home = _folder(os.environ.get("PROVISION_HOME") or configured.home) or platformdirs.user_data_path(
-        "provision"
-    )
+    home = _folder(os.environ.get("PROVISION_HOME") or configured.home)
+    home = home or platformdirs.user_data_path("provision")
     cache = _folder(os.environ.get("PROVISION_CACHE") or configured.cache)
     if cache is None:
         # Environments share files with the cache through hard links, which cannot cross file systems.
         shared = platformdirs.user_cache_path("provision")
         cache = shared if _device(shared) == _device(home) else home / "cache"
     listed = allowed if allowed is not None else os.environ.get("PROVISION_SOURCES") or None
-    names = (
-        configured.sources if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
-    )
+    names = configured.sources if listed is None else filter(None, map(str.strip, listed.split(",")))
+    chosen = sources.ALL if names is None else tuple(map(_source, names))
     return Settings(
         home=Path(os.path.realpath(home)),
         cache=Path(os.path.realpath(cache)),
-        sources=sources.Sources(
-            sources.ALL if names is None else tuple(_source(name) for name in names),
-            configured.mirrors,
-        ),
+        sources=sources.Sources(chosen, configured.mirrors),
         configured=configured,
         cuda_home=_folder(cuda_home or configured.cuda_home),
         notes=tuple(notes),
@@ -141,9 +136,8 @@ def _project_table(pyproject: Path, outranked: set[str]) -> tuple[dict[str, Any]
             del table[key]
             how = f"set {_VARIABLES[key]}=" if key in _VARIABLES else "give --cuda-home "
             message = f"The {key} in {pyproject} is ignored: {folder} may have come with the project."
-            notes.append(
-                warning(Cause.PROJECT_FILES, message, f"If it is yours, {how}{shlex.quote(str(folder))}")
-            )
+            remedy = f"If it is yours, {how}{shlex.quote(str(folder))}"
+            notes.append(warning(Cause.PROJECT_FILES, message, remedy))
     return table, notes
 
 

@@ -36,10 +36,8 @@ def offline_context(
     for other in set((root / WHEELS).iterdir()) - ours:
         other.unlink()
     mirrors = dict.fromkeys(sources.ALL, (root / WHEELS).as_uri())
-    settings = replace(
-        context.settings, cache=cache, sources=replace(context.settings.sources, mirrors=mirrors)
-    )
-    offline = Context(settings, context.step, context.today)
+    local = replace(context.settings.sources, mirrors=mirrors)
+    offline = Context(replace(context.settings, cache=cache, sources=local), context.step, context.today)
     if not os.environ.get("PROVISION_MAMBA"):
         offline.mamba.program = root / MICROMAMBA
     offline.conda_installer = _BundledConda(offline.mamba, root)

@@ -81,9 +81,8 @@ class _Recorder:
 
         if locked := [line for line in lines if named(line)]:
             builds = any(named(line) in self._sources for line in locked)
-            self._installer.install(
-                locked, where, *options, env=with_cache(self.locked_cache) if builds else env
-            )
+            variables = with_cache(self.locked_cache) if builds else env
+            self._installer.install(locked, where, *options, env=variables)
             for wheel in where.wheels.values():  # Built outside uv's cache.
                 shutil.copy(wheel.path, self.locked_cache)
         if own := [line for line in lines if not named(line)]:
@@ -113,12 +112,8 @@ def _wheel_of(package: PipPackage, cache: Path) -> Path:
 def _tools(
     context: Context, stack: LockedStack, prefix: Path, cache: Path, where: Where
 ) -> Iterator[Path | Resolved]:
-    installed = inventory.distributions(inventory.site_packages(prefix))
-    own = {
-        name
-        for name, package in installed.items()
-        if (url := direct_url(package)) and url.url.startswith("file:")
-    }
+    origins = {name: direct_url(package) for name, package in inventory.installed(prefix).items()}
+    own = {name for name, origin in origins.items() if origin and origin.url.startswith("file:")}
     unpacked = {path.parent for path in cache.glob("archive*/*/*.dist-info")}
     used = {(p.name, p.version) for folder in unpacked for p in inventory.distributions([folder]).values()}
     plan = stack.entry.plan

@@ -4,8 +4,8 @@ import datetime
 import re
 from collections.abc import Callable
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner import versions
 from provisioner.catalog.published import Release, Wheels
@@ -65,10 +65,8 @@ class Pairing(Struct, frozen=True):
     """The one variant of the core that it accepts, if it is that particular."""
 
     def accepts(self, version: str) -> bool:
-        ours = versions.parsed(version)
-        return versions.parsed(self.lowest) <= ours and (
-            not self.highest or ours <= versions.parsed(self.highest)
-        )
+        lowest, ours, highest = map(versions.parsed, (self.lowest, version, self.highest or version))
+        return lowest <= ours <= highest
 
 
 def expand(name: str, table: FrameworkTable, arch: str, releases: Releases) -> tuple[Build, ...]:
@@ -82,16 +80,15 @@ def expand(name: str, table: FrameworkTable, arch: str, releases: Releases) -> t
         for release in _with_withdrawn(table, releases(package), on_pypi):
             if not versions.admits(series.versions, release.version):
                 continue
-            parts = [
-                release,
-                *filter(None, (releases(plugin).get(release.version) for plugin in series.plugins)),
-            ]
-            if len(parts) <= len(series.plugins) or any(arch not in part.wheels for part in parts):
+            plugins = [releases(plugin).get(release.version) for plugin in series.plugins]
+            parts = [release, *filter(None, plugins)]
+            if not all(plugins) or any(arch not in part.wheels for part in parts):
                 continue
             cuda, cudnn = _built_with(series, release)
             if series.supply == "pinned" and cuda is None:
                 continue
             wheels = [part.wheels[arch] for part in parts]
+            pythons = (p for p in wheels[0].pythons if all(p in (w.pythons or (p,)) for w in wheels))
             own = [r for r in release.requires if on_pypi or not r.startswith(("nvidia-", METAPACKAGE))]
             builds.append(
                 Build(
@@ -103,10 +100,8 @@ def expand(name: str, table: FrameworkTable, arch: str, releases: Releases) -> t
                     order=order,
                     cuda=cuda,
                     cudnn=cudnn,
-                    code=_code(table, release.version, cuda, arch),
-                    pythons=tuple(
-                        p for p in wheels[0].pythons if all(p in (w.pythons or (p,)) for w in wheels)
-                    ),
+                    code=_code(table, release.version, cuda, arch) if cuda else "",
+                    pythons=tuple(pythons),
                     glibc=max((w.glibc for w in wheels), key=versions.numbers),
                     requires=tuple(own),
                     advises=tuple(line for part in parts[bool(series.plugins) :] for line in part.advises),
@@ -120,10 +115,8 @@ def expand(name: str, table: FrameworkTable, arch: str, releases: Releases) -> t
 def pairings(table: FrameworkTable, package: str, releases: Releases) -> tuple[Pairing, ...]:
     companion, found = table.companions[package], []
     for release in releases(package).values():
-        stated = next(
-            (spec for name, spec in map(versions.split, release.requires) if name == table.core), ""
-        )
-        if stated:
+        on_core = (spec for name, spec in map(versions.split, release.requires) if name == table.core)
+        if stated := next(on_core, ""):
             low = re.search(r"[=>]=([\d.]+)(?:\+(\w+))?", stated)
             high = re.search(r"[=<]=([\d.]+)", stated)
             lowest, local = (low[1], low[2] or "") if low else ("0", "")
@@ -145,7 +138,7 @@ def _with_withdrawn(table: FrameworkTable, published: dict[str, Release], on_pyp
     merged = dict(published)
     for old in table.withdrawn:
         if old.version in merged:
-            merged[old.version] = msgspec.structs.replace(merged[old.version], date=old.date)
+            merged[old.version] = replace(merged[old.version], date=old.date)
         elif not on_pypi:
             wheels = {_DEFAULT_ARCH: Wheels(old.pythons, old.glibc)}
             merged[old.version] = Release(old.version, old.date, wheels=wheels)
@@ -157,23 +150,16 @@ def _built_with(series: Series, release: Release) -> tuple[str | None, str | Non
         return series.cuda, series.cudnn
 
     def pin(*prefixes: str) -> str | None:
-        pins = (
-            versions.exact(versions.split(line)[1]) for line in release.requires if line.startswith(prefixes)
-        )
-        return next(pins, None)
+        line = next((line for line in release.requires if line.startswith(prefixes)), "")
+        return versions.exact(versions.split(line)[1])
 
     runtime = pin("nvidia-cuda-runtime", METAPACKAGE)
     return runtime and versions.first(runtime, 2), pin("nvidia-cudnn")
 
 
-def _code(table: FrameworkTable, version: str, cuda: str | None, arch: str) -> str:
-    if cuda is None:
-        return ""
-    rows = (
-        row.code
-        for row in table.code
-        if row.cuda in ("", cuda, versions.first(cuda, 1))
-        and row.arch in ("", arch)
-        and versions.admits(row.versions, version)
-    )
-    return next(rows, "")
+def _code(table: FrameworkTable, version: str, cuda: str, arch: str) -> str:
+    for row in table.code:
+        fits = row.cuda in ("", cuda, versions.first(cuda, 1)) and row.arch in ("", arch)
+        if fits and versions.admits(row.versions, version):
+            return row.code
+    return ""

@@ -5,14 +5,12 @@ import re
 
 from msgspec import Struct
 
-from provisioner import files
-from provisioner.catalog.catalog import DATA
+from provisioner.catalog.catalog import read_table
 from provisioner.catalog.signatures import Signature, load_signatures
 from provisioner.causes import Cause
 from provisioner.rendering import render
 
 _MOST_SHOWN = 6
-_REINSTALL = "Reinstall provision."
 
 
 class Advice(Struct, frozen=True, forbid_unknown_fields=True):
@@ -26,17 +24,15 @@ class Advice(Struct, frozen=True, forbid_unknown_fields=True):
 
 @functools.cache
 def load_causes() -> dict[Cause, Advice]:
-    path = DATA / "causes.toml"
-    return files.convert(files.read_toml(path, _REINSTALL), dict[Cause, Advice], path, _REINSTALL)
+    return read_table("causes", dict[Cause, Advice])
 
 
 def troubleshooting_page() -> str:
     groups: dict[str, dict[Cause, Advice]] = {}
     for name, cause in load_causes().items():
         groups.setdefault(cause.group, {})[name] = cause
-    return render(
-        "troubleshooting.md", groups=groups, messages={name: _messages(name) for name in load_causes()}
-    )
+    messages = {name: _messages(name) for name in load_causes()}
+    return render("troubleshooting.md", groups=groups, messages=messages)
 
 
 def _messages(cause: Cause) -> list[tuple[str, str]]:

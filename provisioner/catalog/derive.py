@@ -14,6 +14,7 @@ from provisioner.catalog.tables import Tracked
 from provisioner.tools.index import IndexFile
 
 _PROCESSORS = ("x86_64", "aarch64")
+_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": _PROCESSORS[0]}
 
 
 def by_version(files: Sequence[IndexFile], tracked: Tracked) -> dict[str, list[IndexFile]]:
@@ -41,9 +42,8 @@ def release(
     read_requirements: Callable[[IndexFile], list[str]] | None,
 ) -> Release:
     live = [file for file in files if not file.yanked] or list(files)
-    wheels = sorted(
-        (f for f in live if f.filename.endswith(".whl")), key=lambda f: "x86_64" not in f.filename
-    )
+    wheels = [file for file in live if file.filename.endswith(".whl")]
+    wheels.sort(key=lambda wheel: "x86_64" not in wheel.filename)
     lines = read_requirements(wheels[0]) if read_requirements and wheels else []
     requires, advises = _sorted_requirements(lines, watched)
     return Release(
@@ -70,14 +70,9 @@ def _wheels(files: Sequence[IndexFile]) -> dict[str, Wheels]:
     result = {}
     for processor in _PROCESSORS:
         if ours := [(glibc, tag) for arch, glibc, tag in found if arch == processor]:
-            pythons = {
-                f"3.{tag.interpreter[3:]}"
-                for _, tag in ours
-                if tag.interpreter.startswith("cp3") and tag.abi != "abi3"
-            }
-            result[processor] = Wheels(
-                tuple(sorted(pythons, key=versions.numbers)), min((g for g, _ in ours), key=versions.numbers)
-            )
+            tied = (tag for _, tag in ours if tag.interpreter.startswith("cp3") and tag.abi != "abi3")
+            pythons = sorted({f"3.{tag.interpreter[3:]}" for tag in tied}, key=versions.numbers)
+            result[processor] = Wheels(tuple(pythons), min((g for g, _ in ours), key=versions.numbers))
     return result
 
 
@@ -93,11 +88,8 @@ def _sorted_requirements(lines: Sequence[str], watched: Sequence[str]) -> tuple[
         if not any(fnmatchcase(name, pattern) for pattern in watched) or "python_" in marker:
             continue
         text = name + ",".join(sorted(map(str, requirement.specifier)))
-        machine = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": _PROCESSORS[0]}
         extras = re.findall(r'extra == "([^"]+)"', marker)
-        if requirement.marker and not requirement.marker.evaluate(
-            {**machine, "extra": next(iter(extras), "")}
-        ):
+        if requirement.marker and not requirement.marker.evaluate(_LINUX | {"extra": next(iter(extras), "")}):
             continue
         if not extras:
             requires.add(text)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from provisioner import files
+from provisioner.rendering import render
 
 FORMAT = 1
 
@@ -37,7 +38,5 @@ class Published(Struct, frozen=True):
 
 
 def to_text(package: str, releases: Iterable[Release]) -> str:
-    from provisioner.rendering import render
-
     rows = [files.inline_toml(release) for release in releases]
     return render("published.toml", package=package, format=FORMAT, rows=rows)

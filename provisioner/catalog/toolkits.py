@@ -40,9 +40,7 @@ def toolkits(
         # The metapackage was published long after the older toolkits, so its own dates say little.
         runtimes = releases(wheels["cudart"]).values() if "cudart" in wheels else ()
         dates = [runtime.date for runtime in runtimes if versions.first(runtime.version, 2) == minor]
-        known = [
-            releases(wheel).get(stated[wheel]) for wheel in wheels.values() if wheel in tracking.packages
-        ]
+        known = [releases(name).get(stated[name]) for name in wheels.values() if name in tracking.packages]
         found.append(
             Toolkit(
                 version=release.version,

@@ -39,11 +39,8 @@ def execute(arguments: Sequence[str]) -> int:
         output.failure(failure.findings, as_json=as_json, status=failure.exit_status)
         return failure.exit_status
     except (interrupts.Interrupted, KeyboardInterrupt):
-        output.failure(
-            [error(Cause.INTERRUPTED, "Interrupted. What worked before still does.")],
-            as_json=as_json,
-            status=INTERRUPTED,
-        )
+        finding = error(Cause.INTERRUPTED, "Interrupted. What worked before still does.")
+        output.failure([finding], as_json=as_json, status=INTERRUPTED)
         return INTERRUPTED
     except Exception as failure:
         output.failure([_own_fault(failure)], as_json=as_json, status=1)
@@ -64,9 +61,8 @@ def _own_fault(failure: Exception) -> Finding:
 
 
 def _from_system(failure: OSError) -> ProvisionError:
-    message = (
-        f"{failure.filename}: {failure.strerror}." if failure.filename else f"{failure.strerror or failure}."
-    )
+    where = f"{failure.filename}: " if failure.filename else ""
+    message = f"{where}{failure.strerror or failure}."
     if failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return InstallFailed(
             message, "Free some space, or set PROVISION_HOME to a larger disk.", cause=Cause.DISK_FULL

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from provisioner.catalog.builds import Build
 from provisioner.cli import output
 from provisioner.cli.options import Json, Many, SourceOptions, here
 from provisioner.errors import BadInput
@@ -26,66 +27,43 @@ def show(
     if framework not in (None, *catalog.frameworks):
         raise BadInput(f"{framework!r} is not a framework.", f"Choose from {', '.join(catalog.frameworks)}.")
     builds = {
-        name: sorted(
-            (b for b in catalog.builds(name, arch) if b.cuda), key=lambda build: (build.date, -build.order)
-        )
+        name: sorted((b for b in catalog.builds(name, arch) if b.cuda), key=lambda b: (b.date, -b.order))
         for name in ([framework] if framework else catalog.frameworks)
     }
+    toolkits, corrections = catalog.toolkits, catalog.corrections
     if json:
-        listed = {
-            name: [
-                {
-                    "package": b.package,
-                    "version": b.full_version,
-                    "source": b.series.source,
-                    "unconfirmed": b.series.unconfirmed,
-                }
-                | {
-                    key: getattr(b, key)
-                    for key in ("date", "pythons", "cuda", "cudnn", "code", "glibc", "yanked", "derived")
-                }
-                for b in found
-            ]
-            for name, found in builds.items()
-        }
-        facts = {
-            "hardware": catalog.hardware,
-            "toolkits": catalog.toolkits,
-            "corrections": catalog.corrections,
-        }
+        listed = {name: list(map(_fields, found)) for name, found in builds.items()}
+        facts = {"hardware": catalog.hardware, "toolkits": toolkits, "corrections": corrections}
         output.document({"frameworks": listed, **facts})
     elif framework:
-        rows = [("Build", "Date", "Python", "cuDNN", "Source")]
-        for b in builds[framework]:
-            marks = [
-                mark
-                for mark, on in (
-                    ("yanked", b.yanked),
-                    ("derived", b.derived),
-                    ("unconfirmed", b.series.unconfirmed),
-                )
-                if on
-            ]
-            pythons = f"{b.pythons[0]}-{b.pythons[-1]}" if b.pythons else "any"
-            rows.append((b.label, str(b.date), pythons, b.cudnn or "-", ", ".join([b.series.source, *marks])))
-        output.table(rows)
+        output.table([("Build", "Date", "Python", "cuDNN", "Source"), *map(_row, builds[framework])])
     else:
-        summary = [
+        rows = [
             (name, f"{len(found)} GPU builds, to {found[-1].label} of {found[-1].date}")
             for name, found in builds.items()
             if found
         ]
-        summary.append(
-            (
-                "toolkits",
-                f"{len(catalog.toolkits)}, {catalog.toolkits[0].version} to {catalog.toolkits[-1].version}",
-            )
-        )
-        summary += [
-            ("correction", f"{' with '.join(c.when)} needs {c.needs}: {c.reason}")
-            for c in catalog.corrections
-        ]
-        output.table(summary)
+        rows.append(("toolkits", f"{len(toolkits)}, {toolkits[0].version} to {toolkits[-1].version}"))
+        rows += [("correction", f"{' with '.join(c.when)} needs {c.needs}: {c.reason}") for c in corrections]
+        output.table(rows)
+
+
+def _fields(build: Build) -> dict[str, object]:
+    own = ("date", "pythons", "cuda", "cudnn", "code", "glibc", "yanked", "derived")
+    return {
+        "package": build.package,
+        "version": build.full_version,
+        "source": build.series.source,
+        "unconfirmed": build.series.unconfirmed,
+        **{key: getattr(build, key) for key in own},
+    }
+
+
+def _row(build: Build) -> tuple[str, ...]:
+    marks = {"yanked": build.yanked, "derived": build.derived, "unconfirmed": build.series.unconfirmed}
+    source = ", ".join([build.series.source, *(mark for mark, applies in marks.items() if applies)])
+    pythons = f"{build.pythons[0]}-{build.pythons[-1]}" if build.pythons else "any"
+    return build.label, str(build.date), pythons, build.cudnn or "-", source
 
 
 def refresh(

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 from typer import Option
 
 from provisioner.causes import Cause
@@ -31,7 +32,7 @@ class SlurmOptions:
 
     def resolve(self, settings: Settings) -> Slurm:
         given = {name: value for name, value in asdict(self).items() if value is not None}
-        return msgspec.structs.replace(settings.configured.slurm, **given)
+        return replace(settings.configured.slurm, **given)
 
 
 @dataclass
@@ -76,9 +77,8 @@ def detect(
     found = cluster.detect(context, jobs.request(slurm.resolve(context.settings)), save)
     if json:
         missing = [visit.kind.name for visit in found.visits if not visit.host]
-        output.document(
-            {"hosts": found.hosts, "missing": missing, "profile": found.profile, "findings": found.findings}
-        )
+        fields = {"hosts": found.hosts, "missing": missing, "profile": found.profile}
+        output.document({**fields, "findings": found.findings})
     else:
         rows = [(visit.kind.name, str(len(visit.kind.nodes)), _machine(visit)) for visit in found.visits]
         output.table([("Kind", "Nodes", "Machine"), *rows])

@@ -27,18 +27,13 @@ def doctor(
     context = here()
     target = machine.resolve_if_given(context.settings)
     result = doctor.diagnose(context, environment, target, require_gpu=require_gpu)
-    prefix = result.report.prefix
     if not json:
-        output.line(f"In {prefix}:")
-        rows = [
-            (
-                part.name,
-                part.version or "-",
-                (part.path or "not loaded").removeprefix(f"{prefix}/")
-                + (f" in place of {part.shadows}" if part.shadows else ""),
-            )
-            for part in result.parts
-        ]
+        output.line(f"In {result.report.prefix}:")
+        rows = []
+        for part in result.parts:
+            path = (part.path or "not loaded").removeprefix(f"{result.report.prefix}/")
+            shadows = f" in place of {part.shadows}" if part.shadows else ""
+            rows.append((part.name, part.version or "-", path + shadows))
         output.table(rows, indent="  ")
         output.line()
     return output.report(result.report, as_json=json, more={"parts": result.parts})

@@ -27,10 +27,8 @@ def detect(
         return
     for host in target.hosts:
         native = f", for CUDA {host.driver_api}" if host.driver_api else ""
-        rows = [
-            ("Host", f"{host.name}, {host.arch}, glibc {host.glibc}"),
-            ("Driver", f"{host.driver or 'none'}{native}"),
-        ]
+        rows = [("Host", f"{host.name}, {host.arch}, glibc {host.glibc}")]
+        rows.append(("Driver", f"{host.driver or 'none'}{native}"))
         for gpu in host.gpus:
             memory = f", {gpu.memory_mib} MiB" if gpu.memory_mib else ""
             rows.append(("GPU", f"{gpu.name}, compute capability {gpu.compute_capability}{memory}"))

@@ -14,12 +14,7 @@ def main() -> None:
     # A command is short, and most of what it allocates is its imports, which no collection frees.
     gc.set_threshold(200_000)
     arguments = sys.argv[1:]
-    if (
-        len(arguments) > 3
-        and arguments[0] == "run"
-        and arguments[2] == "--"
-        and not arguments[1].startswith("-")
-    ):
+    if len(arguments) > 3 and arguments[0] == "run" and arguments[2] == "--" and arguments[1][:1] != "-":
         from provisioner.cli.running import run_if_possible
 
         run_if_possible(arguments[1], arguments[3:])

@@ -164,15 +164,11 @@ class ProjectOptions:
 
 def with_optional_values(arguments: Sequence[str]) -> list[str]:
     """typer has no option whose value is optional, so give a bare `--upgrade` one."""
-    following = [*arguments[1:], "-"]
-    bare = [
-        word == "--upgrade" and after.startswith("-")
-        for word, after in zip(arguments, following, strict=False)
-    ]
-    return [
-        "--upgrade=*" if is_bare and arguments[0] == "lock" else word
-        for word, is_bare in zip(arguments, bare, strict=True)
-    ]
+    words = list(arguments)
+    for n, following in enumerate([*words[1:], "-"] if words[:1] == ["lock"] else ()):
+        if words[n] == "--upgrade" and following.startswith("-"):
+            words[n] = "--upgrade=*"
+    return words
 
 
 def _names(given: Many) -> tuple[str, ...]:

@@ -31,9 +31,8 @@ def _flattened(command: Command) -> Command:
     @functools.wraps(command)
     def call(**values: Any) -> int | None:
         for name, group in groups.items():
-            values[name] = group(
-                **{field.name: values.pop(field.name) for field in dataclasses.fields(group)}
-            )  # type: ignore[operator]
+            fields = {field.name: values.pop(field.name) for field in dataclasses.fields(group)}
+            values[name] = group(**fields)  # type: ignore[operator]
         return command(**values)
 
     keywords = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]

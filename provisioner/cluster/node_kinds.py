@@ -79,11 +79,8 @@ def _seats(listing: str) -> Iterator[_Seat]:
     rows = (line.strip().split("|") for line in sorted(listing.splitlines()))
     for node, partition, availability, state, gres, listed in (row for row in rows if len(row) == 6):
         usable = availability == "up" and not _UNUSABLE.match(state)
-        features = frozenset(
-            feature
-            for feature in listed.split(",")
-            if feature not in ("", "(null)", node) and not _PLACE.fullmatch(feature)
-        )
+        named = set(listed.split(",")) - {"", "(null)", node}
+        features = frozenset(feature for feature in named if not _PLACE.fullmatch(feature))
         for resource in re.sub(r"\([^)]*\)", "", gres).split(","):
             name, *parts = (part for part in resource.split(":") if part != "no_consume")
             count = int(parts.pop()) if parts and parts[-1].isdecimal() else 1

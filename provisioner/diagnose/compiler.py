@@ -1,10 +1,10 @@
 """Finds the ptxas and libdevice that XLA would use, and has that ptxas compile for each GPU."""
 
+import functools
 import os
 import re
 import shlex
 import shutil
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -29,27 +29,20 @@ def find_ptxas(
     toolkits: Sequence[str], environ: Mapping[str, str], capabilities: Iterable[str], facts: Ptxas
 ) -> Component:
     """XLA looks in the framework's toolkit folder, then on PATH, then in the system's toolkit."""
-    folders = [
-        *(f"{toolkit}/bin" for toolkit in toolkits),
-        environ.get("PATH", ""),
-        f"{facts.system_toolkit}/bin",
-    ]
+    folders = [f"{toolkit}/bin" for toolkit in toolkits]
+    folders += [environ.get("PATH", ""), f"{facts.system_toolkit}/bin"]
     path = shutil.which("ptxas", path=os.pathsep.join(folders))
     if path is None:
         return Component(name="ptxas", fault="there is none in the environment or on PATH")
-    done = process.run([path, "--version"], env=environ, timeout=_TIME_LIMIT)
+    run = functools.partial(process.run, env=environ, timeout=_TIME_LIMIT)
+    done = run([path, "--version"])
     if not (version := re.search(r"\bV(\d+\.\d+\.\d+)", done.stdout)):
         return Component(name="ptxas", path=path, fault=f"{path} {done.ending()} when asked its version")
-    with tempfile.TemporaryDirectory(prefix="provision-") as folder:
-        source = Path(folder, "kernel.ptx")
+    with process.scratch() as folder:
+        source = folder / "kernel.ptx"
         source.write_text(render("kernel.ptx"), encoding="utf-8")
-        compiled = [
-            target
-            for target in sorted(set(map(sm_name, capabilities)))
-            if process.run(
-                [path, f"-arch={target}", source, "-o", f"{source}.o"], env=environ, timeout=_TIME_LIMIT
-            ).ok
-        ]
+        targets = sorted(set(map(sm_name, capabilities)))
+        compiled = [sm for sm in targets if run([path, f"-arch={sm}", source, "-o", f"{source}.o"]).ok]
     code = {"ptxas": " ".join(compiled)}
     return Component(name="ptxas", version=version[1], code=code, path=os.path.realpath(path))
 

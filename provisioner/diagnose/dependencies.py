@@ -28,10 +28,9 @@ def check_dependencies(
 
     A package that was installed only for another one is judged by whether that one imports.
     """
-    own = inventory.distributions(inventory.site_packages(interpreter.prefix))
-    needs = {
-        name: list(_requirements(package, seen.stack.packages["python"])) for name, package in own.items()
-    }
+    own = inventory.installed(interpreter.prefix)
+    python = seen.stack.packages["python"]
+    needs = {name: list(_requirements(package, python)) for name, package in own.items()}
     unmet = {
         name: said
         for name, requirements in needs.items()
@@ -54,14 +53,9 @@ def check_dependencies(
         replace(finding, severity="warning") if _OF_THE_MACHINE.search(finding.message) else finding
         for finding in imported.findings
     ]
-    return (
-        judged(
-            "imports", failures, imported.detail if imported.status == "pass" else "none has to be mended"
-        ),
-        judged(
-            "requirements", findings, f"{len(own) - len(unmet)} of {len(own)} packages have what they need"
-        ),
-    )
+    detail = imported.detail if imported.status == "pass" else "none has to be mended"
+    met = f"{len(own) - len(unmet)} of {len(own)} packages have what they need"
+    return judged("imports", failures, detail), judged("requirements", findings, met)
 
 
 def _requirements(package: Package, python: str) -> Iterator[Requirement]:

@@ -24,9 +24,8 @@ def device_code(path: Path) -> str:
             counts.update(_fatbin_entries(data, *sections[b".nv_fatbin"]))
     most = max((count for (kind, _, _), count in counts.items() if kind == "compute"), default=0)
     kept = [entry for entry, count in counts.items() if entry[0] == "sm" or count > most * _STRAY_PTX]
-    return " ".join(
-        f"{kind}_{sm}{suffix}" for kind, sm, suffix in sorted(kept, key=lambda e: (e[0] != "sm", e))
-    )
+    kept.sort(key=lambda entry: (entry[0] != "sm", entry))
+    return " ".join(f"{kind}_{sm}{suffix}" for kind, sm, suffix in kept)
 
 
 def search_paths(path: Path) -> tuple[list[str], list[str]]:
@@ -62,10 +61,7 @@ def _sections(path: Path) -> Iterator[tuple[mmap.mmap | bytes, dict[bytes, tuple
             stream = stack.enter_context(path.open("rb"))
             data = stack.enter_context(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
             if data[:6] == b"\x7fELF\x02\x01":
-                (table,), (size, count, names) = (
-                    struct.unpack_from("<Q", data, 40),
-                    struct.unpack_from("<HHH", data, 58),
-                )
+                table, size, count, names = struct.unpack_from("<Q10xHHH", data, 40)
                 headers = [struct.unpack_from("<I20xQQ", data, table + n * size) for n in range(count)]
                 sections = {
                     _string(data, headers[names][1] + name): (at, length) for name, at, length in headers

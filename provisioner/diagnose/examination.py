@@ -48,15 +48,9 @@ def examine(
     chosen = [f for f in seen.stack.frameworks if seen.stack.gpu_frameworks and f.label.endswith("+cpu")]
     stack = replace(seen.stack, frameworks=tuple(f for f in seen.stack.frameworks if f not in chosen))
     ruled = rules.judge(stack, hosts, catalog)
-    checks: tuple[Check, ...] = (
-        judged(
-            "origin",
-            _borrowed(interpreter, seen, own, rules.findings_of(ruled), catalog),
-            "no CUDA file is shadowed",
-        ),
-        *ruled,
-        judgement.python_check(interpreter, order, seen, ""),
-    )
+    borrowed = _borrowed(interpreter, seen, own, rules.findings_of(ruled), catalog)
+    origin = judged("origin", borrowed, "no CUDA file is shadowed")
+    checks: tuple[Check, ...] = (origin, *ruled, judgement.python_check(interpreter, order, seen, ""))
     tables = [catalog.frameworks[name] for name in order]
     variables = {k: v for table in tables for k, v in (table.probe_variables | table.cpu_variables).items()}
     if "python" in seen.stack.packages and entry:
@@ -64,9 +58,8 @@ def examine(
     elif "python" in seen.stack.packages:
         checks += check_dependencies(interpreter, seen, variables, catalog)
     beside += [framework.name for framework in chosen]
-    return Examination(
-        interpreter, seen, tuple(name for name in order if name not in beside), tuple(beside), checks
-    )
+    frameworks = tuple(name for name in order if name not in beside)
+    return Examination(interpreter, seen, frameworks, tuple(beside), checks)
 
 
 def _borrowed(
@@ -83,9 +76,8 @@ def _borrowed(
         ptxas = seen.stack.component("ptxas")
         if hidden := leaks.shadowed_by(path, own):
             report = error if faults and part != "ptxas" else warning
-            yield report(
-                Cause.LIBRARY_SHADOWED, f"{path} is used in place of the environment's own {hidden}."
-            )
+            message = f"{path} is used in place of the environment's own {hidden}."
+            yield report(Cause.LIBRARY_SHADOWED, message)
         elif part == "ptxas" and users and ptxas and ptxas.version and Cause.PTXAS_TOO_OLD not in faults:
             message = f"The environment has no ptxas, so XLA would use {path}, which is {ptxas.version}"
             if users[0].cuda and versions.major(ptxas.version) > versions.major(users[0].cuda):
@@ -93,7 +85,5 @@ def _borrowed(
             else:
                 yield warning(Cause.PTXAS_MISSING, f"{message}. Another machine may have another, or none.")
         elif part not in ("ptxas", "libdevice"):
-            yield info(
-                Cause.LIBRARY_SHADOWED,
-                f"{path} comes from outside the environment, which has none of its own.",
-            )
+            message = f"{path} comes from outside the environment, which has none of its own."
+            yield info(Cause.LIBRARY_SHADOWED, message)

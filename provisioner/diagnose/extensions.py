@@ -10,37 +10,31 @@ from provisioner.findings import Check, error, judged, warning
 from provisioner.stack.rules import device_code
 from provisioner.target.host import Host
 
+_FOR_THAT_GPU = "Create the environment again for that GPU."
+
 
 def check_extensions(
     prefix: Path, project: Path | None, packages: Sequence[str], hosts: Sequence[Host]
 ) -> Check:
     """Each of `packages` is a distribution, or a folder of the project that was built in place."""
-    installed = inventory.distributions(inventory.site_packages(prefix))
+    installed = inventory.installed(prefix)
+    pythons = (site.parent.name.removeprefix("python") for site in inventory.site_packages(prefix))
+    tag = next(pythons, "").replace(".", "")
     findings, total = [], 0
     for name in packages:
         if package := installed.get(name):
             libraries = [package.base / file.path for file in package.files() if file.path.endswith(".so")]
         else:
-            tag = next(
-                (
-                    site.parent.name.removeprefix("python").replace(".", "")
-                    for site in inventory.site_packages(prefix)
-                ),
-                "",
-            )
             libraries = sorted((project / name).rglob(f"*.cpython-{tag}*.so")) if project else []
         codes = {path.name: code for path in libraries if (code := elf.device_code(path))}
         total += len(codes)
         if not codes:
             subject = "The project" if name == "." else name
             message = f"{subject} was built without CUDA code, though it has some."
-            findings.append(
-                warning(Cause.CPU_ONLY_BUILD, message, "If its build needs a switch, set that with --env.")
-            )
+            remedy = "If its build needs a switch, set that with --env."
+            findings.append(warning(Cause.CPU_ONLY_BUILD, message, remedy))
         findings += [
-            error(
-                cause, f"{file} has no code for the {gpu.name}.", "Create the environment again for that GPU."
-            )
+            error(cause, f"{file} has no code for the {gpu.name}.", _FOR_THAT_GPU)
             for file, code in codes.items()
             for host in hosts
             for gpu in host.gpus

@@ -56,31 +56,22 @@ def project_of(prefix: Path, root: Path, catalog: Catalog) -> Project:
 
 def changes(prefix: Path, stack: LockedStack) -> tuple[Change, ...]:
     """Among the Python packages and the CUDA stack."""
-    python = {
-        name: package.version
-        for name, package in inventory.distributions(inventory.site_packages(prefix)).items()
-    }
+    python = {name: package.version for name, package in inventory.installed(prefix).items()}
     conda = {name: package.version for name, package in inventory.conda_packages(prefix).items()}
     old, new = conda | python, stack.versions
     kept = {versions.canonical(name) for name in new} | {package.name for package in stack.entry.local}
-    names = {
-        *(name for name in python if name in new or name not in kept),
-        *(package.name for package in stack.pip),
-    }
+    names = {name for name in python if name in new or name not in kept}
+    names |= {package.name for package in stack.pip}
     names |= {"python", "cudatoolkit", "cudnn"} & (conda.keys() | new.keys())
-    return tuple(
-        Change(stack.entry.folder, n, old.get(n), new.get(n))
-        for n in sorted(names)
-        if old.get(n) != new.get(n)
-    )
+    changed = sorted(name for name in names if old.get(name) != new.get(name))
+    return tuple(Change(stack.entry.folder, name, old.get(name), new.get(name)) for name in changed)
 
 
 def direct_url(package: Package) -> DirectUrl | None:
     """Where a package came from, if that was a folder, a repository or a URL (PEP 610)."""
     try:
-        return DirectUrl.from_dict(
-            msgspec.json.decode((package.record / "direct_url.json").read_bytes(), type=dict)
-        )
+        recorded = msgspec.json.decode((package.record / "direct_url.json").read_bytes(), type=dict)
+        return DirectUrl.from_dict(recorded)
     except (OSError, ValueError, msgspec.DecodeError, DirectUrlValidationError):
         return None
 
@@ -106,9 +97,8 @@ def _conda(prefix: Path, with_python: set[str], catalog: Catalog) -> Iterator[Co
     packages = inventory.conda_packages(prefix)
     needed = {name for package in packages.values() for name in package.conda_dependencies()}
     for name, package in packages.items():
-        if name in ("python", *catalog.packages.basics) or catalog.framework_of(
-            catalog.conda.pypi_name(name)
-        ):
+        is_framework = catalog.framework_of(catalog.conda.pypi_name(name))
+        if is_framework or name in ("python", *catalog.packages.basics):
             continue
         if name in with_python or name not in needed or name in catalog.conda.flavours:
             yield CondaRequirement(name=name, version=f"=={package.version}", firm=False, origin=_ORIGIN)

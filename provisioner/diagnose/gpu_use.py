@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.causes import Cause
@@ -17,7 +18,7 @@ NEEDED_MIB = 1024
 """A CUDA context, the libraries' kernels and a cuDNN workspace fit in this with room to spare."""
 
 
-class GpuUse(msgspec.Struct, frozen=True):
+class GpuUse(Struct, frozen=True):
     gpus: int = 0
     """How many the kernels must run on. With 0 they run on the CPU."""
     notes: tuple[Finding, ...] = ()
@@ -26,27 +27,22 @@ class GpuUse(msgspec.Struct, frozen=True):
 def gpu_use(machine: Machine, stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> GpuUse:
     def on_cpu(*reasons: Finding) -> GpuUse:
         remedy = "Run `provision verify` on a machine with a free GPU."
-        return GpuUse(
-            0,
-            (*reasons, info(Cause.GPU_UNTESTED, "No kernel has run on a GPU; they ran on the CPU.", remedy)),
-        )
+        untested = info(Cause.GPU_UNTESTED, "No kernel has run on a GPU; they ran on the CPU.", remedy)
+        return GpuUse(0, (*reasons, untested))
 
     visible = [device for device in machine.devices if device.visible]
     if machine.fault:
-        return on_cpu(msgspec.structs.replace(machine.fault, severity="warning"))
+        return on_cpu(replace(machine.fault, severity="warning"))
     if not machine.devices:
         return on_cpu()
     if not visible:
-        return on_cpu(
-            warning(Cause.DEVICES_HIDDEN, "CUDA_VISIBLE_DEVICES hides every GPU.", "Unset it, or name a GPU.")
-        )
-    here = msgspec.structs.replace(machine.host, gpus=tuple(device.gpu for device in visible))
-    if all(host.kind != machine.host.kind for host in hosts) and (
-        faults := rules.violations(stack, [here], catalog)
-    ):
-        return on_cpu(
-            info(faults[0].cause, f"This machine is not the target, and cannot run it. {faults[0].message}")
-        )
+        message = "CUDA_VISIBLE_DEVICES hides every GPU."
+        return on_cpu(warning(Cause.DEVICES_HIDDEN, message, "Unset it, or name a GPU."))
+    here = replace(machine.host, gpus=tuple(device.gpu for device in visible))
+    is_target = any(host.kind == machine.host.kind for host in hosts)
+    if not is_target and (faults := rules.violations(stack, [here], catalog)):
+        message = f"This machine is not the target, and cannot run it. {faults[0].message}"
+        return on_cpu(info(faults[0].cause, message))
     if busy := [exhausted(device, stack, catalog) for device in visible if is_busy(device)]:
         return on_cpu(*busy)
     tested = {gpu.compute_capability for gpu in here.gpus}
@@ -68,9 +64,7 @@ def exhausted(device: Device, stack: Stack, catalog: Catalog) -> Finding:
         + (f" with {process.memory_mib} MiB" if process.memory_mib else "")
         for process in sorted(device.processes, key=lambda process: -(process.memory_mib or 0))[:3]
     )
-    advice = " or ".join(
-        catalog.frameworks[framework.name].memory_advice for framework in stack.gpu_frameworks
-    )
+    advice = " or ".join(catalog.frameworks[each.name].memory_advice for each in stack.gpu_frameworks)
     return warning(
         Cause.GPU_MEMORY_EXHAUSTED,
         f"GPU {device.index} ({device.gpu.name}) has only {device.memory_free_mib} MiB free"

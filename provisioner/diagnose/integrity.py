@@ -31,9 +31,8 @@ def check_files(prefix: Path, *, deep: bool, remedy: str) -> Check:
 
 def accept_as_installed(prefix: Path) -> None:
     """For a prefix just built from fresh downloads, where a wrong record is its package's own mistake."""
-    noted = {
-        path: _measured(prefix / path) for faults in damaged(prefix, deep=True)[0].values() for path in faults
-    }
+    damage, _ = damaged(prefix, deep=True)
+    noted = {path: _measured(prefix / path) for faults in damage.values() for path in faults}
     if noted:
         files.write_text(prefix / OWN / _AS_INSTALLED, json.dumps(noted, indent=1))
 
@@ -67,12 +66,8 @@ def damaged(prefix: Path, *, deep: bool) -> tuple[dict[Package, dict[str, str]],
     for path, package, file in recorded:
         if path in doubted:
             claims.setdefault(path, []).append((package, file))
-
-    def examine(path: str) -> str | None:
-        return _fault(path, [file for _, file in claims[path]], deep)
-
     with ThreadPoolExecutor() as pool:
-        faults = list(pool.map(examine, claims))
+        faults = list(pool.map(lambda path: _fault(path, [file for _, file in claims[path]], deep), claims))
     for (path, owners), fault in zip(claims.items(), faults, strict=True):
         if fault and not _as_noted(prefix, relative := os.path.relpath(path, prefix)):
             damage.setdefault(owners[0][0], {})[relative] = fault
@@ -111,15 +106,12 @@ def _sha256(path: str) -> bytes:
 
 def _recorded(prefix: Path) -> Iterator[tuple[Package, list[RecordedFile]]]:
     conda = [(package, package.files()) for package in inventory.conda_packages(prefix).values()]
-    installed = inventory.distributions(inventory.site_packages(prefix))
+    installed = inventory.installed(prefix)
     present = {package.record.name for package in installed.values()}
     from_conda: set[str] = set()
     for package, entries in conda:
-        own = {
-            file.path.split("/")[-2]
-            for file in entries
-            if file.path.endswith("-info/METADATA") and file.path.count("/") == 4
-        }
+        metadata = (file.path for file in entries if file.path.endswith("-info/METADATA"))
+        own = {path.split("/")[-2] for path in metadata if path.count("/") == 4}
         from_conda |= own
         # Where pip has replaced a conda package with another version, conda's record describes nothing.
         replaced = any(

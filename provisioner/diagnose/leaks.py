@@ -22,16 +22,8 @@ def outside(
 
 def own_copies(prefix: Path, catalog: Catalog) -> dict[str, Path]:
     """The environment's own CUDA libraries and ptxas, by the name that they are looked up by."""
-    packages = [
-        *(
-            p
-            for p in inventory.distributions(inventory.site_packages(prefix)).values()
-            if p.name.startswith("nvidia-")
-        ),
-        *(p for p in inventory.conda_packages(prefix).values() if catalog.conda.is_cuda(p.name)),
-    ]
     found: dict[str, Path] = {}
-    for package in packages:
+    for package in inventory.cuda_packages(prefix, catalog.conda):
         for file in package.files():
             name = file.path.rpartition("/")[2]
             if (name == "ptxas" or _library_of(name, catalog)) and "/stubs/" not in file.path:
@@ -47,16 +39,9 @@ def shadowed_by(path: Path, own: Mapping[str, Path]) -> Path | None:
 
 def rivals(folders: str, prefix: Path, own: Mapping[str, Path]) -> list[Path]:
     """The files on a search path that have the name of one of the environment's own."""
-    paths = (
-        Path(folder, name)
-        for folder in folders.split(":")
-        if folder
-        for name in own
-        if not name.endswith(".so")
-    )
-    return [
-        path for path in paths if os.path.exists(path) and not path.resolve().is_relative_to(prefix.resolve())
-    ]
+    names, root = [name for name in own if not name.endswith(".so")], prefix.resolve()
+    paths = (Path(folder, name) for folder in folders.split(":") if folder for name in names)
+    return [path for path in paths if os.path.exists(path) and not path.resolve().is_relative_to(root)]
 
 
 def _library_of(file: str, catalog: Catalog) -> str | None:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner import versions
 from provisioner.catalog.builds import Build
@@ -64,9 +64,8 @@ def observe(
     setup = [*describing, *(("preload", {"framework": guess.name}) for guess in guesses if guess.gpu)]
 
     def ask() -> list[Answer]:
-        return probe(
-            interpreter, [*setup, *loads.values(), ("mapped", {})], setup=len(setup), variables=variables
-        )
+        steps: list[Step] = [*setup, *loads.values(), ("mapped", {})]
+        return probe(interpreter, steps, setup=len(setup), variables=variables)
 
     answers = ask()
     if any(_NO_DRIVER.search(answer.get("error", "")) for answer in answers[len(setup) :]):
@@ -100,10 +99,8 @@ def observe(
 def find_packages(interpreter: Interpreter) -> tuple[dict[str, Package], dict[str, str]]:
     """The distributions that its Python would import, and their versions with Python's own."""
     about = probe(interpreter, [("interpreter", {})])[0]
-    folders = [Path(entry) for entry in about.get("path", ()) if entry] or inventory.site_packages(
-        interpreter.prefix
-    )
-    found = inventory.distributions(folders)
+    folders = [Path(entry) for entry in about.get("path", ()) if entry]
+    found = inventory.distributions(folders) if folders else inventory.installed(interpreter.prefix)
     python = {"python": about["python"]} if "python" in about else {}
     return found, {name: package.version for name, package in found.items()} | python
 
@@ -128,7 +125,7 @@ def _framework(
         return Framework(name=name, label=claimed.label, gpu=False)
     cuda = versions.first(said.get("cuda") or claimed.cuda or "", 2) or None
     same_major = bool(cuda and claimed.cuda and versions.major(cuda) == versions.major(claimed.cuda))
-    return msgspec.structs.replace(
+    return replace(
         claimed,
         gpu=True,
         code=said.get("code") or (code if catalog.frameworks[name].code else ""),
@@ -140,24 +137,16 @@ def _framework(
     )
 
 
-def _required(frameworks: Sequence[Framework], expected: set[str], catalog: Catalog) -> set[str]:
-    tables = [catalog.frameworks[framework.name] for framework in frameworks if framework.gpu]
-    return expected | {
-        name for table in tables for name in table.libraries if not catalog.libraries[name].on_demand
-    }
-
-
 def _load_steps(
     frameworks: Sequence[Framework], binaries: Mapping[str, list[Path]], expected: set[str], catalog: Catalog
 ) -> Iterator[tuple[str, Step]]:
     users = [framework for framework in frameworks if framework.gpu and framework.cuda]
     paths = [elf.search_paths(path) for framework in users for path in binaries[framework.name]]
-    required = _required(frameworks, expected, catalog)
+    linked = {name for each in frameworks if each.gpu for name in catalog.frameworks[each.name].libraries}
+    required = expected | {name for name in linked if not catalog.libraries[name].on_demand}
     for name, library in catalog.libraries.items():
         # The framework that loads this library by name decides which soname is meant.
-        ordered = sorted(
-            users, key=lambda framework: name not in catalog.frameworks[framework.name].libraries
-        )
+        ordered = sorted(users, key=lambda user: name not in catalog.frameworks[user.name].libraries)
         user = next((framework for framework in ordered if name != "cudnn" or framework.cudnn), None)
         if user and (soname := library.soname(user.cuda or "", user.cudnn)):
             arguments = {
@@ -207,16 +196,12 @@ def _libraries(
 
 def _unloaded_cudnn(cudnn: Component, prefix: Path, found: Mapping[str, Package]) -> Component:
     """The wrong cuDNN does not load, or aborts. Its package and its files still tell which one it is."""
-    owners = [
-        p
-        for p in (*found.values(), *inventory.conda_packages(prefix).values())
-        if re.search(r"(^|-|lib)cudnn(-cu\d+)?$", p.name)
-    ]
-    for package in owners:
+    packages = (*found.values(), *inventory.conda_packages(prefix).values())
+    for package in (p for p in packages if re.search(r"(^|-|lib)cudnn(-cu\d+)?$", p.name)):
         for file in package.files():
             if "/libcudnn_ops" in file.path and (path := package.base / file.path).is_file():
                 cublas = elf.first_match(path, rb"libcublasLt\.so\.(\d+)")
-                return msgspec.structs.replace(cudnn, version=package.version, cuda=cublas)
+                return replace(cudnn, version=package.version, cuda=cublas)
     return cudnn
 
 
@@ -229,10 +214,8 @@ def _compiler(
 ) -> Iterator[Component]:
     users = sorted((f for f in frameworks if f.gpu and f.ptxas != "no"), key=lambda f: f.ptxas != "required")
     if users and "error" not in (answer := said[users[0].name]):
-        toolkits = [
-            *(compiler.flagged_toolkit(environ) if answer["reads_xla_flags"] else ()),
-            *answer["toolkits"],
-        ]
+        flagged = compiler.flagged_toolkit(environ) if answer["reads_xla_flags"] else []
+        toolkits = [*flagged, *answer["toolkits"]]
         capabilities = [gpu.compute_capability for host in hosts for gpu in host.gpus]
         yield compiler.find_ptxas(toolkits, environ, capabilities, catalog.hardware.ptxas)
         yield compiler.find_libdevice(toolkits, catalog.hardware.ptxas)

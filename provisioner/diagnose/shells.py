@@ -24,10 +24,8 @@ def active_prefix(environ: Mapping[str, str]) -> Path | None:
     """Of a venv and a conda environment that are both active, the one whose Python would run."""
     active = [Path(environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if environ.get(name)]
     python = shutil.which("python", path=environ.get("PATH"))
-    return next(
-        (prefix for prefix in active if python and Path(python).parent == prefix / "bin"),
-        next(iter(active), None),
-    )
+    running = [prefix for prefix in active if python and Path(python).parent == prefix / "bin"]
+    return next(iter(running or active), None)
 
 
 def users(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
@@ -37,17 +35,12 @@ def users(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def clean(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
-    base = {name: environ[name] for name in _KEPT if name in environ} | {
-        "PATH": os.defpath,
-        "PYTHONNOUSERSITE": "1",
-    }
+    base = {name: environ[name] for name in _KEPT if name in environ}
+    base |= {"PATH": os.defpath, "PYTHONNOUSERSITE": "1"}
     # Containers and some clusters reach the driver itself through this path.
     folders = environ.get("LD_LIBRARY_PATH", "").split(":")
-    if driver := [
-        f
-        for f in folders
-        if f and os.path.exists(f"{f}/libcuda.so.1") and not f.rstrip("/").endswith("stubs")
-    ]:
+    with_libcuda = (folder for folder in folders if folder and os.path.exists(f"{folder}/libcuda.so.1"))
+    if driver := [folder for folder in with_libcuda if not folder.rstrip("/").endswith("stubs")]:
         base["LD_LIBRARY_PATH"] = ":".join(driver)
     return _activated(prefix, base)
 

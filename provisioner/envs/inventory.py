@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from provisioner import versions
+from provisioner.catalog.tables import Conda
 
 
 class RecordedFile(Struct, frozen=True):
@@ -28,14 +29,10 @@ class Package(Struct, frozen=True):
     record: Path
     """Its file under conda-meta, or its .dist-info or .egg-info."""
 
-    @property
-    def is_conda(self) -> bool:
-        return self.record.suffix == ".json"
-
     def files(self) -> list[RecordedFile]:
         """Empty if the record is missing or unreadable."""
         try:
-            return list(_conda_files(self.record)) if self.is_conda else _wheel_files(self.record)
+            return list((_conda_files if self.record.suffix == ".json" else _wheel_files)(self.record))
         except (OSError, ValueError, msgspec.DecodeError, csv.Error):
             return []
 
@@ -61,6 +58,17 @@ def distributions(folders: Iterable[Path]) -> dict[str, Package]:
     return found
 
 
+def installed(prefix: Path) -> dict[str, Package]:
+    """The distributions in the prefix's own site-packages."""
+    return distributions(site_packages(prefix))
+
+
+def cuda_packages(prefix: Path, conda: Conda) -> list[Package]:
+    """NVIDIA's wheels, and then the conda packages that belong to CUDA."""
+    wheels = [package for package in installed(prefix).values() if package.name.startswith("nvidia-")]
+    return wheels + [package for package in conda_packages(prefix).values() if conda.is_cuda(package.name)]
+
+
 def conda_packages(prefix: Path) -> dict[str, Package]:
     records = ((path.stem.rsplit("-", 2), path) for path in sorted(prefix.glob("conda-meta/*-*-*.json")))
     return {name: Package(name, version, prefix, path) for (name, version, _), path in records}
@@ -76,15 +84,11 @@ def conda_owners(prefix: Path) -> dict[str, str]:
     }
 
 
-def _wheel_files(record: Path) -> list[RecordedFile]:
+def _wheel_files(record: Path) -> Iterator[RecordedFile]:
     with (record / "RECORD").open(encoding="utf-8", errors="surrogateescape", newline="") as stream:
-        rows = [row for row in csv.reader(stream) if len(row) == 3]
-    return [
-        RecordedFile(
-            path, int(size) if size.isdigit() else None, digest[7:] if digest[:7] == "sha256=" else ""
-        )
-        for path, digest, size in rows
-    ]
+        for path, digest, size in (row for row in csv.reader(stream) if len(row) == 3):
+            sha256 = digest[7:] if digest[:7] == "sha256=" else ""
+            yield RecordedFile(path, int(size) if size.isdigit() else None, sha256)
 
 
 class _CondaPath(Struct):

@@ -58,11 +58,10 @@ def _read(folder: Path) -> list[Lease]:
 
 
 def _job(path: Path) -> str | None:
-    try:
-        text = path.read_bytes().strip()
-    except OSError:
-        return None
-    return text.decode() if text.isdigit() else None
+    with contextlib.suppress(OSError):
+        if (text := path.read_bytes().strip()).isdigit():
+            return text.decode()
+    return None
 
 
 def _is_running(pid: int) -> bool:

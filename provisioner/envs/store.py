@@ -29,11 +29,8 @@ class Store:
 
     def names(self) -> list[str]:
         """Every name with a generation, finished or not."""
-        return sorted(
-            path.name
-            for path in self.home.glob("generations/*")
-            if is_name(path.name) and self.generations(path.name)
-        )
+        folders = (path.name for path in self.home.glob("generations/*"))
+        return sorted(name for name in folders if is_name(name) and self.generations(name))
 
     def link(self, name: str) -> Path:
         return self.home / "envs" / checked_name(name, "environment")

@@ -57,10 +57,7 @@ def _link(folder: Path, parts: Iterable[tuple[str, str]]) -> None:
 
 def _parts(prefix: Path, catalog: Catalog) -> Iterator[tuple[str, str]]:
     """Each file and its place. Of two for one place the first wins, so the wheels come first."""
-    wheels = inventory.distributions(inventory.site_packages(prefix)).values()
-    providers = [package for package in wheels if package.name.startswith("nvidia-")]
-    providers += [p for p in inventory.conda_packages(prefix).values() if catalog.conda.is_cuda(p.name)]
-    for package in providers:
+    for package in inventory.cuda_packages(prefix, catalog.conda):
         for file in package.files():
             name, path = file.path.rpartition("/")[2], f"{package.base}/{file.path}"
             # A library finds its siblings through the link's folder, so all of them must be there.
@@ -75,7 +72,7 @@ def _parts(prefix: Path, catalog: Catalog) -> Iterator[tuple[str, str]]:
     # Some frameworks carry their libraries inside, and a cluster module's would outrank those too.
     patterns = tuple(pattern for library in catalog.libraries.values() for pattern in library.files)
     patterns += tuple(pattern for some in catalog.library_aliases.values() for pattern in some)
-    for package in (package for package in wheels if catalog.framework_of(package.name)):
+    for package in (p for p in inventory.installed(prefix).values() if catalog.framework_of(p.name)):
         for file in package.files():
             if ".so" in file.path and matches(file.path.rpartition("/")[2], patterns):
                 yield from _with_aliases(f"{package.base}/{file.path}", catalog)

@@ -11,13 +11,10 @@ from provisioner.rendering import render
 def activation_script(source: Source, activation: Activation, catalog: Catalog, *, hooks: bool = True) -> str:
     """It links the CUDA files into one folder and, with `hooks`, has conda set the variables."""
     stack, activation = source.stack, limits.shareable(activation)[0]
+    changes = [(name, value, "") for name, value in activation.variables]
     # conda rewrites PATH around the hooks, and ptxas is linked into bin/ anyway.
-    entries = [(name, value, ":") for name, value in activation.prepend if name != "PATH"]
-    changes = [
-        *((name, value, "") for name, value in activation.variables),
-        *entries,
-        *((name, value, " ") for name, value in activation.flags),
-    ]
+    changes += [(name, value, ":") for name, value in activation.prepend if name != "PATH"]
+    changes += [(name, value, " ") for name, value in activation.flags]
     return render(
         "export-activation.py",
         source=source,

@@ -11,7 +11,6 @@ from provisioner import sources
 from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.errors import NoStack, SourceUnavailable
-from provisioner.exports import limits
 from provisioner.findings import Finding, warning
 from provisioner.install import addresses
 from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
@@ -21,22 +20,25 @@ from provisioner.redact import redact
 from provisioner.tools import index
 from provisioner.tools.mamba import CondaRecord, Platform
 
+_CAUSE = Cause.NOT_EXPORTED
 _AT_ONCE = 8
 
 
 class AddressBook:
+    """Where a stack's files are. Each is looked up only if a format asks for it."""
+
     def __init__(self, context: Context, stack: LockedStack, project: Project | None) -> None:
         self._context, self._stack, self._project = context, stack, project
         self.notes: list[Finding] = []
         """What a reader needs to know of the addresses given so far."""
 
     def conda(self, packages: Sequence[CondaPackage]) -> list[str]:
-        project = self._project
-        channels = [*project.channels, *(r.channel for r in project.conda)] if project else []
+        channels = self._project.all_channels if self._project else []
         urls = addresses.conda_urls(self._context, packages, channels)
         return [self._public(url.rpartition("#")[0]) for url in urls]
 
     def conda_records(self, names: Sequence[str]) -> list[CondaRecord]:
+        """All that conda-forge lists under these names."""
         self._require(sources.CONDA_FORGE)
         entry = self._stack.entry
         with self._context.step("Reading the conda packages' records"):
@@ -44,6 +46,7 @@ class AddressBook:
             return self._context.mamba.search(names, [sources.CONDA_FORGE], platform)
 
     def pip_options(self) -> list[str]:
+        """The lines of a requirements file that name the indexes and find-links pages."""
         return [
             f"--index-url {self._public(self._context.uv.index_url)}",
             *(f"--extra-index-url {self._public(url)}" for url in self._own("index")),
@@ -51,6 +54,7 @@ class AddressBook:
         ]
 
     def pip_files(self, packages: Sequence[PipPackage]) -> list[str]:
+        """Each file's URL. One that the lock has is given as it is there."""
         for package in packages:
             if not package.url:
                 self._require(package.source)
@@ -88,9 +92,8 @@ class AddressBook:
                 f"{', '.join(needed)}: only the project's files name the index that this comes from.",
                 "Give the project's folder with --project.",
             )
-        known = tuple(address.url for address in self._context.catalog.addresses.values())
         indexes = self._project.indexes if needed and self._project else ()
-        urls = (own.url for own in indexes if own.kind == kind and not own.url.startswith(known))
+        urls = (i.url for i in indexes if i.kind == kind and not self._context.catalog.is_source(i.url))
         return [url if "://" in url else Path(url).as_uri() for url in urls]
 
     def _require(self, source: str) -> None:
@@ -103,10 +106,10 @@ class AddressBook:
         public = url if as_locked else redact(url)
         if public != url:
             message = f"The login for {urllib.parse.urlsplit(public).hostname} is left out."
-            self.notes.append(warning(limits.CAUSE, message, "Each reader gives their own, as in ~/.netrc."))
+            self.notes.append(warning(_CAUSE, message, "Each reader gives their own, as in ~/.netrc."))
         if public.startswith(("file:", "git+file:")):
             message = "It names folders on this machine, which other machines and containers may lack."
-            self.notes.append(warning(limits.CAUSE, message, "Serve them over HTTP, and export it again."))
+            self.notes.append(warning(_CAUSE, message, "Serve them over HTTP, and export it again."))
         # Then no address can end a line or a word of the file that it goes into.
         quoted = urllib.parse.quote(public, safe="%/:@?&=+!#~,;[]")
         return re.sub(r"%24%7B([A-Z0-9_]+)%7D", r"${\1}", quoted) if as_locked else quoted

@@ -130,10 +130,8 @@ def _pip_entries(source: Source) -> Iterator[_Entry]:
         open_ended = f"{url}&" if "#" in url else url
         # They want a hash of a repository too, and conda-lock itself writes the commit there.
         digest = package.sha256 or url.partition("#")[0].rpartition("@")[2]
-        repository = "" if package.sha256 else url
-        yield _Entry(
-            "pip", package.name, package.version or "0", open_ended, {"sha256": digest}, {}, repository
-        )
+        version, repository = package.version or "0", "" if package.sha256 else url
+        yield _Entry("pip", package.name, version, open_ended, {"sha256": digest}, {}, repository)
 
 
 def _split(spec: str) -> tuple[str, str]:

@@ -54,7 +54,7 @@ def sbatch(name: str, link: Path, plan: Summary, options: Mapping[str, str]) -> 
 
 
 def kernel(name: str, link: Path, plan: Summary) -> Document:
-    if "ipykernel" not in inventory.distributions(inventory.site_packages(link)):
+    if "ipykernel" not in inventory.installed(link):
         raise BadInput(
             f"{name} has no ipykernel, which a Jupyter kernel runs.",
             f"Add `--with ipykernel` to `provision create {name}`, or to `provision lock` if it has a lock.",

@@ -61,11 +61,8 @@ def _entry(package: PipPackage, url: str) -> Package:
         vcs = PackageVcs(type="git", url=repository, commit_id=commit, subdirectory=inside)
         return Package(name=name, vcs=vcs)
     version = versions.parsed(package.version) if package.version else None
-    file: dict[str, Any] = {
-        "url": address,
-        "size": package.size or None,
-        "hashes": {"sha256": package.sha256},
-    }
+    hashes = {"sha256": package.sha256}
+    file: dict[str, Any] = {"url": address, "size": package.size or None, "hashes": hashes}
     if package.url:
         return Package(name=name, version=version, archive=PackageArchive(**file, subdirectory=inside))
     file["name"] = urllib.parse.unquote(package.file)

@@ -49,9 +49,7 @@ def _join(first: Fragment, second: Fragment) -> Fragment | None:
     gpus = first.gpus or second.gpus
     if first.gpus and second.gpus:
         pairs = list(zip(first.gpus, second.gpus, strict=False))
-        if not all(
-            _same_name(one.name, other.name) or _same_name(other.name, one.name) for one, other in pairs
-        ):
+        if not all(_same_name(a.name, b.name) or _same_name(b.name, a.name) for a, b in pairs):
             return None
         rest = first.gpus[len(pairs) :] + second.gpus[len(pairs) :]
         gpus = tuple(_join_gpus(*pair) for pair in pairs) + rest
@@ -65,9 +63,8 @@ def _numbers(driver: str) -> list[int]:
 
 
 def _same_name(short: str, long: str) -> bool:
-    return (
-        long.startswith(short.rstrip(". \N{HORIZONTAL ELLIPSIS}")) if is_truncated(short) else short == long
-    )
+    stem = short.rstrip(". \N{HORIZONTAL ELLIPSIS}")
+    return long.startswith(stem) if is_truncated(short) else short == long
 
 
 def _join_gpus(one: SeenGpu, other: SeenGpu) -> SeenGpu:

@@ -13,6 +13,7 @@ from provisioner.findings import Finding, error
 from provisioner.target.devices import Device
 from provisioner.target.host import Host
 from provisioner.target.nvml import DriverState, read_nvml
+from provisioner.target.values import ARCHES
 
 _KERNEL_VERSION = "proc/driver/nvidia/version"
 
@@ -39,11 +40,7 @@ def inspect_machine(root: Path = Path("/")) -> Machine:
 def bare_host() -> Host:
     """This machine without its driver and GPUs. A system without glibc has glibc "0"."""
     arch = platform.machine().lower()
-    return Host(
-        name=platform.node() or "localhost",
-        glibc=_glibc(),
-        arch={"amd64": "x86_64", "arm64": "aarch64"}.get(arch, arch),
-    )
+    return Host(name=platform.node() or "localhost", glibc=_glibc(), arch=ARCHES.get(arch, arch))
 
 
 def _glibc() -> str:

@@ -1,5 +1,6 @@
 """Asks the NVIDIA driver about itself and its GPUs, through nvidia-ml-py."""
 
+import ctypes
 import os
 import warnings
 from collections.abc import Callable
@@ -76,13 +77,9 @@ class _Session:
         chosen = visible_uuids(os.environ.get("CUDA_VISIBLE_DEVICES"), uuids)
         devices = tuple(self.device(*each, chosen) for each in found)
         if not devices:
-            faults.append(
-                error(
-                    Cause.DEVICES_HIDDEN,
-                    f"NVIDIA driver {driver} is loaded but shows no GPU to this process.",
-                    f"In a batch job, request a GPU (Slurm: --gres=gpu:1). {_CONTAINER}",
-                )
-            )
+            message = f"NVIDIA driver {driver} is loaded but shows no GPU to this process."
+            remedy = f"In a batch job, request a GPU (Slurm: --gres=gpu:1). {_CONTAINER}"
+            faults.append(error(Cause.DEVICES_HIDDEN, message, remedy))
         return DriverState(driver, driver_api, devices, next(filter(None, faults), None))
 
     def uuid(self, handle: object) -> str:
@@ -138,8 +135,6 @@ class _Session:
         )
 
     def fabric_fault(self, handle: object) -> Finding | None:
-        import ctypes
-
         nvml = self.nvml
         fabric = nvml.c_nvmlGpuFabricInfo_t()
         self.optional(nvml.nvmlDeviceGetGpuFabricInfo, handle, ctypes.byref(fabric))

@@ -78,6 +78,5 @@ def _checked(hosts: tuple[Host, ...], path: Path) -> tuple[Host, ...]:
         try:
             checked.append(checked_host(host))
         except BadInput as failure:
-            problem = failure.findings[0]
-            raise BadInput(f"{path}, host {host.name!r}: {problem.message}", problem.remedy) from failure
+            raise BadInput(f"{path}, host {host.name!r}: {failure}", failure.findings[0].remedy) from failure
     return tuple(checked)

@@ -46,11 +46,8 @@ def smi_hosts(
         found = tuple(gpu for each in machine.gpus for gpu in _gpus(each, gpus, name)) or tuple(gpus)
         if not found:
             raise BadInput(f"{name} names no GPU.", f"Add --gpu, or paste {_QUERY}.")
-        hosts.append(
-            replace(
-                base, name=name, driver=machine.driver or driver, driver_api=machine.driver_api, gpus=found
-            )
-        )
+        host = replace(base, name=name, driver=machine.driver or driver, driver_api=machine.driver_api)
+        hosts.append(replace(host, gpus=found))
     return tuple(hosts)
 
 
@@ -72,9 +69,8 @@ def _gpus(seen: SeenGpu, given: Sequence[Gpu], host: str) -> list[Gpu]:
     possible = {match.compute_capability for match in matching_gpus(seen.name)}
     fitting = [gpu for gpu in given if not possible or gpu.compute_capability in possible]
     if fitting:
-        return [
-            replace(gpu, memory_mib=seen.memory_total_mib if len(fitting) == 1 else None) for gpu in fitting
-        ]
+        memory = seen.memory_total_mib if len(fitting) == 1 else None
+        return [replace(gpu, memory_mib=memory) for gpu in fitting]
     if is_truncated(seen.name):
         raise BadInput(
             f"{host}: nvidia-smi cut the GPU's name short ({seen.name!r})"

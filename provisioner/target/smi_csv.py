@@ -41,11 +41,8 @@ def read_row(cells: list[str], columns: list[str] | None) -> tuple[str | None, S
         name = _only([cell for cell in cells if _is_name(cell, certain=bool(driver))])
         if not name:
             return None, None
-    gpu = SeenGpu(
-        name,
-        capability if is_minor_version(capability) else None,
-        _mib(row.get("memory_total", "")),
-    )
+    memory = _mib(row.get("memory_total", ""))
+    gpu = SeenGpu(name, capability if is_minor_version(capability) else None, memory)
     return driver if _DRIVER.fullmatch(driver) else None, gpu if name or gpu.compute_capability else None
 
 

@@ -93,8 +93,8 @@ class _Scanner:
     def query(self, line: str) -> bool:
         product, memory = _PRODUCT.search(line), _QUERY_MEMORY.search(line)
         if product and not self.previous.endswith("Licensed Product"):
-            current = self.listings[-1] if self.listings else ("", Fragment())
-            if (current[0] == "report" and current[1].driver) or matching_gpus(product[1]):
+            form, listing = self.last()
+            if (form == "report" and listing.driver) or matching_gpus(product[1]):
                 self.add("report", SeenGpu(product[1]))
         if memory and self.in_frame_buffer and memory[1] == "Total":
             self.update_gpu(memory_total_mib=int(memory[2]))
@@ -111,21 +111,20 @@ class _Scanner:
         if driver is None and gpu is None:
             return
         form = self.csv_form()
-        if (
-            not self.listings
-            or self.listings[-1][0] != form
-            or self.listings[-1][1].driver not in (None, driver)
-        ):
+        if self.last()[0] != form or self.last()[1].driver not in (None, driver):
             self.listings.append((form, Fragment()))
         self.update(driver=driver)
         if gpu:
             self.add(form, gpu)
 
+    def last(self) -> tuple[str, Fragment]:
+        return self.listings[-1] if self.listings else ("", Fragment())
+
     def csv_form(self) -> str:
         return ",".join(["csv", *(self.columns or ())])
 
     def add(self, form: str, gpu: SeenGpu) -> None:
-        if not self.listings or self.listings[-1][0] != form:
+        if self.last()[0] != form:
             self.listings.append((form, Fragment()))
         self.update(gpus=(*self.listings[-1][1].gpus, gpu))
 
@@ -134,5 +133,5 @@ class _Scanner:
         self.listings[-1] = form, replace(listing, **facts)
 
     def update_gpu(self, **facts: int) -> None:
-        if self.listings and (gpus := self.listings[-1][1].gpus):
+        if gpus := self.last()[1].gpus:
             self.update(gpus=(*gpus[:-1], replace(gpus[-1], **facts)))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from provisioner.errors import BadInput
 from provisioner.target.host import Host
 
-_ARCHES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+ARCHES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 
 
 def checked_driver(text: str) -> str:
@@ -29,7 +29,7 @@ def checked_glibc(text: str) -> str:
 
 
 def checked_arch(text: str) -> str:
-    if arch := _ARCHES.get(text.strip().lower().replace("-", "_")):
+    if arch := ARCHES.get(text.strip().lower().replace("-", "_")):
         return arch
     raise BadInput(f"The processor {text!r} is not supported.", "Use x86_64 or aarch64.")
 

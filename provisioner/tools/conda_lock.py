@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 import sys
-import tempfile
 import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,10 +17,8 @@ from provisioner.redact import redact
 from provisioner.rendering import render
 from provisioner.tools import process
 from provisioner.tools.disk import disk_full
-from provisioner.tools.mamba import SUBDIRS, CondaRecord, Mamba, Platform, closure
+from provisioner.tools.mamba import NETWORK_REMEDY, SUBDIRS, CondaRecord, Mamba, Platform, closure
 from provisioner.tools.on_demand import Toolbox
-
-_UNWANTED = ("CONDA_PREFIX", "CONDA_SUBDIR", "CONDA_FLAGS", "LD_LIBRARY_PATH")
 
 
 class CondaLock:
@@ -32,11 +29,11 @@ class CondaLock:
         # conda-lock ends every failure with a traceback. mamba tells a conflict from an outage.
         records = self._mamba.solve(specs, channels, platform)
         merged = one_for_each_name(specs)
-        with tempfile.TemporaryDirectory(prefix="provision-") as scratch:
-            done = self._run(Path(scratch), list(merged.values()), channels, platform)
+        with process.scratch() as folder:
+            done = self._run(folder, list(merged.values()), channels, platform)
             if not done.ok:
                 raise _failure(done)
-            locked = yaml.safe_load(files.read_text(Path(scratch, "conda-lock.yml")))["package"]
+            locked = yaml.safe_load(files.read_text(folder / "conda-lock.yml"))["package"]
         # Its file has neither sizes nor the order of installation, so mamba describes what it chose.
         pins = {_pin(package["url"]) for package in locked}
         if not pins.issuperset(_pin(record.fn) for record in records):
@@ -69,7 +66,7 @@ class CondaLock:
             "--pypi_to_conda_lookup_file=names.json",
             *(f"--channel={self._mamba.channel_url(channel)}" for channel in channels),
         ]
-        env = {name: value for name, value in os.environ.items() if name not in _UNWANTED}
+        env = process.environ_without("CONDA_PREFIX", "CONDA_SUBDIR", "CONDA_FLAGS", "LD_LIBRARY_PATH")
         # Without the override, mamba would add this machine's driver to the virtual packages.
         env |= {"CONDA_OVERRIDE_CUDA": "", "MAMBA_NO_PIN": "true", "TMPDIR": str(folder)}
         return process.run(command, env=env, cwd=folder)
@@ -96,10 +93,8 @@ def _failure(done: process.Completed) -> InstallFailed:
     if full := disk_full(done.stderr):
         return full
     if download := re.search(r"Download error[^\\\n]*", redact(done.stderr)):
-        return SourceUnavailable(
-            f"A conda channel did not deliver to conda-lock: {download[0]}",
-            "Check the network and your conda configuration, or give --mirror conda-forge=URL.",
-        )
+        message = f"A conda channel did not deliver to conda-lock: {download[0]}"
+        return SourceUnavailable(message, NETWORK_REMEDY)
     return InstallFailed(
         f"conda-lock {done.ending()}, though mamba solves these packages: {done.tail(1)}",
         "Read the log, or use --conda-resolver mamba.",

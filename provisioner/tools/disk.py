@@ -10,6 +10,7 @@ from provisioner.redact import redact
 _FULL = re.compile(
     r"No space left on device|[Qq]uota exceeded \(os|Disk quota exceeded|libmamba Write failed"
 )
+_REMEDY = "Run `provision clean --cache`, or set PROVISION_HOME, PROVISION_CACHE or TMPDIR to a larger disk."
 
 
 class DiskFull(InstallFailed):
@@ -19,8 +20,5 @@ class DiskFull(InstallFailed):
 
 
 def disk_full(said: str) -> DiskFull | None:
-    remedy = (
-        "Run `provision clean --cache`, or set PROVISION_HOME, PROVISION_CACHE or TMPDIR to a larger disk."
-    )
     found = next(filter(_FULL.search, said.splitlines()), None)
-    return DiskFull(f"A disk is full: {redact(found.strip())}", remedy) if found else None
+    return DiskFull(f"A disk is full: {redact(found.strip())}", _REMEDY) if found else None

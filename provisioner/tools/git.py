@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from provisioner.errors import BadInput, SourceUnavailable
 from provisioner.redact import redact
-from provisioner.tools.process import Completed, run
+from provisioner.tools.process import Completed, environ_without, run
 
 _URL = re.compile(r"((?:https?|ssh|git|file)://(?!-)[^/]*/|\w[\w.-]*@\w[\w.-]*:)([^@]+)(?:@(.+))?")
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -52,9 +52,7 @@ def _last_change(top: Path, files: list[Path]) -> LastChange | None:
         return None
     rows = (row.partition("\t") for row in tree.stdout.split("\0") if row)
     blobs = {name: about.split()[-1] for about, _, name in rows}
-    changed = [
-        file for file, name in zip(files, names, strict=True) if not _is_blob(file, blobs.get(name, ""))
-    ]
+    changed = [file for file in files if not _is_blob(file, blobs.get(str(file.relative_to(top)), ""))]
     if changed:
         return LastChange(datetime.datetime.now(datetime.timezone.utc).date(), uncommitted=tuple(changed))
     last = _query(top, "rev-list", "-1", "--timestamp", "--parents", "HEAD", "--", *names)
@@ -73,9 +71,10 @@ def _query(top: Path, *words: str) -> Completed:
 
     Naming the git folder skips the ownership check, which guards against just those programs.
     """
-    offline = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
+    env = environ_without(*_LOCATORS)
+    env |= {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
     options = ("--no-pager", "--literal-pathspecs", "-c", "core.fsmonitor=", f"--git-dir={top / '.git'}")
-    return run(["git", *options, *words], env=_environment() | offline, cwd=top, timeout=_QUERY_SECONDS)
+    return run(["git", *options, *words], env=env, cwd=top, timeout=_QUERY_SECONDS)
 
 
 def _is_blob(file: Path, blob: str) -> bool:
@@ -167,15 +166,9 @@ def _no_ref(remote: str, ref: str) -> SourceUnavailable:
 
 
 def _transfer(remote: str, *words: str) -> str:
-    env = _environment() | _NO_PROMPTS | {"GIT_LFS_SKIP_SMUDGE": "1"}
-    options = (
-        "-c",
-        "core.logAllRefUpdates=false",
-        "-c",
-        "http.lowSpeedLimit=1",
-        "-c",
-        "http.lowSpeedTime=60",
-    )
+    env = environ_without(*_LOCATORS) | _NO_PROMPTS | {"GIT_LFS_SKIP_SMUDGE": "1"}
+    options = ["-c", "core.logAllRefUpdates=false"]
+    options += ["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60"]
     done = run(["git", *options, *words], env=env, timeout=_CLONE_SECONDS)
     if done.status == 127:
         raise SourceUnavailable("git is not installed.", "Install git, or give --project a folder.")
@@ -186,7 +179,3 @@ def _transfer(remote: str, *words: str) -> str:
             "Check the URL and your access to it, or clone it yourself and give --project the folder.",
         )
     return done.stdout
-
-
-def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _LOCATORS}

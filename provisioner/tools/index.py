@@ -31,7 +31,9 @@ if TYPE_CHECKING:
 
 _ATTEMPTS = 3
 _ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.1"}
+_AS_STORED = {"Accept-Encoding": "identity"}
 _DISTRIBUTION = re.compile(r".+\.(whl|egg|zip|tgz|tar(\.\w+)?)")
+_SDIST_METADATA = re.compile(r"[^/]+/(?:(PKG-INFO)|(src/)?[^/]+\.egg-info/requires\.txt)")
 _LOGIN_PAGE = re.compile(rb"<form|<script|password|(?<![\w-])(log|sign)[ -]?(in|on)\b", re.IGNORECASE)
 _REMEDY = "Check the network and the proxy settings, or give another address with --mirror."
 _LOG_IN = "Put your login for it in ~/.netrc or in its URL, or give another address with --mirror."
@@ -107,7 +109,7 @@ def released(index: str, package: str, version: str) -> datetime.date | None:
 
 
 def content(file: IndexFile) -> bytes:
-    return _get(file.url, {"Accept-Encoding": "identity"}).content
+    return _get(file.url, _AS_STORED).content
 
 
 def requirements(wheel: IndexFile) -> list[str]:
@@ -136,9 +138,7 @@ def declared_in_sdist(index: str, package: str, version: str) -> list[str] | Non
     try:
         with tarfile.open(fileobj=io.BytesIO(content(source)), mode="r|*") as archive:
             for member in archive:
-                wanted = re.fullmatch(
-                    r"[^/]+/(?:(PKG-INFO)|(src/)?[^/]+\.egg-info/requires\.txt)", member.name
-                )
+                wanted = _SDIST_METADATA.fullmatch(member.name)
                 if not wanted or not (stream := archive.extractfile(member)):
                     continue
                 if not wanted[1]:  # What follows the first heading is for extras and other platforms.
@@ -152,7 +152,7 @@ def declared_in_sdist(index: str, package: str, version: str) -> list[str] | Non
 
 
 @contextlib.contextmanager
-def opened(url: str, headers: Mapping[str, str] | None = None, shown: str = "") -> Iterator["Response"]:
+def opened(url: str, headers: Mapping[str, str] = _AS_STORED, shown: str = "") -> Iterator["Response"]:
     """The response to a GET, unread. A failure, even while reading, names `shown` if that is given."""
     import httpx2
     from unearth.utils import get_netrc_auth
@@ -160,9 +160,7 @@ def opened(url: str, headers: Mapping[str, str] | None = None, shown: str = "") 
     shown = redact(shown or url)
     try:
         login = None if urlsplit(url).username else get_netrc_auth(url)
-        with _client().stream(
-            "GET", url, headers=headers or {"Accept-Encoding": "identity"}, auth=login
-        ) as response:
+        with _client().stream("GET", url, headers=headers, auth=login) as response:
             if not response.is_success:
                 status = response.status_code
                 raise (NotFound if status in (404, 410) else SourceUnavailable)(
@@ -230,7 +228,7 @@ class _RemoteFile(io.RawIOBase):
         start, end = self._position, min(self._position + len(buffer), self._size)
         if end <= start:
             return 0
-        data = _get(self._url, {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}).content
+        data = _get(self._url, {"Range": f"bytes={start}-{end - 1}", **_AS_STORED}).content
         if len(data) == self._size:  # The server ignored the range.
             data = data[start:end]
         buffer[: len(data)] = data

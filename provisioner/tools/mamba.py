@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -24,8 +23,10 @@ from provisioner.tools.disk import disk_full
 from provisioner.tools.micromamba import bootstrap
 
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+NETWORK_REMEDY = "Check the network and your conda configuration, or give --mirror conda-forge=URL."
 
 _OLDEST = "2"  # Before this, mamba was a layer over conda and its JSON lacks the hashes.
+_PYTHON = ("python", "python_abi")
 _NETWORK = re.compile(
     r"Download error|Transfer finalized|not loaded|Could not load repodata|Failed to connect"
 )
@@ -65,10 +66,7 @@ class CondaRecord(Struct, frozen=True):
 
     @property
     def is_python(self) -> bool:
-        return not self.needs.isdisjoint(("python", "python_abi")) and self.name not in (
-            "python",
-            "python_abi",
-        )
+        return not self.needs.isdisjoint(_PYTHON) and self.name not in _PYTHON
 
     @property
     def needs(self) -> set[str]:
@@ -120,23 +118,13 @@ class Mamba:
 
     def solve(self, specs: Sequence[str], channels: Sequence[str], platform: Platform) -> list[CondaRecord]:
         """The packages in the order of installation."""
-        with tempfile.TemporaryDirectory(prefix="provision-") as scratch:
-            spec_file = Path(scratch, "environment.yml")
+        env = self._environment(platform) | ({} if any("::" in spec for spec in specs) else _ONLY_THE_ADDRESS)
+        with process.scratch() as folder:
+            spec_file = folder / "environment.yml"
             spec_file.write_text(render("conda-spec.yml", specs=specs), encoding="utf-8")
-            words: list[str | Path] = [
-                "create",
-                "--dry-run",
-                "--yes",
-                "--no-pin",
-                "--prefix",
-                f"{scratch}/env",
-                "--file",
-                spec_file,
-            ]
-            env = self._environment(platform) | (
-                {} if any("::" in spec for spec in specs) else _ONLY_THE_ADDRESS
-            )
-            answer = self._reading([*words, *self._where(channels, platform)], env, "solve")
+            words = ["create", "--dry-run", "--yes", "--no-pin", "--prefix", f"{folder}/env"]
+            words += ["--file", str(spec_file), *self._where(channels, platform)]
+            answer = self._reading(words, env, "solve")
         records = msgspec.convert(answer.get("actions", {}).get("LINK", []), list[CondaRecord])
         # mamba adds today's pip and setuptools to every Python. The pip layer has dated ones.
         needed = closure(map(spec_name, specs), records)
@@ -150,8 +138,8 @@ class Mamba:
     def install(self, prefix: Path, urls: Sequence[str], *, recheck: bool = False) -> None:
         """Installs exactly `urls`, each ending in `#hash`. `recheck` hashes the package cache's files."""
         env = self._environment() | ({"MAMBA_EXTRA_SAFETY_CHECKS": "true"} if recheck else {})
-        with self._turn(), tempfile.TemporaryDirectory(prefix="provision-") as scratch:
-            explicit = Path(scratch, "explicit.txt")
+        with self._turn(), process.scratch() as folder:
+            explicit = folder / "explicit.txt"
             explicit.write_text(render("conda-explicit.txt", urls=urls), encoding="utf-8")
             # With --quiet it would fail without a word.
             words: list[str | Path] = ["create", "--yes", "--prefix", prefix, "--file", explicit]
@@ -182,20 +170,13 @@ class Mamba:
         yield from (f"--channel={self.channel_url(channel)}" for channel in channels)
 
     def _environment(self, platform: Platform | None = None) -> dict[str, str]:
-        inherited = {
-            k: v
-            for k, v in os.environ.items()
-            if k not in ("CONDA_PREFIX", "CONDA_SUBDIR", "LD_LIBRARY_PATH")
-        }
+        inherited = process.environ_without("CONDA_PREFIX", "CONDA_SUBDIR", "LD_LIBRARY_PATH")
         env = {"CONDA_PKGS_DIRS": str(self.cache / "conda"), **inherited, **_FIXED}
-        certificates = os.environ.get("SSL_CERT_FILE")
-        if (
-            certificates
-            and self.program.name == "mamba"
-            and "CONDA_SSL_VERIFY" not in env
-            and "ssl_verify" not in condarc.read()
-        ):
-            env.setdefault("MAMBA_SSL_VERIFY", certificates)  # Unlike micromamba, it ignores that variable.
+        certificates = os.environ.get("SSL_CERT_FILE", "")
+        # Unlike micromamba, mamba ignores that variable.
+        ignored = certificates and self.program.name == "mamba" and "CONDA_SSL_VERIFY" not in env
+        if ignored and "ssl_verify" not in condarc.read():
+            env.setdefault("MAMBA_SSL_VERIFY", certificates)
         if platform:
             env |= {
                 "CONDA_OVERRIDE_GLIBC": platform.glibc,
@@ -212,9 +193,7 @@ class Mamba:
         except ValueError:
             raise _failure(doing, redact(done.stderr + done.stdout), done) from None
         if not done.ok:
-            said = [
-                entry["message"] for entry in answer.get("log_history", []) if entry["level"] != "warning"
-            ]
+            said = [line["message"] for line in answer.get("log_history", []) if line["level"] != "warning"]
             raise _failure(doing, redact("\n".join([*said, done.stderr])), done)
         return answer
 
@@ -240,14 +219,9 @@ def _failure(doing: str, said: str, done: process.Completed) -> InstallFailed:
     lines = [line for line in dict.fromkeys(said.splitlines()) if line.strip() and not _STOCK.search(line)]
     detail = "\n".join(lines[:14]) or f"It {done.ending()}."
     if "Could not solve" in said and not _NETWORK.search(said):
-        return Unresolvable(
-            f"The conda packages do not solve:\n{detail}",
-            "Loosen a pin, or drop it with --without.",
-            failure=Failure(
-                Kind.CONDA_CONFLICT, packages=tuple(dict.fromkeys(re.findall(r"[\w.-]+", detail)))
-            ),
-        )
+        failure = Failure(Kind.CONDA_CONFLICT, packages=tuple(dict.fromkeys(re.findall(r"[\w.-]+", detail))))
+        remedy = "Loosen a pin, or drop it with --without."
+        return Unresolvable(f"The conda packages do not solve:\n{detail}", remedy, failure=failure)
     if _NETWORK.search(said):
-        remedy = "Check the network and your conda configuration, or give --mirror conda-forge=URL."
-        return SourceUnavailable(f"A conda channel did not deliver:\n{detail}", remedy)
+        return SourceUnavailable(f"A conda channel did not deliver:\n{detail}", NETWORK_REMEDY)
     return InstallFailed(f"mamba could not {doing}:\n{detail}", "Mend that, and run the command again.")

@@ -15,6 +15,7 @@ from provisioner.tools import process
 from provisioner.tools.uv import Question, Uv, Where
 
 _REINSTALL = "Reinstall provision."
+_USE_DEFAULT = "Use the default resolver."
 
 
 class _Release(Struct, frozen=True):
@@ -27,18 +28,15 @@ class Toolbox:
     """`table` lists the releases to use."""
 
     def __init__(self, table: Path, folder: Path, uv: Uv, allowed: sources.Sources) -> None:
-        self._releases = files.convert(
-            files.read_toml(table, _REINSTALL), dict[str, list[_Release]], table, _REINSTALL
-        )
+        written = files.read_toml(table, _REINSTALL)
+        self._releases = files.convert(written, dict[str, list[_Release]], table, _REINSTALL)
         self._folder, self._uv, self._allowed = folder, uv, allowed.allowed
 
     def python_with(self, tool: str, python: Path, version: str) -> Path:
         """The interpreter of a virtual environment that holds `tool`, on top of `python` of that version."""
         release = next((r for r in self._releases[tool] if not versions.older(version, r.python)), None)
         if release is None:
-            raise BadInput(
-                f"No known release of {tool} runs on Python {version}.", "Use the default resolver."
-            )
+            raise BadInput(f"No known release of {tool} runs on Python {version}.", _USE_DEFAULT)
         base = os.path.realpath(python)
         digest = hashlib.sha256(os.fsencode(f"{base} {version} {release.as_of}")).hexdigest()
         prefix = self._folder / f"{tool}-{release.version}-{digest[:12]}"
@@ -54,9 +52,8 @@ class Toolbox:
                 shutil.rmtree(prefix, ignore_errors=True)
                 done = process.run([base, "-I", "-m", "venv", "--without-pip", prefix])
                 if not done.ok:
-                    raise InstallFailed(
-                        f"Cannot make an environment for {tool}:\n{done.tail()}", "Use the default resolver."
-                    )
+                    message = f"Cannot make an environment for {tool}:\n{done.tail()}"
+                    raise InstallFailed(message, _USE_DEFAULT)
                 self._install(tool, release, own, version)
                 marker.touch()
         return own

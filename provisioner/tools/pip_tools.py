@@ -6,7 +6,6 @@ afterwards the files of the chosen ones.
 
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -88,8 +87,7 @@ class PipTools:
             # pip-compile keeps the pins that its output already has, where they fit.
             "requirements.txt": [f"{name}=={version}" for name, version in question.preferences.items()],
         }
-        with tempfile.TemporaryDirectory(prefix="provision-") as scratch:
-            folder = Path(scratch)
+        with process.scratch() as folder:
             for name, lines in lists.items():
                 (folder / name).write_text(render("pip-spec.txt", lines=lines), encoding="utf-8")
             done = process.run(
@@ -104,11 +102,8 @@ class PipTools:
 
     def _environment(self, where: Where, folder: Path) -> dict[str, str]:
         """pip's own configuration may name other indexes, so only its transport settings are kept."""
-        env = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("PIP_") and name not in ("PYTHONPATH", "PYTHONHOME")
-        }
+        inherited = process.environ_without("PYTHONPATH", "PYTHONHOME")
+        env = {name: value for name, value in inherited.items() if not name.startswith("PIP_")}
         build_tools = (folder / "dated.txt").as_uri()
         settings = {key: pip_setting(key) for key in _TRANSPORT} | {
             "config-file": os.devnull,
@@ -147,9 +142,6 @@ def _failure(done: process.Completed, question: Question) -> InstallFailed:
             f"A source did not deliver to pip-tools:\n{said}",
             "Check the network, or give another address with --mirror.",
         )
-    lacking = "It can neither override a dependency nor skip one. " * bool(
-        question.overrides or question.excludes
-    )
-    return InstallFailed(
-        f"pip-tools {done.ending()}, though uv resolves these packages:\n{said}", lacking + _USE_UV
-    )
+    lacking = "It can neither override a dependency nor skip one. "
+    remedy = lacking + _USE_UV if question.overrides or question.excludes else _USE_UV
+    return InstallFailed(f"pip-tools {done.ending()}, though uv resolves these packages:\n{said}", remedy)

@@ -122,6 +122,17 @@ def run(
     return done
 
 
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder for the files that a program reads and writes, gone after the block."""
+    with tempfile.TemporaryDirectory(prefix="provision-") as folder:
+        yield Path(folder)
+
+
+def environ_without(*names: str) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in names}
+
+
 def activity() -> str:
     """What the running programs are busy with, if they say. Any thread may ask."""
     with contextlib.suppress(OSError, ValueError):  # One may end meanwhile.
@@ -187,6 +198,5 @@ def _kill(group: int) -> None:
 def _read(stream: IO[bytes]) -> str:
     """Leaves the file's position alone, as the child writes at that very position."""
     size = os.fstat(stream.fileno()).st_size
-    return os.pread(stream.fileno(), min(size, _OUTPUT_LIMIT), max(0, size - _OUTPUT_LIMIT)).decode(
-        errors="replace"
-    )
+    data = os.pread(stream.fileno(), min(size, _OUTPUT_LIMIT), max(0, size - _OUTPUT_LIMIT))
+    return data.decode(errors="replace")

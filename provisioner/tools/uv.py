@@ -1,11 +1,9 @@
 """uv, by subprocess: resolves and installs the pip layer."""
 
-import contextlib
 import datetime
 import os
 import re
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
@@ -31,6 +29,7 @@ _HONOURED = re.compile(
     r"UV_(CACHE_DIR|CONCURRENT_\w+|HTTP_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|KEYRING_PROVIDER|OFFLINE"
     r"|INDEX_\w+_(USERNAME|PASSWORD)|GIT_LFS)"
 )
+_FIXED = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1"}
 _NETWORK = re.compile(
     r"Request failed after|error sending request|Failed to fetch|Failed to read `--find-links`|HTTP status"
     r"|Git operation failed|network was disabled|could not be queried|error decoding response body|timed out"
@@ -69,7 +68,6 @@ class BuildFailed(Unresolvable):
                 modules=tuple("".join(found) for found in _MISSING_IN_BUILD.findall(said)),
             ),
         )
-        self.package, self.version, self.said = package, version, said
 
 
 class BuiltWheel(Struct, frozen=True):
@@ -150,12 +148,7 @@ class Uv:
         if named := named or pip_setting("index-url"):
             return named
         words = [self.program, "pip", "compile", os.devnull, "--emit-index-url", "--no-header", "--quiet"]
-        env = {
-            **os.environ,
-            "UV_PYTHON_DOWNLOADS": "never",
-            "UV_PYTHON": str(_own_python()),
-            "UV_NO_WRAP": "1",
-        }
+        env = {**os.environ, **_FIXED, "UV_PYTHON": str(_own_python())}
         # With a cache, uv need not start that Python. Another user's cache may be read-only.
         cache = self.cache / "uv"
         words.append(f"--cache-dir={cache}" if os.access(cache, os.W_OK) else "--no-cache")
@@ -167,17 +160,11 @@ class Uv:
         return found[1]
 
     def resolve(self, question: Question, where: Where) -> dict[str, Resolved]:
-        with _scratch() as folder:
+        with process.scratch() as folder:
             output = folder / "pylock.toml"
             if question.preferences:
                 output.write_text(pylock.preferences(question.preferences), encoding="utf-8")
-            words: list[str | Path] = [
-                *_compile(question, folder),
-                "--generate-hashes",
-                "--output-file",
-                output,
-            ]
-            undated = self._run(words, where, folder)
+            undated = self._run([*_compile(question, output), "--generate-hashes"], where, folder)
             answer = pylock.read(output, wheels.tags(question.python, question.arch, _glibc(question)))
         lines = map(versions.split, (*question.requirements, *question.constraints))
         fixed = {*where.undated, *(name for name, specifier in lines if versions.exact(specifier))}
@@ -188,13 +175,9 @@ class Uv:
 
     def users(self, question: Question, where: Where) -> dict[str, list[str]]:
         """For each package of the answer, the packages that depend on it directly."""
-        with _scratch() as folder:
+        with process.scratch() as folder:
             output = folder / "annotated.txt"
-            self._run(
-                [*_compile(question, folder), "--annotation-style=line", "--output-file", output],
-                where,
-                folder,
-            )
+            self._run([*_compile(question, output), "--annotation-style=line"], where, folder)
             found = re.findall(r"^([\w.-]+)\b.*# via (.*)$", output.read_text(encoding="utf-8"), re.MULTILINE)
         return {
             name: [user for user in users.split(", ") if not user.startswith("-")] for name, users in found
@@ -209,35 +192,28 @@ class Uv:
         for line in lines:
             if "%23" in line and (local := re.fullmatch(r"(-e )?file://(\S+)", line)):
                 # uv takes a `#` in any path for a fragment, unless the path is its working folder.
-                with _scratch() as folder:
+                with process.scratch() as folder:
                     words = ["install", "--no-deps", *(["--editable"] if local[1] else []), ".", *options]
                     self._run(["pip", *words], where, folder, env, Path(unquote(local[2])))
             else:
                 plain.append(_substituted(line, where))
         if plain:
-            with _scratch() as folder:
-                words = [
-                    "install",
-                    "--no-deps",
-                    "--requirements",
-                    _listed(folder, "install", plain),
-                    *options,
-                ]
-                self._run(["pip", *words], where, folder, env)
+            with process.scratch() as folder:
+                words = ["install", "--no-deps", "--requirements", _listed(folder, "install", plain)]
+                self._run(["pip", *words, *options], where, folder, env)
 
     def download(self, lines: Sequence[str], where: Where, python: str, *options: str) -> None:
         """Brings hashed wheels into the cache, for a Python of that version that need not exist yet.
 
         uv cannot download without installing, so this installs links in a folder that is thrown away.
         """
-        with _scratch() as target:
+        with process.scratch() as target:
             options += ("--target", str(target), "--python-version", python, "--link-mode", "symlink")
-            self.install(
-                lines, replace(where, python=_own_python()), *options, "--require-hashes", "--no-build"
-            )
+            options += ("--require-hashes", "--no-build")
+            self.install(lines, replace(where, python=_own_python()), *options)
 
     def build(self, sdist: Path, into: Path, where: Where) -> Path:
-        with _scratch() as folder:
+        with process.scratch() as folder:
             self._run(["build", "--wheel", sdist, "--out-dir", into], where, folder)
         return next(into.glob("*.whl"))
 
@@ -304,13 +280,8 @@ class Uv:
             **({} if self._dateless else dates),
             "extra-build-dependencies": where.build_tools,
             "dependency-metadata": [
-                {
-                    "name": name,
-                    "version": version,
-                    "requires-dist": requires,
-                    "provides-extras": _extras(requires),
-                }
-                for name, (version, requires) in where.metadata.items()
+                {"name": name, "version": version, "requires-dist": needs, "provides-extras": _extras(needs)}
+                for name, (version, needs) in where.metadata.items()
             ],
             "find-links": where.find_links,
             "index": [{"url": url} for url in where.indexes],
@@ -328,16 +299,10 @@ class Uv:
         }
         proxy, trusted = pip_setting("proxy"), pip_setting("trusted-host")
         inherited = {"SSL_CERT_FILE": pip_setting("cert"), "HTTP_PROXY": proxy, "HTTPS_PROXY": proxy}
-        inherited |= {
-            "UV_INSECURE_HOST": trusted and " ".join(trusted.split()),
-            "UV_CACHE_DIR": str(self.cache / "uv"),
-        }
-        fixed = {
-            "UV_DEFAULT_INDEX": self.index_url,
-            "UV_PYTHON_DOWNLOADS": "never",
-            "GIT_TERMINAL_PROMPT": "0",
-        }
-        return {name: value for name, value in inherited.items() if value} | env | fixed | {"UV_NO_WRAP": "1"}
+        inherited["UV_INSECURE_HOST"] = trusted and " ".join(trusted.split())
+        inherited["UV_CACHE_DIR"] = str(self.cache / "uv")
+        fixed = _FIXED | {"UV_DEFAULT_INDEX": self.index_url, "GIT_TERMINAL_PROMPT": "0"}
+        return {name: value for name, value in inherited.items() if value} | env | fixed
 
 
 def under_way(said: str) -> str:
@@ -356,22 +321,14 @@ def _own_python() -> Path:
     return Path(os.path.realpath("/proc/self/exe"))
 
 
-@contextlib.contextmanager
-def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="provision-") as folder:
-        yield Path(folder)
-
-
-def _compile(question: Question, folder: Path) -> list[str]:
-    words = ["pip", "compile", _listed(folder, "requirements", question.requirements)]
+def _compile(question: Question, output: Path) -> list[str]:
+    words = ["pip", "compile", _listed(output.parent, "requirements", question.requirements)]
     for option in ("constraints", "overrides", "excludes"):
         if lines := getattr(question, option):
-            words += [f"--{option}", _listed(folder, option, lines)]
-    return [
-        *words,
-        f"--python-platform={question.arch}-manylinux_2_{_glibc(question)}",
-        *([] if question.dependencies else ["--no-deps"]),
-    ]
+            words += [f"--{option}", _listed(output.parent, option, lines)]
+    platform = f"{question.arch}-manylinux_2_{_glibc(question)}"
+    words += [f"--python-platform={platform}", "--output-file", str(output)]
+    return words if question.dependencies else [*words, "--no-deps"]
 
 
 def _glibc(question: Question) -> int:

@@ -33,10 +33,8 @@ def explain(context: Context, source: str | None, machine: TargetOptions) -> tup
     if any(finding.severity != "info" for finding in findings):
         return findings
     if failure := notes.first("failure"):
-        message = (
-            f"This failure is not one that provision knows, and may not be the environment's.\n{failure[1]}"
-        )
-        return (undecided(message), *findings)
+        message = "This failure is not one that provision knows, and may not be the environment's."
+        return (undecided(f"{message}\n{failure[1]}"), *findings)
     return findings or (undecided("The text shows no known error, and no versions that clash."),)
 
 
@@ -46,15 +44,10 @@ def _hosts(machine: TargetOptions, profiles: Path) -> Sequence[Host]:
     if machine.targets:
         # Pasted nvidia-smi output is given this machine's glibc, which says nothing about the log's.
         return [replace(host, glibc=glibc) for host in resolve_target(machine, profiles).hosts]
-    return [
-        replace(
-            UNKNOWN_HOST,
-            driver=None if machine.driver is None else checked_driver(machine.driver),
-            gpus=tuple(find_gpu(name) for text in machine.gpus for name in text.split(",")),
-            glibc=glibc,
-            arch="" if machine.arch is None else checked_arch(machine.arch),
-        )
-    ]
+    driver = None if machine.driver is None else checked_driver(machine.driver)
+    gpus = tuple(find_gpu(name) for text in machine.gpus for name in text.split(","))
+    arch = "" if machine.arch is None else checked_arch(machine.arch)
+    return [replace(UNKNOWN_HOST, driver=driver, gpus=gpus, glibc=glibc, arch=arch)]
 
 
 def _chunks(source: str | None) -> Iterator[bytes]:

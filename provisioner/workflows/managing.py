@@ -62,16 +62,9 @@ def remove(context: Context, name: str, *, force: bool) -> list[Path]:
         generations = store.generations(name)
         if not store.current(name) and not generations and not store.link(name).is_symlink():
             store.existing(name)
-        users = (
-            []
-            if force
-            else [lease for prefix in generations for lease in leases.live_leases(store.leases(prefix))]
-        )
-        if users:
-            raise InUse(
-                f"{name} may be in use by {', '.join(u.describe() for u in users[:3])}.",
-                "Wait, or add --force.",
-            )
+        held = (lease for prefix in generations for lease in leases.live_leases(store.leases(prefix)))
+        if not force and (users := [lease.describe() for lease in held]):
+            raise InUse(f"{name} may be in use by {', '.join(users[:3])}.", "Wait, or add --force.")
         store.link(name).unlink(missing_ok=True)
         for prefix in generations:
             store.delete(prefix)

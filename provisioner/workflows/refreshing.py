@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from provisioner import files, sources
 from provisioner.catalog import derive, published
@@ -39,19 +39,13 @@ def refresh(context: Context, packages: Sequence[str], output: Path | None) -> d
             fresh = output is not None or version not in known
             reader = index.requirements if fresh and tracked.metadata else None
             release = derive.release(version, release_files, tracking.watched, reader)
-            yield (
-                release
-                if fresh
-                else msgspec.structs.replace(known[version], yanked=release.yanked, derived=False)
-            )
+            yield release if fresh else replace(known[version], yanked=release.yanked, derived=False)
 
     wanted = list(packages or tracking.packages)
     with context.step(f"Reading the releases of {len(wanted)} packages"), ThreadPoolExecutor(6) as pool:
         derived = dict(zip(wanted, pool.map(lambda package: list(records(package)), wanted), strict=True))
     for package, releases in derived.items():
-        found[package] = [
-            release.version for release in releases if release.version not in catalog.releases(package)
-        ]
+        found[package] = [r.version for r in releases if r.version not in catalog.releases(package)]
         kept = [release for release in releases if output or release not in catalog.shipped(package)]
         path = (output or context.settings.catalog_overlay) / f"{package}.toml"
         if kept:

@@ -10,6 +10,8 @@ from provisioner.findings import Check, Finding, error, judged, warning
 from provisioner.stack.model import Component, Need, Stack
 from provisioner.target.host import Host
 
+_ONE_RELEASE = "Use the libraries of one toolkit release."
+
 
 def libraries_load(stack: Stack, host: Host, catalog: Catalog) -> Check:
     libraries = [component for component in stack.components if component.name not in ("ptxas", "libdevice")]
@@ -70,19 +72,14 @@ def toolkit_fits(stack: Stack, host: Host, catalog: Catalog) -> Check:
             f"{_named(library, catalog)} is from CUDA {cuda}; {framework.label} needs {framework.toolkits}."
         )
         if versions.major(cuda) not in majors:
-            findings.append(
-                error(Cause.MIXED_CUDA_MAJORS, message, "Use the libraries of one toolkit release.")
-            )
-        elif versions.major(cuda) == versions.major(built) and not _may_be(cuda, framework.toolkits):
-            findings.append(
-                error(Cause.LIBRARY_TOO_OLD, message, "Use the libraries of a toolkit in that range.")
-            )
+            findings.append(error(Cause.MIXED_CUDA_MAJORS, message, _ONE_RELEASE))
+        elif versions.major(cuda) == versions.major(built) and not _may_admit(framework.toolkits, cuda):
+            remedy = "Use the libraries of a toolkit in that range."
+            findings.append(error(Cause.LIBRARY_TOO_OLD, message, remedy))
     for (linker, ours), (user, theirs) in itertools.product(libraries, libraries):
         if user.name in catalog.libraries[linker.name].no_older_than and versions.older(ours, theirs):
             message = f"{_named(linker, catalog)} is older than {_named(user, catalog)}, from CUDA {theirs}."
-            findings.append(
-                error(Cause.LIBRARY_TOO_OLD, message, "Use the libraries of one toolkit release.")
-            )
+            findings.append(error(Cause.LIBRARY_TOO_OLD, message, _ONE_RELEASE))
     releases = sorted({cuda for _, cuda in libraries}, key=versions.numbers)
     return judged("toolkit", findings, f"libraries from CUDA {', '.join(releases)}")
 
@@ -121,28 +118,26 @@ def needs_hold(stack: Stack, host: Host, catalog: Catalog) -> Check:
     for need in needs:
         remedy = f"Use {need.name}{need.specifier}."
         if need.name == "toolkit":
-            wrong = [
-                cuda for _, cuda in _toolkit_libraries(stack, catalog) if not _may_be(cuda, need.specifier)
-            ]
+            releases = (cuda for _, cuda in _toolkit_libraries(stack, catalog))
+            wrong = [cuda for cuda in releases if not _may_admit(need.specifier, cuda)]
         else:
             version = _version(stack, need.name)
-            wrong = [version] if version and not _may_be(version, need.specifier, stack, need.name) else []
+            fits = versions.admits if stack.planned or need.name in stack.packages else _may_admit
+            wrong = [version] if version and not fits(need.specifier, version) else []
         findings += [error(need.cause, f"{_stated(need)}, but it is {found}.", remedy) for found in wrong[:1]]
     for one, other in itertools.combinations(needs, 2):
         undecided = one.name == other.name and _version(stack, one.name) is None
         if undecided and not versions.overlap(one.specifier, other.specifier):
-            findings.append(
-                error(Cause.PIN_CONFLICT, f"{_stated(one)}, but {_stated(other)}.", "Loosen one of them.")
-            )
+            message = f"{_stated(one)}, but {_stated(other)}."
+            findings.append(error(Cause.PIN_CONFLICT, message, "Loosen one of them."))
     return judged("versions", findings, f"{len(needs)} known bounds hold")
 
 
 def corrections(stack: Stack, catalog: Catalog) -> Iterator[Need]:
     """The catalog's corrections that this stack triggers."""
     for correction in catalog.corrections:
-        conditions = [
-            (*versions.split(text), _version(stack, versions.split(text)[0])) for text in correction.when
-        ]
+        stated = map(versions.split, correction.when)
+        conditions = [(name, specifier, _version(stack, name)) for name, specifier in stated]
         triggered = all(found and versions.admits(specifier, found) for _, specifier, found in conditions)
         if triggered and (stack.planned or not correction.planning_only):
             owner = " with ".join(f"{name} {found}" for name, _, found in conditions)
@@ -154,10 +149,8 @@ def _version(stack: Stack, name: str) -> str | None:
     return component.version if component else stack.packages.get(name)
 
 
-def _may_be(version: str, specifier: str, stack: Stack | None = None, name: str = "") -> bool:
+def _may_admit(specifier: str, version: str) -> bool:
     """A library reports fewer digits than its package has, so "9.10.2" may well be 9.10.2.21."""
-    if stack and (stack.planned or name in stack.packages):
-        return versions.admits(specifier, version)
     if versions.admits(specifier, version):
         return True
     return "!=" not in specifier and versions.overlap(specifier, f"=={versions.first(version, 9)}.*")

@@ -22,10 +22,8 @@ def oldest_native_cuda(hosts: Sequence[Host], catalog: Catalog) -> str | None:
 
 
 def defects(host: Host, catalog: Catalog) -> list[Defect]:
-    rows = catalog.hardware.defects
-    return [
-        row for row in rows if any(versions.admits(row.capabilities, g.compute_capability) for g in host.gpus)
-    ]
+    ours = [gpu.compute_capability for gpu in host.gpus]
+    return [d for d in catalog.hardware.defects if any(versions.admits(d.capabilities, c) for c in ours)]
 
 
 def driver_runs_cuda(stack: Stack, host: Host, catalog: Catalog) -> Check:
@@ -55,15 +53,13 @@ def driver_knows_gpu(stack: Stack, host: Host, catalog: Catalog) -> Check:
         ours = table.get(gpu.compute_capability)
         if ours and ours.last_driver and versions.older(ours.last_driver, host.driver):
             message = f"Driver {host.driver} does not run {_named(gpu)}."
-            findings.append(
-                error(Cause.GPU_TOO_OLD, message, f"Its last driver branch is {ours.last_driver}.")
-            )
+            remedy = f"Its last driver branch is {ours.last_driver}."
+            findings.append(error(Cause.GPU_TOO_OLD, message, remedy))
         family = table.get(f"{versions.major(gpu.compute_capability)}.0")
         if family and versions.older(native, family.first):
             message = f"Driver {host.driver} predates {_named(gpu)}."
-            findings.append(
-                error(Cause.DRIVER_TOO_OLD, message, f"Install a driver for CUDA {family.first} or newer.")
-            )
+            remedy = f"Install a driver for CUDA {family.first} or newer."
+            findings.append(error(Cause.DRIVER_TOO_OLD, message, remedy))
     return judged("driver-gpu", findings, f"{host.driver} supports each GPU")
 
 
@@ -93,11 +89,10 @@ def framework_serves_gpus(stack: Stack, host: Host, catalog: Catalog) -> Check:
                 cause = Cause.GPU_TOO_NEW
             if not cause and framework.cuda and not stack.components:
                 # No libraries are known, so judge the newest that this build could run with.
-                pinned = framework.cuda if versions.major(framework.cuda) < 11 else None
-                newest = device_code.toolkit_code(
-                    pinned or versions.first(framework.cuda, 1), catalog.hardware
-                )
-                cause = device_code.miss(newest, capability, jit=False)
+                major = versions.major(framework.cuda)
+                newest = framework.cuda if major < 11 else str(major)
+                code = device_code.toolkit_code(newest, catalog.hardware)
+                cause = device_code.miss(code, capability, jit=False)
             if cause:
                 findings.append(_no_code(cause, framework.label, gpu))
     return judged("framework-code", findings, f"has code for {_listed(host)}")
@@ -111,12 +106,7 @@ def libraries_serve_gpus(stack: Stack, host: Host, catalog: Catalog) -> Check:
     ]
     if not libraries or not host.gpus:
         return Check("library-code", "skip", "no GPU or no CUDA library")
-    findings = [
-        finding
-        for library in libraries
-        for gpu in host.gpus
-        for finding in _unserved(library, gpu, host, catalog)
-    ]
+    findings = [f for lib in libraries for gpu in host.gpus for f in _unserved(lib, gpu, host, catalog)]
     findings += [
         warning(
             Cause.LIBRARY_TOO_OLD,
@@ -144,20 +134,11 @@ def ptxas_serves_gpus(stack: Stack, host: Host, catalog: Catalog) -> Check:
     for gpu in host.gpus:
         if device_code.sm_name(gpu.compute_capability) not in known.split():
             ours = catalog.hardware.architectures.capability.get(gpu.compute_capability)
-            dropped = ours is not None and bool(ours.last) and versions.older(ours.last, ptxas.version)
-            span = (
-                f"{ours.last} or older"
-                if ours and dropped
-                else f"{ours.first} or newer"
-                if ours
-                else "a newer CUDA"
-            )
+            cause, span = Cause.PTXAS_TOO_OLD, f"{ours.first} or newer" if ours else "a newer CUDA"
+            if ours and ours.last and versions.older(ours.last, ptxas.version):
+                cause, span = Cause.GPU_TOO_OLD, f"{ours.last} or older"
             message = f"{name} cannot compile for {_named(gpu)}."
-            findings.append(
-                report(
-                    Cause.GPU_TOO_OLD if dropped else Cause.PTXAS_TOO_OLD, message, f"Use ptxas of {span}."
-                )
-            )
+            findings.append(report(cause, message, f"Use ptxas of {span}."))
     native = native_cuda(host, catalog)
     if native and versions.older(native, ptxas.version):
         message = f"is newer than driver {host.driver}, which is for CUDA {native}"

@@ -39,8 +39,7 @@ def choose(
     catalog: Catalog,
 ) -> Libraries | tuple[Finding, ...]:
     """The most preferred set that breaks no rule, else the faults of the one that came closest."""
-    gpu = [option for option in chosen if option.build.cuda]
-    if not gpu:
+    if not (gpu := [option for option in chosen if option.build.cuda]):
         return Libraries()
     chooser = _Chooser(gpu, request, hosts, when, judge, catalog)
     closest: tuple[Finding, ...] = ()
@@ -51,9 +50,8 @@ def choose(
         if not closest or len(faults) < len(closest):
             closest = faults
     labels = " and ".join(f"{option.build.label} (CUDA {option.build.toolkits})" for option in gpu)
-    return closest or (
-        error(Cause.LIBRARY_MISSING, f"No source has one set of CUDA libraries for {labels}."),
-    )
+    message = f"No source has one set of CUDA libraries for {labels}."
+    return closest or (error(Cause.LIBRARY_MISSING, message),)
 
 
 class _Chooser:
@@ -66,10 +64,10 @@ class _Chooser:
         judge: Judge,
         catalog: Catalog,
     ) -> None:
-        self.request, self.when = request, when
+        self.request, self.when, self.judge, self.catalog = request, when, judge, catalog
         self.native = host_rules.oldest_native_cuda(hosts, catalog)
         self.defects = [defect for host in hosts for defect in host_rules.defects(host, catalog)]
-        self.judge, self.catalog = judge, catalog
+        self.libraries = catalog.libraries
         self.builds = [option.build for option in gpu]
         self.cuda = max((build.cuda or "" for build in self.builds), key=versions.numbers)
         self.tables = [catalog.frameworks[build.framework] for build in self.builds]
@@ -78,23 +76,13 @@ class _Chooser:
             *(need for build in self.builds for need in self.pinned_by(build)),
             *(Need(str(b.origin), b.name, b.specifier) for b in request.library_bounds if b.firm),
         )
-        advice = [
-            line
-            for o in gpu
-            for lines in (o.build.advises, *(p.release.advises for p in o.companions))
-            for line in lines
-        ]
+        advice = [line for build in self.builds for line in build.advises]
+        advice += [line for option in gpu for p in option.companions for line in p.release.advises]
         self.advice = [(name, spec) for line in advice for name, spec in self.as_library(line)]
         # Such as NVSHMEM: the framework's extra asks for it, and no rule concerns it.
         suffix = f"-cu{versions.major(self.cuda)}"
-        self.other_wheels = sorted(
-            {
-                line
-                for line in advice
-                if (wheel := versions.split(line)[0]).endswith(suffix)
-                and wheel not in catalog.library_of_wheel
-            }
-        )
+        others = {line for line in advice if versions.split(line)[0] not in catalog.library_of_wheel}
+        self.other_wheels = sorted(line for line in others if versions.split(line)[0].endswith(suffix))
 
     def candidates(self) -> Iterator[Libraries]:
         supplies = {build.series.supply for build in self.builds}
@@ -108,11 +96,7 @@ class _Chooser:
                 yield from self.from_conda(version)
         else:
             build = self.builds[0]
-            components = (
-                Component(name="cublas", cuda=build.cuda),
-                Component(name="cudnn", version=build.cudnn),
-            )
-            yield Libraries(components, self.needs, build.cuda, f"inside {build.package}'s wheel")
+            yield Libraries(_inside(build), self.needs, build.cuda, f"inside {build.package}'s wheel")
 
     def all_run_with(self, cuda: str) -> bool:
         return all(versions.admits(build.toolkits, versions.first(cuda, 2)) for build in self.builds)
@@ -120,7 +104,7 @@ class _Chooser:
     def as_library(self, requirement: str) -> Iterator[tuple[str, str]]:
         wheel, specifier = versions.split(requirement)
         name = self.catalog.library_of_wheel.get(wheel)
-        if name and self.catalog.libraries[name].wheel(self.cuda) == wheel:
+        if name and self.libraries[name].wheel(self.cuda) == wheel:
             yield name, specifier
 
     def pinned_by(self, build: Build) -> Iterator[Need]:
@@ -135,11 +119,8 @@ class _Chooser:
         for name, specifier in map(versions.split, build.requires):
             for toolkit in self.catalog.toolkits:
                 if name == METAPACKAGE and versions.admits(specifier, toolkit.version):
-                    linked = {
-                        part: f"=={v}"
-                        for part, v in toolkit.parts.items()
-                        if self.catalog.libraries[part].sonames
-                    }
+                    parts = toolkit.parts.items()
+                    linked = {part: f"=={v}" for part, v in parts if self.libraries[part].sonames}
                     pins = linked | pins
         yield from (Need(build.label, name, specifier) for name, specifier in pins.items())
 
@@ -147,26 +128,17 @@ class _Chooser:
         names = {name for table in self.tables for name in table.libraries}
         names |= {need.name for need in self.needs} | {name for name, _ in self.advice}
         if "toolkit" in names:
-            names |= {
-                name
-                for name, library in self.catalog.libraries.items()
-                if library.kernels and library.toolkit
-            }
-        for name, library in self.catalog.libraries.items():
+            names |= {name for name, library in self.libraries.items() if library.kernels and library.toolkit}
+        for name, library in self.libraries.items():
             if names.intersection(library.no_older_than):
                 names.add(name)
         if self.needs_ptxas:
-            names |= {"ptxas", *self.catalog.libraries["ptxas"].brings}
-        return [
-            name
-            for name, library in self.catalog.libraries.items()
-            if name in names and library.wheel(self.cuda)
-        ]
+            names |= {"ptxas", *self.libraries["ptxas"].brings}
+        return [name for name, entry in self.libraries.items() if name in names and entry.wheel(self.cuda)]
 
     def exact(self, name: str) -> str | None:
-        return next(
-            (v for need in self.needs if need.name == name and (v := versions.exact(need.specifier))), None
-        )
+        pins = (versions.exact(need.specifier) for need in self.needs if need.name == name)
+        return next(filter(None, pins), None)
 
     def disliked(self, name: str, version: str) -> tuple[int, int]:
         """How many of the project's preferences, and of the framework's own, this version goes against."""
@@ -180,9 +152,7 @@ class _Chooser:
 
     def toolkit_rank(self, toolkit: Toolkit) -> tuple[int, ...]:
         pinned = {name: self.exact(name) for name in toolkit.parts}
-        dislikes = [
-            self.disliked(name, version) for name, version in toolkit.parts.items() if not pinned[name]
-        ]
+        dislikes = [self.disliked(name, toolkit.parts[name]) for name, pin in pinned.items() if not pin]
         native = self.is_native(toolkit.minor)
         current = native and toolkit.date <= self.when
         return (
@@ -211,20 +181,19 @@ class _Chooser:
         for name in self.wanted():
             if name in toolkit.parts:
                 version = self.exact(name) or toolkit.parts[name]
-                own = version == toolkit.parts[name]
-                cuda = (
-                    toolkit.minor if own else self.catalog.release_of(name, version, self.cuda) or self.cuda
-                )
+                cuda = toolkit.minor
+                if version != toolkit.parts[name]:
+                    cuda = self.catalog.release_of(name, version, self.cuda) or self.cuda
                 parts.append(Component(name=name, version=version, cuda=cuda))
         faults = self.judge(tuple(parts), self.needs)
         for name in self.wanted():
-            if not self.catalog.libraries[name].toolkit and not faults:
+            if not self.libraries[name].toolkit and not faults:
                 parts.append(self.first_fitting(parts, self.separate_releases(name)))
         # A wheel from another index pins libraries that we cannot see, so the resolver must pick them.
         theirs = any(need.name == "toolkit" for need in self.needs)
         pip = [
-            f"{self.catalog.libraries[part.name].wheel(self.cuda)}"
-            + ("" if theirs and self.catalog.libraries[part.name].sonames else f"=={part.version}")
+            f"{self.libraries[part.name].wheel(self.cuda)}"
+            + ("" if theirs and self.libraries[part.name].sonames else f"=={part.version}")
             for part in parts
         ]
         runtime = next((part.cuda for part in parts if part.name == "cudart"), toolkit.minor)
@@ -232,11 +201,8 @@ class _Chooser:
 
     def separate_releases(self, name: str) -> list[Component]:
         """Releases of cuDNN or NCCL, best first: the last patch of the newest minor of the time."""
-        releases = [
-            r
-            for r in self.catalog.releases(self.catalog.libraries[name].wheel(self.cuda) or "").values()
-            if not r.yanked
-        ]
+        wheel = self.libraries[name].wheel(self.cuda) or ""
+        releases = [release for release in self.catalog.releases(wheel).values() if not release.yanked]
         started: dict[tuple[int, ...], datetime.date] = {}
         for release in releases:
             started.setdefault(versions.numbers(release.version)[:2], release.date)
@@ -253,10 +219,8 @@ class _Chooser:
     def first_fitting(self, others: Sequence[Component], choices: Sequence[Component]) -> Component:
         """The first that breaks no rule, else the first that breaks fewest."""
         majors = {versions.major(build.cudnn) for build in self.builds if build.cudnn}
-        likely = [
-            c for c in choices if c.name != "cudnn" or versions.major(c.version or "0") in majors
-        ] or choices
-        faults = []
+        same_major = [c for c in choices if c.name != "cudnn" or versions.major(c.version or "0") in majors]
+        likely, faults = same_major or choices, []
         for choice in likely:
             faults.append(len(self.judge((*others, choice), self.needs)))
             if not faults[-1]:
@@ -267,21 +231,16 @@ class _Chooser:
         cuda, major = versions.first(version, 2), versions.first(version, 1)
         parts, conda, pip = [Component(name="cublas", cuda=cuda)], [f"cudatoolkit=={version}"], []
         if any(build.cudnn for build in self.builds):
-            builds = [
-                row.version for row in reversed(self.catalog.conda.cudnn) if versions.admits(row.cuda, cuda)
-            ]
-            builds.sort(key=lambda cudnn: self.disliked("cudnn", cudnn))
-            parts.append(
-                self.first_fitting(parts, [Component(name="cudnn", version=v, cuda=major) for v in builds])
-            )
+            rows = (row for row in reversed(self.catalog.conda.cudnn) if versions.admits(row.cuda, cuda))
+            builds = sorted((row.version for row in rows), key=lambda cudnn: self.disliked("cudnn", cudnn))
+            choices = [Component(name="cudnn", version=build, cuda=major) for build in builds]
+            parts.append(self.first_fitting(parts, choices))
             conda.append(f"cudnn=={parts[-1].version}")
         if self.needs_ptxas:
-            same_major = [t for t in self.catalog.toolkits if versions.first(t.minor, 1) == major]
-            if same_major:
-                parts.append(
-                    Component(name="ptxas", version=same_major[-1].parts["ptxas"], cuda=same_major[-1].minor)
-                )
-                pip.append(f"{self.catalog.libraries['ptxas'].wheel(cuda)}=={parts[-1].version}")
+            if same_major := [t for t in self.catalog.toolkits if versions.first(t.minor, 1) == major]:
+                newest = same_major[-1]
+                parts.append(Component(name="ptxas", version=newest.parts["ptxas"], cuda=newest.minor))
+                pip.append(f"{self.libraries['ptxas'].wheel(cuda)}=={parts[-1].version}")
             else:
                 parts.append(Component(name="ptxas", fault=f"no source has one for CUDA {major}"))
         yield Libraries(tuple(parts), self.needs, cuda, "conda-forge", tuple(pip), tuple(conda))
@@ -289,14 +248,11 @@ class _Chooser:
     def clash_with_bundled(self) -> tuple[Finding, ...]:
         """Libraries inside a wheel win if it is imported first, so every framework must accept them."""
         for build in self.builds:
-            if build.series.supply == "bundled":
-                inside = (
-                    Component(name="cublas", cuda=build.cuda),
-                    Component(name="cudnn", version=build.cudnn),
-                )
-                if faults := self.judge(inside, ()):
-                    return tuple(
-                        error(f.cause, f"{build.label} carries its own libraries. {f.message}")
-                        for f in faults
-                    )
+            if build.series.supply == "bundled" and (faults := self.judge(_inside(build), ())):
+                carries = f"{build.label} carries its own libraries."
+                return tuple(error(fault.cause, f"{carries} {fault.message}") for fault in faults)
         return ()
+
+
+def _inside(build: Build) -> tuple[Component, ...]:
+    return Component(name="cublas", cuda=build.cuda), Component(name="cudnn", version=build.cudnn)

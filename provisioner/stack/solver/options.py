@@ -1,6 +1,7 @@
 """The ways to satisfy one wanted framework, each with the price of choosing it."""
 
 import datetime
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -57,9 +58,7 @@ class Option(Struct, frozen=True, eq=False):
 
 def framework_of(build: Build, catalog: Catalog) -> Framework:
     table = catalog.frameworks[build.framework]
-    ceiling = next(
-        (row.capability for row in table.ceilings if versions.admits(row.versions, build.version)), None
-    )
+    ceilings = (row.capability for row in table.ceilings if versions.admits(row.versions, build.version))
     return Framework(
         name=build.framework,
         label=build.label,
@@ -68,7 +67,7 @@ def framework_of(build: Build, catalog: Catalog) -> Framework:
         cudnn=build.cudnn,
         toolkits=build.toolkits,
         code=build.code,
-        ceiling=ceiling if build.cuda else None,
+        ceiling=next(ceilings, None) if build.cuda else None,
         glibc=build.glibc,
         ptxas=table.ptxas if build.cuda else "no",
     )
@@ -81,12 +80,9 @@ def options(
     table = catalog.frameworks[required.framework]
     builds = catalog.builds(required.framework, arch)
     cores = sorted({build.version for build in builds}, key=versions.parsed)
+    pairings_of = functools.partial(catalog.pairings, required.framework)
     admitted = {
-        name: [
-            p
-            for p in catalog.pairings(required.framework, name)
-            if _admitted(name, p.release.version, p.release.yanked, bounds)
-        ]
+        name: [p for p in pairings_of(name) if _admitted(name, p.release.version, p.release.yanked, bounds)]
         for name in required.companions
     }
     core_is_bound = any(bound.name == table.core for bound in bounds)
@@ -101,18 +97,11 @@ def options(
             continue
         if table.reported == table.core:
             found.append(Option(required, build, companions, build.version, build.date))
-        found += [
-            Option(
-                required,
-                build,
-                (lead, *companions),
-                lead.release.version,
-                max(lead.release.date, build.date),
-                own != build.version,
-            )
-            for lead, own in leads
-            if own == build.version or (core_is_bound and lead.accepts(build.version))
-        ]
+        for lead, own in leads:
+            if own == build.version or (core_is_bound and lead.accepts(build.version)):
+                version, date = lead.release.version, max(lead.release.date, build.date)
+                odd_pair = own != build.version
+                found.append(Option(required, build, (lead, *companions), version, date, odd_pair))
     return found
 
 
@@ -178,11 +167,7 @@ def _lowest_toolkit(build: Build) -> str:
 
 def broken_preferences(option: Option, preferences: Sequence[Bound], catalog: Catalog) -> list[Bound]:
     chosen = option.versions(catalog) if preferences else {}
-    return [
-        preference
-        for preference in preferences
-        if preference.name in chosen and not versions.admits(preference.specifier, chosen[preference.name])
-    ]
+    return [p for p in preferences if p.name in chosen and not versions.admits(p.specifier, chosen[p.name])]
 
 
 def _distance(flavour: CudaHint | None, build: Build) -> int:
@@ -205,9 +190,8 @@ def _admitted(name: str, version: str, yanked: bool, bounds: Sequence[Bound]) ->
 def _best(pairings: Sequence[Pairing], build: Build, bounds: Sequence[Bound]) -> Pairing | None:
     def rank(pairing: Pairing) -> tuple[int, bool, int]:
         release = pairing.release
-        broken = sum(
-            b.name == pairing.package and not versions.admits(b.specifier, release.version) for b in bounds
-        )
+        ours = (bound for bound in bounds if bound.name == pairing.package)
+        broken = sum(not versions.admits(bound.specifier, release.version) for bound in ours)
         late = release.date > build.date + SETTLING
         return broken, late, pairings.index(pairing) * (1 if late else -1)
 

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-import msgspec
+from msgspec.structs import replace
 
 from provisioner import sources, versions
 from provisioner.causes import Cause
@@ -28,7 +28,7 @@ def refuse(search: Search) -> NoStack:
 def _faults(search: Search) -> tuple[Finding, ...]:
     """A source is to blame only if allowing it would give a stack."""
     if set(search.request.sources) != set(sources.ALL):
-        anywhere = msgspec.structs.replace(search.request, sources=sources.ALL)
+        anywhere = replace(search.request, sources=sources.ALL)
         wider = Search(anywhere, search.hosts, search.catalog)
         if choice := next(iter(wider), None):
             return tuple(fault for option in choice.options for fault in search.source_faults(option))
@@ -39,38 +39,28 @@ def _faults(search: Search) -> tuple[Finding, ...]:
 def _no_candidate(search: Search) -> Finding:
     """No build reached the rules, so the pins alone leave nothing."""
     request, pythons = search.request, search.pythons()
-    stated = " and ".join(
-        f"{preference.specifier} ({preference.origin})" for preference in request.pythons if preference.firm
-    )
+    stated = " and ".join(f"{p.specifier} ({p.origin})" for p in request.pythons if p.firm)
+    known = list(search.catalog.pythons.released)
     if not pythons:
-        known = list(search.catalog.pythons.released)
         message = f"No Python from {known[0]} to {known[-1]} satisfies {stated}."
         return error(Cause.PIN_CONFLICT, message, "Choose one with --python.")
-    supported = {}
+    offers = []
     for required in request.frameworks:
         found = [option for python in pythons for _, option in search.column(required, python)]
         if not found:
             return _no_build(required, search)
         title = search.catalog.frameworks[required.framework].title
-        supported[f"{title} ({_pins(required) or 'any release'})"] = [
-            python
-            for python in search.catalog.pythons.released
-            if any(search.supports(o, python) for o in found)
-        ]
-    offered = "; ".join(
-        f"{name} has builds for {', '.join(found) or 'none'}" for name, found in supported.items()
-    )
+        runs_on = ", ".join(python for python in known if any(search.supports(o, python) for o in found))
+        offers.append(f"{title} ({_pins(required) or 'any release'}) has builds for {runs_on or 'none'}")
+    offered = "; ".join(offers)
     return error(Cause.PIN_CONFLICT, f"No build fits Python {stated or 'of any one version'}: {offered}.")
 
 
 def _no_build(required: RequiredFramework, search: Search) -> Finding:
     catalog = search.catalog
     table = catalog.frameworks[required.framework]
-    cores = [
-        build.version
-        for arch in {search.arch, "x86_64"}
-        for build in catalog.builds(required.framework, arch)
-    ]
+    arches = {search.arch, "x86_64"}
+    cores = [build.version for arch in arches for build in catalog.builds(required.framework, arch)]
     for bound in required.bounds:
         known = list(catalog.releases(bound.name)) if bound.name in table.companions else cores
         if bound.firm and not any(versions.admits(bound.specifier, version) for version in known):
@@ -106,9 +96,9 @@ def _offers(search: Search) -> Iterator[str]:
                 yield _offer(choice, search, frameworks)
                 offered = True
     # If the source alone is missing, the fault has said so already.
-    unbarred = msgspec.structs.replace(request, sources=sources.ALL)
+    unbarred = replace(request, sources=sources.ALL)
     if not offered and set(request.sources) != set(sources.ALL) and not _first(unbarred, search):
-        anywhere = msgspec.structs.replace(_loosened(request, everything, True), sources=sources.ALL)
+        anywhere = replace(_loosened(request, everything, True), sources=sources.ALL)
         if choice := _first(anywhere, search):
             needed = sorted({option.build.series.source for option in choice.options} - set(request.sources))
             yield f"With the source {' and '.join(needed)}: {_offer(choice, search, everything)}"
@@ -121,18 +111,13 @@ def _first(request: Request, search: Search) -> Choice | None:
 def _loosened(request: Request, frameworks: list[str], free_python: bool) -> Request:
     """Firm bounds become preferences, so the answer stays as near to them as it can."""
     loose = tuple(
-        msgspec.structs.replace(
-            required, bounds=tuple(msgspec.structs.replace(b, firm=False) for b in required.bounds)
-        )
+        replace(required, bounds=tuple(replace(bound, firm=False) for bound in required.bounds))
         if required.framework in frameworks
         else required
         for required in request.frameworks
     )
-    pythons = tuple(
-        msgspec.structs.replace(preference, firm=preference.firm and not free_python)
-        for preference in request.pythons
-    )
-    return msgspec.structs.replace(request, frameworks=loose, pythons=pythons, flavour=None)
+    pythons = tuple(replace(python, firm=python.firm and not free_python) for python in request.pythons)
+    return replace(request, frameworks=loose, pythons=pythons, flavour=None)
 
 
 def _offer(choice: Choice, search: Search, frameworks: list[str]) -> str:
@@ -147,11 +132,8 @@ def _offer(choice: Choice, search: Search, frameworks: list[str]) -> str:
         if option.required.framework in frameworks:
             flags += ["--with", f"{reported}=={option.version}"]
         bounds = (bound.specifier for bound in option.required.bounds)
-        if (
-            table.rewritten_in
-            and versions.admits(after, option.version)
-            and not versions.overlap(after, *bounds)
-        ):
+        rewritten = table.rewritten_in and versions.admits(after, option.version)
+        if rewritten and not versions.overlap(after, *bounds):
             caveats.append(f" The code must then be ported to {table.title} {table.rewritten_in}.")
     works = f"{' and '.join(names) or 'That'} works here on Python {choice.python}: add {shlex.join(flags)}."
     return works + "".join(caveats)
@@ -159,8 +141,7 @@ def _offer(choice: Choice, search: Search, frameworks: list[str]) -> str:
 
 def _cpu_offer(search: Search) -> Iterator[Finding]:
     if search.gpu_hosts:
-        hosts = [msgspec.structs.replace(search.hosts[0], gpus=(), driver=None, driver_api=None)]
+        hosts = [replace(search.hosts[0], gpus=(), driver=None, driver_api=None)]
         if next(iter(Search(search.request, hosts, search.catalog)), None):
-            yield info(
-                Cause.CPU_ONLY_BUILD, "The project's pins do work without a GPU.", "For that, add --cpu."
-            )
+            message = "The project's pins do work without a GPU."
+            yield info(Cause.CPU_ONLY_BUILD, message, "For that, add --cpu.")
