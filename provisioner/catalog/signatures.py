@@ -20,6 +20,8 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True):
     means: str = ""
     suspects: dict[Cause, int] = {}
     """How strongly, out of 100, the message alone points to each cause."""
+    mend: str = ""
+    """What to do about its strongest suspect, where the message says more than that cause's advice."""
     harmless: Cause | None = None
     """The cause under which it is reported as harmless."""
     beside: tuple[str, ...] = ()
@@ -64,18 +66,30 @@ class PackageNames(Struct, frozen=True, forbid_unknown_fields=True):
     self_contained: tuple[str, ...]
 
 
+class Removal(Struct, frozen=True, forbid_unknown_fields=True):
+    """data/signatures/removals.toml describes the fields."""
+
+    package: str
+    gone_in: str
+    names: tuple[str, ...]
+    source: str
+    mended: dict[str, str] = {}
+    unconfirmed: str = ""
+
+
 class Signatures(Struct, frozen=True, forbid_unknown_fields=True):
     blanks: dict[str, str]
     readings: tuple[Statement, ...]
     signatures: dict[str, Signature]
     packages: PackageNames
     keywords: Keywords
+    removals: tuple[Removal, ...]
 
 
 @functools.cache
 def load_signatures() -> Signatures:
     folder = DATA / "signatures"
     tables = {path.stem: files.read_toml(path, _REINSTALL) for path in sorted(folder.glob("*.toml"))}
-    reading = tables.pop("reading") | {"keywords": tables.pop("keywords")}
+    reading = tables.pop("reading") | tables.pop("removals") | {"keywords": tables.pop("keywords")}
     named = {name: signature for table in tables.values() for name, signature in table.items()}
     return files.convert({**reading, "signatures": named}, Signatures, folder, _REINSTALL)

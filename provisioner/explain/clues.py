@@ -23,7 +23,7 @@ _LOADED, _LISTED, _NEARBY, _BORNE_OUT = 92, 65, 35, 74
 class Clue(Struct, frozen=True):
     cause: Cause
     weight: int
-    """How strongly, out of 100, this alone points to the cause."""
+    """How strongly, out of 100, this alone points to the cause. With 0, it only adds its words."""
     reason: str
     quotes: tuple[Quote, ...] = ()
     remedy: str = ""
@@ -47,7 +47,8 @@ def signature_clues(notes: Notes, *, last_resort: bool = False) -> Iterator[Clue
     for signature, hit in shown(notes, last_resort=last_resort):
         nonfatal = signature.nonfatal and notes.shows("start-up-note")
         for cause, weight in signature.suspects.items():
-            yield Clue(cause, weight, signature.means, (hit.quote,), nonfatal=nonfatal)
+            remedy = signature.mend if weight == max(signature.suspects.values()) else ""
+            yield Clue(cause, weight, signature.means, (hit.quote,), remedy, nonfatal=nonfatal)
 
 
 def last_resort_clues(notes: Notes) -> list[Clue]:

@@ -1,5 +1,6 @@
 """The machine that a log was written on, as far as the log and the user tell."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -53,7 +54,8 @@ def toolkits_of(notes: Notes) -> dict[str, Quote]:
 def gpus_of(notes: Notes, catalog: Catalog) -> dict[Gpu, Quote]:
     """A stated compute capability outranks a name, and nvidia-smi's names outrank a passing mention."""
     mentioned = (
-        {SeenGpu(name.upper()): at for name, at in notes.facts[kind].items()} for kind in ("gpu", "model")
+        {SeenGpu(_as_written(name, at)): at for name, at in notes.facts[kind].items()}
+        for kind in ("gpu", "model")
     )
     candidates = (
         {gpu: quote for seen, quote in fragments.items() if (gpu := identify(seen))}
@@ -67,6 +69,12 @@ def gpus_of(notes: Notes, catalog: Catalog) -> dict[Gpu, Quote]:
         for capability, quote in stated.items()
         if capability in catalog.hardware.architectures.capability
     } or named
+
+
+def _as_written(squeezed: str, quote: Quote) -> str:
+    """The name with its spaces, which matching leaves out."""
+    found = re.search(" ?".join(map(re.escape, squeezed)), quote.text, re.IGNORECASE)
+    return found[0] if found else squeezed.upper()
 
 
 def same_release(one: str, other: str) -> bool:

@@ -50,8 +50,11 @@ def _library_of(soname: str, catalog: Catalog) -> str | None:
 def _other_cudnn(file: str, number: str, notes: Notes, stack: Stack) -> Iterator[Clue]:
     here = _cudnn_here(notes, stack)
     if here and versions.major(here) != versions.major(number):
+        remedy = (
+            f"Install cuDNN {versions.major(number)}, or a release of what asks for it that takes {here}."
+        )
         reason = f"cuDNN {versions.major(number)} is wanted, but the one here is {here}."
-        yield Clue(Cause.CUDNN_MAJOR_MISMATCH, 90, reason)
+        yield Clue(Cause.CUDNN_MAJOR_MISMATCH, 90, reason, remedy=remedy)
     else:
         yield Clue(Cause.CUDNN_MAJOR_MISMATCH, 45, f"A cuDNN of another major has no {file}.")
 
@@ -80,16 +83,30 @@ def _other_cuda(
         **toolkits_of(notes),
     }
     built_for, is_there = (any(_has(library, number, cuda) for cuda in some) for some in (built, there))
+    wheel = library.wheel(wanted)
+    remedy = (
+        f"Install CUDA {versions.major(wanted)}'s libraries beside the others and put them on LD_LIBRARY_PATH"
+    )
+    remedy += f" (this one is in {wheel})" if wheel else ""
+    remedy += ", or use a build of the package that asks for it for the CUDA that is here."
     if notes.shows("cudnn-part-not-loaded") and name in ("cublas", "nvrtc"):
         contradicted = built or (there and not is_there)
         weight = 20 if built_for else 90 if contradicted else 70
         yield Clue(Cause.CUDNN_WRONG_CUDA, weight, f"{belongs}, and it is cuDNN that asks for it.")
     elif built and not built_for:
-        yield Clue(Cause.MIXED_CUDA_MAJORS, 90, f"{belongs}, but the framework is built for CUDA {built[0]}.")
+        yield Clue(
+            Cause.MIXED_CUDA_MAJORS,
+            90,
+            f"{belongs}, but the framework is built for CUDA {built[0]}.",
+            (),
+            remedy,
+        )
     elif there and not is_there:
         cuda, quote = next(iter(there.items()))
         quotes = (quote,) if quote else ()
-        yield Clue(Cause.MIXED_CUDA_MAJORS, 90, f"{belongs}, but CUDA {cuda} is what is here.", quotes)
+        yield Clue(
+            Cause.MIXED_CUDA_MAJORS, 90, f"{belongs}, but CUDA {cuda} is what is here.", quotes, remedy
+        )
     else:
         yield Clue(Cause.MIXED_CUDA_MAJORS, 30, f"{belongs}, and another major has no such file.")
 

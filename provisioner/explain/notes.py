@@ -15,6 +15,7 @@ from provisioner.explain.keywords import guess
 from provisioner.explain.packages import listed_packages
 from provisioner.explain.patterns import matches
 from provisioner.explain.text import Passage, Quote
+from provisioner.explain.tracebacks import read_traceback
 from provisioner.target.smi import SeenGpu, scan_smi
 
 _MOST_KEPT = 24
@@ -42,6 +43,9 @@ class Notes:
         """For each kind of blank, its values in the order in which they were met."""
         self.gpus: dict[SeenGpu, Quote] = {}
         self.packages = listed_packages(passage, catalog)
+        self.raised = read_traceback(passage.text)
+        at = passage.text.rfind(self.raised.message.partition("\n")[0]) if self.raised else -1
+        self.raised_at = (passage.quote(at),) if 0 <= at < len(passage.text) else ()
         known = self._note_messages(passage)
         self._note_gpus(passage)
         guesses = (

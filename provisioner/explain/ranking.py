@@ -62,7 +62,8 @@ def _score(clues: Sequence[Clue]) -> float:
 
 def _suspect(clues: Sequence[Clue], score: float, *, first: bool) -> Finding:
     cause = load_causes()[clues[0].cause]
-    telling = [clue for clue in clues if 2 * clue.weight >= clues[0].weight][:_MOST_REASONS]
+    strong = [clue for clue in clues if 2 * clue.weight >= clues[0].weight][:_MOST_REASONS]
+    telling = [clue for clue in clues if clue in strong or not clue.weight]
     reasons = " ".join(dict.fromkeys(clue.reason for clue in telling))
     quotes = sorted(list({q.line: q for clue in telling for q in clue.quotes}.values())[:_MOST_QUOTES])
     likely = score >= DECISIVE

@@ -1,6 +1,6 @@
 """Names the likely causes of a failure from what was printed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -9,6 +9,7 @@ from provisioner.causes import Cause
 from provisioner.explain.clues import DECISIVE, Clue, last_resort_clues, rule_clues, shown, signature_clues
 from provisioner.explain.exclusion import ruled_out
 from provisioner.explain.host import hosts_of, toolkits_of
+from provisioner.explain.imports import traceback_clues
 from provisioner.explain.inference import inferred_clues
 from provisioner.explain.missing_files import missing_file_clues
 from provisioner.explain.notes import Notes
@@ -19,6 +20,8 @@ from provisioner.stack import rules
 from provisioner.stack.model import Stack
 from provisioner.target.host import Host
 
+_TELLING = 60
+
 
 def explain_text(
     text: str, catalog: Catalog, *, stack: Stack | None = None, hosts: Sequence[Host] = ()
@@ -28,6 +31,14 @@ def explain_text(
     `stack` was measured, so it outranks the text, and a suspect that it rules out is dropped.
     """
     return explain_notes(Notes([text], catalog), catalog, stack=stack, hosts=hosts)
+
+
+def explain_import(trace: str, installed: Mapping[str, str], catalog: Catalog) -> Finding | None:
+    """The likeliest cause of a failed import, with its remedy. `installed` has the versions, by package."""
+    notes = Notes([trace], catalog)
+    clues = [*signature_clues(notes), *missing_file_clues(notes, Stack(), catalog)]
+    clues = _with_traceback(clues or last_resort_clues(notes), notes, installed, catalog)
+    return next(iter(ranked(replace(clue, quotes=()) for clue in clues)), None)
 
 
 def explain_notes(
@@ -71,7 +82,8 @@ def _from_log(notes: Notes, hosts: Sequence[Host], catalog: Catalog) -> list[Clu
     clues = [*signature_clues(notes), *missing_file_clues(notes, stacks.nearby, catalog)]
     if all(clue.nonfatal for clue in clues) and _ran_as_meant(notes, hosts, catalog):
         return []
-    clues = clues or last_resort_clues(notes)
+    listed = {name: one.version for name, one in notes.packages.items()}
+    clues = _with_traceback(clues or last_resort_clues(notes), notes, listed, catalog)
     fatal = {clue.cause for clue in clues if clue.weight >= DECISIVE and not clue.nonfatal}
     suspected = {clue.cause for clue in clues}
     clues += _supporting(clues, notes, stacks.nearby, hosts, catalog)
@@ -89,6 +101,20 @@ def _from_log(notes: Notes, hosts: Sequence[Host], catalog: Catalog) -> list[Clu
         return clue.weight < DECISIVE and bool(contradicted.get(clue.cause))
 
     return [replace(clue, weight=clue.weight // 2) if is_doubtful(clue) else clue for clue in clues]
+
+
+def _with_traceback(
+    clues: Sequence[Clue], notes: Notes, installed: Mapping[str, str], catalog: Catalog
+) -> list[Clue]:
+    """Beside a telling message, a traceback that is not decisive adds its names and no weight."""
+    weighty = any(clue.weight >= _TELLING and not clue.nonfatal for clue in clues)
+    added = [
+        replace(clue, quotes=notes.raised_at, weight=0 if weighty and clue.weight < DECISIVE else clue.weight)
+        for clue in (traceback_clues(notes.raised, installed, catalog) if notes.raised else ())
+    ]
+    if notes.shows("build-failed") and notes.raised_at:
+        added.append(Clue(Cause.INSTALL_FAILED, 0, "Its own error is quoted here.", notes.raised_at))
+    return [*clues, *added]
 
 
 def _supporting(

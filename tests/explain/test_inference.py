@@ -50,6 +50,8 @@ FIRST = {
         NO_JAX_GPU + "PhysicalDevice(name='/physical_device:GPU:0'",
     ),
     "PyTorch's cuDNN": ("gpu-memory-exhausted", "RuntimeError: cuDNN error: CUDNN_STATUS_NOT_INITIALIZED"),
+    "a cuDNN 8 JAX": ("cudnn-major-mismatch", DNN + "jax: 0.4.20"),
+    "a cuDNN 9 JAX": ("cudnn-too-old", DNN + "jax: 0.5.3"),
     "preallocation": ("gpu-memory-exhausted", NO_CONVOLUTION + smi()),
     "cuSOLVER and a full GPU": ("gpu-memory-exhausted", NO_SOLVER + smi(used=40900)),
     "Pascal": ("gpu-too-old", "UNKNOWN: <unknown cudnn status: 5003>\nGPU: GTX 1060"),
