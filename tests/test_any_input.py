@@ -40,7 +40,7 @@ PYPROJECT = """[project]
 name = "demo"
 requires-python = ">=3.9,<3.13"
 dependencies = ["jax[cuda12]==0.4.30", "six>=1.1; python_version >= '3.9'", "a @ git+https://h.test/a@v1"]
-optional-dependencies = { gpu = ["torch==2.3.0", "demo[more]"], more = ["b"] }
+optional-dependencies = { gpu = ["a==2.3.0", "demo[more]"], more = ["b"] }
 [dependency-groups]
 dev = ["c", { include-group = "lint" }]
 lint = ["d"]
@@ -84,6 +84,11 @@ PROJECTS = {
     "conda install pytorch==2.1.0 cudatoolkit=11.8 -c own\npip install 'six>=1' -f https://h.test/cu118\n```\n"
     "## Requirements\n- numpy >= 1.20\n",
     "Dockerfile": "ARG V=11.8.0\nFROM nvidia/cuda:${V}-devel\nRUN pip install jax==0.4.30 \\\n  six\n",
+    "script.py": '# /// script\n# requires-python = ">=3.10"\n# dependencies = ["jax==0.4.30"]\n# ///\n',
+    ".gitmodules": '[submodule "a"]\n\tpath = libs/a\n\turl = ../a.git\n',
+    "INSTALL.md": "# Setup\n## 1. Install\n```\nuv sync --extra more --group lint\n"
+    "pip install e==1 -e libs/c\n"
+    "pip install git+https://h.test/a@v1#subdirectory=libs/c -r more.txt\nconda install ffmpeg=6\n```\n",
     "train.py": "import jax\nfrom numpy import array\n",
 }
 BESIDE = {
@@ -91,6 +96,8 @@ BESIDE = {
     "poetry/poetry.lock": "poetry/pyproject.toml",
     "Pipfile.lock": "Pipfile",
     ".python-version": "requirements.txt",
+    ".gitmodules": "requirements.txt",
+    "INSTALL.md": "pyproject.toml",
 }
 SETTINGS = b"""[tool.provision]
 home = "~/envs"
@@ -156,7 +163,7 @@ def test_project_files(context, name, changes):
     contents = {name: damaged(PROJECTS[name].encode(), changes)}
     contents |= {BESIDE[name]: PROJECTS[BESIDE[name]].encode()} if name in BESIDE else {}
     if "pyproject.toml" in contents:
-        contents["libs/c/pyproject.toml"] = b'[project]\nname = "c"'
+        contents["libs/c/pyproject.toml"] = b'[project]\nname = "c"\n[build-system]'
     with folder_with(contents) as root, refusable(changes):
         project = read_project((root / name).parent)
         freshness.inputs(project, context.catalog)

@@ -29,8 +29,12 @@ def read_declared(
     with_package: bool,
     extras: Sequence[str],
     groups: Sequence[str],
+    locked: bool = True,
 ) -> None:
-    """`with_package` adds the package's own dependencies even if no file requires the package."""
+    """`with_package` adds the package's own dependencies even if no file requires the package.
+
+    `locked` is whether a lock in its folder is the package's.
+    """
     selection = Selection(reading, package)
     locks = []
     for path in files:
@@ -58,9 +62,11 @@ def read_declared(
     if package.python and (with_package or package.installable):
         add_python(reading, *package.python)
     if with_package or extras or groups:
-        _read_tools(tool, selection)
+        read_tools(tool, selection)
         own = (package.folder / name for name in ("uv.lock", "poetry.lock"))
-        locks += [path for path in own if os.path.isfile(path)][:1] if package.has_dependencies else []
+        locks += (
+            [path for path in own if os.path.isfile(path)][:1] if package.has_dependencies and locked else []
+        )
     stating = dict.fromkeys(found.origin.file for found in reading.requirements + reading.overrides)
     reading.files += [Path(os.path.normpath(reading.root / file)) for file in stating]
     for lock in locks:
@@ -68,7 +74,7 @@ def read_declared(
             read_lock(reading, lock)
 
 
-def _read_tools(tool: Node, selection: Selection) -> None:
+def read_tools(tool: Node, selection: Selection) -> None:
     if tool["uv"]:
         read_uv(tool["uv"], selection.extras, selection.groups)
     if tool["poetry"]:
@@ -88,16 +94,16 @@ def _add_pipfile(reading: Reading, path: Path, package: PackageMetadata, selecti
 def _defer_to_lists(reading: Reading, listed: int) -> None:
     """A list's pin, or its conda package, replaces what the package declares, but for the extras."""
     first, declared = reading.requirements[:listed], reading.requirements[listed:]
-    pinned = {found.name for found in first if found.name and _is_exact(found) and fits_linux(found.marker)}
+    pinned = {found.name for found in first if found.name and is_exact(found) and fits_linux(found.marker)}
     conda = {found.name.replace("_", "-"): found.version for found in reading.conda}
     reading.requirements = first
     for found in declared:
-        from_conda = found.name in conda and (conda[found.name] or not _is_exact(found))
+        from_conda = found.name in conda and (conda[found.name] or not is_exact(found))
         if found.name not in pinned and not from_conda:
             first.append(found)
         elif found.extras:
             first.append(replace(found, specifier="", url="", path="", editable=False))
 
 
-def _is_exact(requirement: PipRequirement) -> bool:
+def is_exact(requirement: PipRequirement) -> bool:
     return bool(requirement.url or requirement.path) or requirement.specifier.startswith("==")

@@ -8,18 +8,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from provisioner.errors import BadInput
-from provisioner.project.docs.hints import Hints
+from provisioner.project.code.extensions import compiles_cuda
+from provisioner.project.docs.hints import Hints, is_inside
 from provisioner.project.formats.lists import Kind, kind_of, read_list
 from provisioner.project.formats.package import FileEntry, PackageMetadata
-from provisioner.project.layout import LIST_FOLDERS, SETUP_FOLDERS, listing, walk
+from provisioner.project.layout import LIST_FOLDERS, SETUP_FOLDERS, VENDORED, listing, walk
+from provisioner.project.model import PipRequirement
 from provisioner.project.reading import Reading
+from provisioner.project.subfolders import Subfolders
 
-_SIDE_WORDS = {
+SIDE_WORDS = {
     *("dev", "develop", "development", "doc", "docs", "readthedocs", "test", "tests", "testing", "ci"),
     *("example", "examples", "demo", "demos", "experiments", "benchmark", "benchmarks", "notebooks", "colab"),
     *("tutorials", "extra", "extras", "optional", "build", "min", "minimal", "constraints", "binder", "lint"),
 }
-_OTHER_MACHINES = {
+OTHER_MACHINES = {
     *("mac", "macos", "osx", "darwin", "m1", "mps", "win", "windows"),
     *("tpu", "rocm", "amd", "xpu", "npu", "cpu"),
 }
@@ -27,7 +30,8 @@ _USUAL_WORDS = {
     *("requirements", "environment", "env", "conda", "pipfile", "base", "main", "runtime"),
     *("txt", "yml", "yaml"),
 }
-_GPU_WORD = re.compile(r"gpu|linux|nvidia|cu(da)?\d*")
+GPU_WORD = re.compile(r"gpu|linux|nvidia|cu(da)?\d*")
+_LIST_LIMIT = 30
 
 
 class Candidate(Struct, frozen=True):
@@ -40,15 +44,15 @@ class Candidate(Struct, frozen=True):
 
     @property
     def secondary(self) -> bool:
-        return bool(self.words & (_SIDE_WORDS | _OTHER_MACHINES))
+        return bool(self.words & (SIDE_WORDS | OTHER_MACHINES))
 
     @property
     def for_gpu(self) -> bool:
-        return any(map(_GPU_WORD.fullmatch, self.words))
+        return any(map(GPU_WORD.fullmatch, self.words))
 
     @property
     def unusual(self) -> int:
-        return sum(not _GPU_WORD.fullmatch(word) for word in self.words - _USUAL_WORDS)
+        return sum(not GPU_WORD.fullmatch(word) for word in self.words - _USUAL_WORDS)
 
     @property
     def rank(self) -> tuple[object, ...]:
@@ -99,8 +103,32 @@ def choose(reading: Reading, package: PackageMetadata, hints: Hints) -> ChosenFi
     if home and (not main or main[0].path.parent == home):
         main = [candidate for candidate in main if candidate.path.parent == home]
         return replace(_best(main, found, reading), package_folder=home)
-    usable = [other for other in found if other.mention is not None or not other.words & _SIDE_WORDS]
+    usable = [other for other in found if other.mention is not None or not other.words & SIDE_WORDS]
     return _best(main or usable, found, reading)
+
+
+def main_subfolder(hints: Hints, subfolders: Subfolders, choice: ChosenFiles) -> Path | None:
+    """The package that stands for a root which is none: the one that the instructions install."""
+    urls = [subfolders.own_folder(p) for p in hints.packages if isinstance(p, PipRequirement)]
+    folders = [folder for folder in urls if folder in subfolders.packages][:1]
+    if not folders and (hints.installs_package or "." in urls):
+        folders = [
+            folder
+            for folder in subfolders.packages
+            if not (SIDE_WORDS | VENDORED).intersection(folder.lower().split("/"))
+            and folder not in hints.optional_folders
+            and not compiles_cuda(subfolders.root / folder)
+        ]
+    home = subfolders.root / folders[0] if len(folders) == 1 and folders[0] else None
+    return home if all(chosen.path.parent == home for chosen in choice.files) else None
+
+
+def other_lists(reading: Reading, hints: Hints) -> list[Path]:
+    """The pip lists that were not read, best first."""
+    paths = [file for files in walk(reading.root, depth=2, folders=200) for file in files]
+    paths += [reading.root / name for name in hints.files if is_inside(name)]
+    texts = [path for path in paths if path.suffix in (".txt", ".in") and path not in reading.files]
+    return [c.path for c in _candidates(reading, texts, hints) if not c.words & OTHER_MACHINES][:_LIST_LIMIT]
 
 
 def _whole(main: list[Candidate], reading: Reading) -> list[Candidate]:
@@ -114,7 +142,7 @@ def _whole(main: list[Candidate], reading: Reading) -> list[Candidate]:
     ):
         return main
     everything = trial(reading, usual.path)
-    return [c for c in main if not c.depth or _covers(trial(reading, c.path), everything)]
+    return [c for c in main if not c.depth or covers(trial(reading, c.path), everything)]
 
 
 def _beside_package(
@@ -150,7 +178,7 @@ def _package_folder(root: Path, files: list[Path]) -> Path | None:
         file.parent
         for file in files
         if file.name in ("pyproject.toml", "setup.py") and file.parent.parent == root
-        if not set(re.findall(r"[a-z0-9]+", file.parent.name.lower())) & _SIDE_WORDS
+        if not set(re.findall(r"[a-z0-9]+", file.parent.name.lower())) & SIDE_WORDS
     }
     return folders.pop() if len(folders) == 1 else None
 
@@ -174,7 +202,7 @@ def _best(ranked: list[Candidate], found: list[Candidate], reading: Reading) -> 
         chosen = [conda or (pips[0] if pips else best)]
     if pips and pips[0] in chosen and pips[0].for_gpu:
         common = next((peer for peer in pips if not peer.for_gpu and not peer.unusual), None)
-        if common and not _covers(trial(reading, pips[0].path), trial(reading, common.path)):
+        if common and not covers(trial(reading, pips[0].path), trial(reading, common.path)):
             chosen.append(common)
     return ChosenFiles(chosen, [candidate for candidate in found if candidate not in chosen])
 
@@ -184,12 +212,12 @@ def _conda_or_pip(conda: Candidate, pip: Candidate, reading: Reading) -> list[Ca
     exported = any(not package.firm for package in environment.conda)
     if pip.path in environment.files:
         return [conda]
-    if not _covers(environment, trial(reading, pip.path)) and (documented or not exported):
+    if not covers(environment, trial(reading, pip.path)) and (documented or not exported):
         return [conda, pip]
     return [pip if documented or exported else conda]
 
 
-def _covers(first: Reading, second: Reading) -> bool:
+def covers(first: Reading, second: Reading) -> bool:
     """Whether the first file names at least half of the second's packages, and so replaces it."""
     named = {package.name for package in first.requirements}
     named |= {package.name.replace("_", "-") for package in first.conda}
@@ -199,7 +227,7 @@ def _covers(first: Reading, second: Reading) -> bool:
 
 def trial(reading: Reading, path: Path) -> Reading:
     """What a file holds, read apart from the project and as far as it can be read."""
-    scratch = Reading(reading.root)
+    scratch = Reading(reading.root, reading.recipe)
     try:
         read_list(scratch, path)
     except BadInput:

@@ -11,10 +11,17 @@ SETUP_FOLDERS = LIST_FOLDERS | {
     *("env", "envs", "environment", "environments", "conda", "conda_envs", "install", "installation"),
     *("setup", "scripts", "docker", "config", "configs", "deps"),
 }
-_FOREIGN = frozenset(
-    {"node_modules", "site-packages", "__pycache__", "build", "dist", "vendor", "vendored", "_vendor"}
-    | {"third_party", "third-party", "thirdparty", "3rdparty", "external", "extern", "submodules"}
-)
+VENDORED = {
+    "third_party",
+    "third-party",
+    "thirdparty",
+    "3rdparty",
+    "external",
+    "extern",
+    "submodules",
+    "vendor",
+}
+_FOREIGN = VENDORED | {"node_modules", "site-packages", "__pycache__", "build", "dist", "vendored", "_vendor"}
 _WALKED_ENTRIES = 500
 _ROOT_SIGNS = ("pyproject.toml", "setup.py", ".git")
 

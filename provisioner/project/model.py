@@ -1,12 +1,16 @@
 """What a repository asks for. A `firm` requirement must hold; any other is a preference."""
 
 import datetime
+import re
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 from provisioner.findings import Finding
+from provisioner.versions import canonical
+
+Machine = Literal["", "gpu", "cpu"]
 
 
 class Origin(Struct, frozen=True):
@@ -31,7 +35,15 @@ class PipRequirement(Struct, frozen=True, kw_only=True):
     """A folder or archive on disk other than the project itself, relative to the root."""
     editable: bool = False
     firm: bool = True
+    machine: Machine = ""
+    """The only kind of target that it is for, if it comes from an extra such as `gpu`."""
     origin: Origin
+
+    @property
+    def known_as(self) -> str:
+        """A URL or path that states no name goes by its last part, so that --without can name it."""
+        last = (self.url or self.path).rstrip("/").rpartition("/")[2]
+        return self.name or canonical(re.split(r"[@#?]|\.git\b", last)[0])
 
 
 class CondaRequirement(Struct, frozen=True, kw_only=True):
@@ -85,6 +97,8 @@ class Index(Struct, frozen=True):
 
 class Project(Struct, frozen=True, kw_only=True):
     root: Path
+    file: Path | None = None
+    """The one file that --project named."""
     name: str = ""
     """The distribution name, if the project is a package and states it."""
     installable: bool = False
@@ -92,11 +106,17 @@ class Project(Struct, frozen=True, kw_only=True):
     """The dependency files that were read, relative to the root."""
     changed: datetime.date | None = None
     """The last commit that changed those files; None without history."""
+    uncommitted: tuple[str, ...] = ()
+    """The packages on uncommitted lines of those files, which may be newer than `changed`."""
     inferred: bool = False
     """True when no file lists the dependencies, and they come from install lines or imports."""
     pythons: tuple[PythonRequirement, ...] = ()
     """Most trusted first."""
     requirements: tuple[PipRequirement, ...] = ()
+    optional: tuple[PipRequirement, ...] = ()
+    """What the project offers and does not require, most trusted first. A name may come more than once."""
+    empty_submodules: tuple[str, ...] = ()
+    """Relative to the root. A requirement's path may lead into one."""
     constraints: tuple[PipRequirement, ...] = ()
     """Bounds that add no package: `-c` files (firm) and the pins of the project's own lock (not firm)."""
     overrides: tuple[PipRequirement, ...] = ()

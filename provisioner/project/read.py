@@ -1,6 +1,6 @@
 """Reads a folder or one dependency file into a Project."""
 
-import datetime
+import contextlib
 import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
@@ -13,30 +13,42 @@ from provisioner.errors import BadInput
 from provisioner.findings import info, listed, warning
 from provisioner.project.code.guesses import adopt_imports
 from provisioner.project.declared import read_declared
-from provisioner.project.discovery import Candidate, ChosenFiles, choose, trial
+from provisioner.project.discovery import Candidate, ChosenFiles, choose, main_subfolder, trial
 from provisioner.project.docs import prose
 from provisioner.project.docs.hints import Hints, read_hints
 from provisioner.project.formats.metadata import PACKAGING_FILES, read_metadata
 from provisioner.project.formats.package import PackageMetadata
 from provisioner.project.formats.pythons import read_python_version
-from provisioner.project.layout import enclosing_root
+from provisioner.project.formats.script import read_script
+from provisioner.project.history import read_history
+from provisioner.project.layout import enclosing_root, listing
 from provisioner.project.model import CudaHint, PipRequirement, Project
 from provisioner.project.reading import Reading, one_line
-from provisioner.tools import git
+from provisioner.project.recipe import Recipe
+from provisioner.project.subfolders import Subfolders
+from provisioner.project.submodules import empty_submodules, fill_command
 
 T = TypeVar("T")
 
 _LOCKED = {"uv.lock": "pyproject.toml", "poetry.lock": "pyproject.toml", "Pipfile.lock": "Pipfile"}
 
 
-def read_project(path: Path, *, extras: Sequence[str] = (), groups: Sequence[str] = ()) -> Project:
+def read_project(
+    path: Path, *, extras: Sequence[str] = (), groups: Sequence[str] = (), recipe: bool = True
+) -> Project:
+    """Without `recipe`, only what the first release read is read, so that its locks can be compared."""
     root, file = _locate(path)
-    reading = Reading(root)
+    reading = Reading(root, recipe)
     if os.path.isfile(root / ".python-version"):
         read_python_version(reading, root / ".python-version")
+    if file and file.suffix == ".py" and file.name not in PACKAGING_FILES:
+        return _read_script(reading, file)
     package, tool = read_metadata(reading, root)
     hints = read_hints(reading, package.name)
+    subfolders = Subfolders(root, hints.folders)
     choice = ChosenFiles() if file else choose(reading, package, hints)
+    if recipe and not (file or choice.package_folder or package.installable or package.has_dependencies):
+        choice.package_folder = main_subfolder(hints, subfolders, choice)
     if choice.package_folder:
         package, tool = read_metadata(reading, choice.package_folder)
     files = [file] if file and file.name not in PACKAGING_FILES else [chosen.path for chosen in choice.files]
@@ -45,25 +57,66 @@ def read_project(path: Path, *, extras: Sequence[str] = (), groups: Sequence[str
     reading.raise_problems()
 
     inferred = not file and not files and not package.has_dependencies
+    if inferred and recipe and not package.installable and (script := _only_script(root)):
+        return _read_script(reading, script)
+    instructions = Recipe(reading, hints, package, tool, subfolders, [*extras, *groups])
     if inferred:
         _adopt_hints(reading, hints)
-        silent = not reading.files and not package.installable and package.dependencies is None
-        if silent and not adopt_imports(reading, hints.mentions):
-            raise _nothing_found(reading, choice)
-    elif not reading.requirements and not reading.conda:
-        reading.warn(reading.origin(file or next(iter(files), root)), "No packages are listed.")
+    unlisted = inferred and not reading.files and not package.installable and package.dependencies is None
+    if unlisted:
+        adopt_imports(reading, hints.mentions)
+    if inferred and recipe:
+        instructions.follow_bullets()
     if package.folder != root and package.installable:
         _require_subfolder(reading, package)
+    if recipe:
+        instructions.use_checkout()
+        if not file:
+            instructions.follow_steps(inferred=inferred)
+            instructions.add_default_groups()
+        if with_package:
+            instructions.add_machine_extras()
+        instructions.note_compiled()
+    if unlisted and not reading.requirements:
+        raise _nothing_found(reading, choice)
+    if not inferred and not reading.requirements and not reading.conda:
+        reading.warn(reading.origin(file or next(iter(files), root)), "No packages are listed.")
     _explain_choice(reading, choice)
-    _note_other_packages(reading, hints)
-    in_root = package.folder == root
+    _note_other_packages(reading, hints, instructions.compiled)
+    in_root = package.folder == root and package.installable
+    optional = _first_of_each(instructions.optional(), _substance)
+    project = replace(_project(reading, hints), file=file, inferred=inferred, optional=optional)
+    return replace(project, name=package.name, installable=True) if in_root else project
+
+
+def _read_script(reading: Reading, file: Path) -> Project:
+    """A script with a header needs nothing else of the folder that it is in."""
+    header = read_script(reading, file)
+    if not header:
+        message = f"{reading.relative(file)} has no `# /// script` header that lists its dependencies."
+        raise BadInput(message, "Give --project its folder, or a dependency file.")
+    reading.files, reading.pythons = [file], []
+    read_declared(reading, [], *header, with_package=True, extras=(), groups=(), locked=False)
+    reading.raise_problems()
+    return replace(_project(reading, Hints()), file=file)
+
+
+def _only_script(root: Path) -> Path | None:
+    found = []
+    for file in [file for file in listing(root)[0] if file.suffix == ".py"][:200]:
+        with contextlib.suppress(BadInput):
+            found += [file] if read_script(Reading(root), file) else []
+    return found[0] if len(found) == 1 else None
+
+
+def _project(reading: Reading, hints: Hints) -> Project:
+    changed, uncommitted = read_history(reading)
     return Project(
-        root=root,
-        name=package.name if in_root and package.installable else "",
-        installable=in_root and package.installable,
+        root=reading.root,
         files=tuple(dict.fromkeys(map(reading.relative, reading.files))),
-        changed=_date(reading),
-        inferred=inferred,
+        changed=changed,
+        uncommitted=uncommitted,
+        empty_submodules=tuple(empty_submodules(reading.root)),
         pythons=_first_of_each(
             reading.pythons + hints.pythons, lambda preference: (preference.specifier, preference.firm)
         ),
@@ -96,7 +149,9 @@ def _locate(path: Path) -> tuple[Path, Path | None]:
 
 def _adopt_hints(reading: Reading, hints: Hints) -> None:
     """With no dependency file, the first mention of each package in an install line is the requirement."""
-    packages = _first_of_each(hints.packages, lambda hint: hint.name or getattr(hint, "url", ""))
+    offers = {step.origin for step in hints.steps if step.context.called_optional and reading.recipe}
+    lines = [hint for hint in hints.packages if hint.origin not in offers] or hints.packages
+    packages = _first_of_each(lines, lambda hint: hint.name or getattr(hint, "url", ""))
     if not packages:
         return
     for package in packages:
@@ -120,7 +175,9 @@ def _nothing_found(reading: Reading, choice: ChosenFiles) -> BadInput:
     remedy = "Add a requirements.txt, environment.yml or pyproject.toml, or name a file with --project."
     if names := [reading.relative(left.path) for left in choice.left]:
         remedy = f"Name one of these with --project: {listed(names)}."
-    return BadInput(message, remedy)
+    if empty := empty_submodules(reading.root):
+        remedy = f"Its submodules are empty: run `{fill_command(reading.root, *empty)}`. Else: {remedy}"
+    return BadInput(message, remedy, more=tuple(dict.fromkeys(reading.notes)))
 
 
 def _require_subfolder(reading: Reading, package: PackageMetadata) -> None:
@@ -157,26 +214,12 @@ def _is_toss_up(choice: ChosenFiles, left: Sequence[Candidate]) -> bool:
     )
 
 
-def _note_other_packages(reading: Reading, hints: Hints) -> None:
-    required = {requirement.path for requirement in reading.requirements}
+def _note_other_packages(reading: Reading, hints: Hints, compiled: Iterable[PipRequirement]) -> None:
+    required = {requirement.path for requirement in (*reading.requirements, *compiled)}
     if folders := [folder for folder in hints.folders if folder not in required | hints.optional_folders]:
         message = f"This also installs ./{listed(folders)}, which no dependency file names. It is left out."
         remedy = f"If you need it, add the line '-e ./{folders[0]}' to the project's requirements."
         reading.warn(hints.folders[folders[0]], message, remedy)
-
-
-def _date(reading: Reading) -> datetime.date | None:
-    change = git.last_change(reading.files)
-    if change and change.shallow:
-        message = f"This clone is shallow, so the dependency files may be older than {change.date}."
-        reading.notes.append(
-            warning(Cause.PROJECT_DATE, message, "Run git fetch --unshallow, or give the date with --as-of.")
-        )
-    elif change and change.uncommitted:
-        names = listed([reading.relative(path) for path in change.uncommitted])
-        message = f"The project's date is today, because of uncommitted changes to {names}."
-        reading.notes.append(info(Cause.PROJECT_DATE, message, "Give another date with --as-of."))
-    return change.date if change else None
 
 
 def _index_cuda(reading: Reading) -> list[CudaHint]:

@@ -41,6 +41,8 @@ def one_line(text: str) -> str:
 
 class Reading(Struct):
     root: Path
+    recipe: bool = True
+    """False to read only as much as the first release did. See `read_project`."""
     files: list[Path] = []
     pythons: list[PythonRequirement] = []
     requirements: list[PipRequirement] = []

@@ -21,6 +21,7 @@ from provisioner.project.model import (
 )
 from provisioner.redact import redact
 from provisioner.request import specs
+from provisioner.request.availability import available
 from provisioner.request.dating import date_of
 from provisioner.request.flavours import flavour_of, library_bounds
 from provisioner.request.frameworks import FrameworkFinder
@@ -40,8 +41,13 @@ def build_request(
     arch: str,
     today: datetime.date,
     discovered: Sequence[PipRequirement] = (),
+    gpu: bool = True,
 ) -> Request:
-    """`discovered` names frameworks that the project needs although its files do not say so."""
+    """`discovered` names frameworks that the project needs although its files do not say so.
+
+    `gpu` is whether the target has one.
+    """
+    project = available(project, overrides, allowed, gpu=gpu)
     return _Sorter(project, overrides, catalog, arch).request(tuple(allowed), today, discovered)
 
 

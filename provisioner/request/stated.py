@@ -1,8 +1,5 @@
 """A requirement of either layer, in PyPI's terms."""
 
-import re
-
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.project.model import CondaRequirement, PipRequirement
 from provisioner.redact import redact
@@ -14,11 +11,7 @@ Requirement = PipRequirement | CondaRequirement
 def name_of(requirement: Requirement, catalog: Catalog) -> str:
     if isinstance(requirement, CondaRequirement):
         return catalog.conda.pypi_name(requirement.name)
-    if requirement.name:
-        return requirement.name
-    # A URL that states no name goes by its last part, so that --without can name it.
-    last = (requirement.url or requirement.path).rstrip("/").rpartition("/")[2]
-    return versions.canonical(re.split(r"[@#?]|\.git\b", last)[0])
+    return requirement.known_as
 
 
 def framework_of(requirement: Requirement, catalog: Catalog) -> str | None:

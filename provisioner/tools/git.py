@@ -9,10 +9,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner.errors import BadInput, SourceUnavailable
 from provisioner.redact import redact
-from provisioner.tools.process import Completed, environ_without, run
+from provisioner.tools.process import Completed, run
 
 _URL = re.compile(r"((?:https?|ssh|git|file)://(?!-)[^/]*/|\w[\w.-]*@\w[\w.-]*:)([^@]+)(?:@(.+))?")
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -32,17 +33,20 @@ class LastChange(Struct, frozen=True):
     date: datetime.date
     shallow: bool = False
     """The history ends at this date, so the real change may be older."""
-    uncommitted: tuple[Path, ...] = ()
+    untracked: tuple[Path, ...] = ()
+    modified: dict[Path, str] = {}
+    """The committed text of each file that differs from it."""
 
 
 def last_change(files: Iterable[Path]) -> LastChange | None:
-    """When any of `files` last changed, in UTC: today if one differs from HEAD, None without history."""
+    """When any of `files` last changed, in UTC: today if one is untracked, None without history."""
     by_repository: dict[Path, list[Path]] = {}
     for file in dict.fromkeys(file.resolve() for file in files):
         if top := next((folder for folder in file.parents if os.path.exists(folder / ".git")), None):
             by_repository.setdefault(top, []).append(file)
-    changes = filter(None, (_last_change(top, inside) for top, inside in by_repository.items()))
-    return max(changes, key=lambda change: change.date, default=None)
+    changes = [change for top, inside in by_repository.items() if (change := _last_change(top, inside))]
+    modified = {file: text for change in changes for file, text in change.modified.items()}
+    return replace(max(changes, key=lambda change: change.date), modified=modified) if changes else None
 
 
 def _last_change(top: Path, files: list[Path]) -> LastChange | None:
@@ -52,9 +56,14 @@ def _last_change(top: Path, files: list[Path]) -> LastChange | None:
         return None
     rows = (row.partition("\t") for row in tree.stdout.split("\0") if row)
     blobs = {name: about.split()[-1] for about, _, name in rows}
-    changed = [file for file in files if not _is_blob(file, blobs.get(str(file.relative_to(top)), ""))]
-    if changed:
-        return LastChange(datetime.datetime.now(datetime.timezone.utc).date(), uncommitted=tuple(changed))
+    tracked = {file: blobs[name] for file, name in zip(files, names, strict=True) if name in blobs}
+    if untracked := tuple(file for file in files if file not in tracked):
+        return LastChange(datetime.datetime.now(datetime.timezone.utc).date(), untracked=untracked)
+    modified = {
+        file: _query(top, "cat-file", "blob", blob).stdout
+        for file, blob in tracked.items()
+        if not _is_blob(file, blob)
+    }
     last = _query(top, "rev-list", "-1", "--timestamp", "--parents", "HEAD", "--", *names)
     if not last.ok or not last.stdout.strip():
         return None
@@ -63,7 +72,15 @@ def _last_change(top: Path, files: list[Path]) -> LastChange | None:
         date = datetime.datetime.fromtimestamp(int(seconds), datetime.timezone.utc).date()
     except (OverflowError, OSError, ValueError):
         return None
-    return LastChange(date, shallow=not parents and _is_boundary(top, commit))
+    return LastChange(date, shallow=not parents and _is_boundary(top, commit), modified=modified)
+
+
+def origin_name(top: Path) -> str:
+    """The name of the repository that `top` was cloned from, or nothing."""
+    if not os.path.exists(top / ".git"):
+        return ""
+    url = _query(top, "config", "--local", "remote.origin.url").stdout.strip()
+    return re.split("[/:]", url.rstrip("/").removesuffix(".git"))[-1]
 
 
 def _query(top: Path, *words: str) -> Completed:
@@ -71,10 +88,9 @@ def _query(top: Path, *words: str) -> Completed:
 
     Naming the git folder skips the ownership check, which guards against just those programs.
     """
-    env = environ_without(*_LOCATORS)
-    env |= {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
+    offline = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
     options = ("--no-pager", "--literal-pathspecs", "-c", "core.fsmonitor=", f"--git-dir={top / '.git'}")
-    return run(["git", *options, *words], env=env, cwd=top, timeout=_QUERY_SECONDS)
+    return run(["git", *options, *words], env=_environment() | offline, cwd=top, timeout=_QUERY_SECONDS)
 
 
 def _is_blob(file: Path, blob: str) -> bool:
@@ -127,6 +143,22 @@ def checkout(url: str, into: Path) -> Path:
     return folder
 
 
+def fill_submodule(clone: Path, folder: str) -> None:
+    """For a clone of `checkout`. git itself refuses a submodule that names a local path or a program."""
+    _transfer(
+        folder,
+        "-C",
+        str(clone),
+        "--literal-pathspecs",
+        "submodule",
+        "update",
+        "--init",
+        "--recursive",
+        "--",
+        folder,
+    )
+
+
 def _folder(into: Path, remote: str, commit: str) -> Path:
     public = redact(remote).rstrip("/").removesuffix(".git")
     name = re.sub(r"[^\w.-]", "-", re.split("[/:]", public)[-1], flags=re.ASCII).strip(".-")[:40]
@@ -166,9 +198,15 @@ def _no_ref(remote: str, ref: str) -> SourceUnavailable:
 
 
 def _transfer(remote: str, *words: str) -> str:
-    env = environ_without(*_LOCATORS) | _NO_PROMPTS | {"GIT_LFS_SKIP_SMUDGE": "1"}
-    options = ["-c", "core.logAllRefUpdates=false"]
-    options += ["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60"]
+    env = _environment() | _NO_PROMPTS | {"GIT_LFS_SKIP_SMUDGE": "1"}
+    options = (
+        "-c",
+        "core.logAllRefUpdates=false",
+        "-c",
+        "http.lowSpeedLimit=1",
+        "-c",
+        "http.lowSpeedTime=60",
+    )
     done = run(["git", *options, *words], env=env, timeout=_CLONE_SECONDS)
     if done.status == 127:
         raise SourceUnavailable("git is not installed.", "Install git, or give --project a folder.")
@@ -179,3 +217,7 @@ def _transfer(remote: str, *words: str) -> str:
             "Check the URL and your access to it, or clone it yourself and give --project the folder.",
         )
     return done.stdout
+
+
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _LOCATORS}

@@ -130,7 +130,7 @@ def test_install_lines_follow_cd(repo, lines, read):
 
 
 def test_the_documented_subproject_is_installed_and_another_is_reported(repo):
-    readme = "cd b\npip install -r requirements.txt -e .\npip install ../a"
+    readme = "cd b\npip install -r requirements.txt -e .\nOr try `pip install ../a`"
     files = {
         f"{folder}/{name}": text
         for folder in "ab"

@@ -30,10 +30,38 @@ def test_no_history(repo):
     assert repo.read().changed is None
 
 
-@pytest.mark.parametrize("name", ["more.txt", "untracked.txt"])
-def test_uncommitted_files_are_of_today(history, name):
+@pytest.mark.parametrize(("name", "text"), [("untracked.txt", "c"), ("more.txt", "b\npython==3.13")])
+def test_an_untracked_file_or_a_new_python_is_of_today(history, name, text):
     before = datetime.datetime.now(datetime.timezone.utc).date()
-    assert history.read({name: "c"}, path=name).changed >= before
+    assert history.read({name: text}, path=name).changed >= before
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("requirements.txt", "a==1\nb==1\n", "# first\nb==2\r\na == 1  # why\nNew_One"),
+        (
+            "environment.yml",
+            "dependencies:\n- a=1\n- b=1",
+            "dependencies:\n- a=1\n- b=2\n- pip:\n  - new-one",
+        ),
+        (
+            "pyproject.toml",
+            "project.dependencies = ['a', 'b']",
+            "project.dependencies = ['a', 'b>1', 'new-one']",
+        ),
+        (
+            "pyproject.toml",
+            "project.dependencies = ['a']",
+            "project.dependencies = [\n'a',\n'b',\n'new-one',\n]",
+        ),
+    ],
+)
+def test_only_the_packages_of_uncommitted_lines_are_newer(repo, name, before, after):
+    repo.commit({name: before})
+    assert repo.read().uncommitted == ()
+    project = repo.read({name: after})
+    assert (str(project.changed), sorted(project.uncommitted)) == ("2021-03-04", ["b", "new-one"])
 
 
 @pytest.mark.parametrize(("depth", "warned"), [(1, True), (3, False)])

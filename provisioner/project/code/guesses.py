@@ -11,18 +11,25 @@ from provisioner.project.model import Mention, PipRequirement
 from provisioner.project.reading import Reading
 
 
-def adopt_imports(reading: Reading, mentions: Sequence[Mention]) -> bool:
-    """False if the code imports no framework.
+def known_packages(catalog: Catalog) -> set[str]:
+    tables = catalog.frameworks.values()
+    known = {name for table in tables for name in (table.reported, *table.companions, *table.implied_by)}
+    return known.union(
+        catalog.packages.namesakes, map(versions.canonical, catalog.packages.providers.values())
+    )
 
-    Only modules that the catalog knows are taken, since anyone may publish a package under a module's name.
+
+def adopt_imports(reading: Reading, mentions: Sequence[Mention]) -> None:
+    """Only if the code imports a framework, and only the modules that the catalog knows.
+
+    Anyone may publish a package under a module's name.
     """
     catalog = Catalog()
     imported = imported_modules(reading.root)
     tables = catalog.frameworks.values()
     if not any(table.module in imported for table in tables):
-        return False
-    known = {name for table in tables for name in (table.reported, *table.companions, *table.implied_by)}
-    known.update(catalog.packages.namesakes, map(versions.canonical, catalog.packages.providers.values()))
+        return
+    known = known_packages(catalog)
     pins = {versions.canonical(m.word): m.specifier for m in reversed(mentions) if m.exact}
     unknown = []
     for module, origin in imported.items():
@@ -39,4 +46,3 @@ def adopt_imports(reading: Reading, mentions: Sequence[Mention]) -> bool:
     if unknown:
         message += f" Left out, as their packages are not known: {listed(unknown, 10)}."
     reading.notes.append(warning(Cause.PROJECT_FILES, message, "Correct them with --with and --without."))
-    return True

@@ -33,6 +33,7 @@ _WITH_VALUE = {
     *("--retries", "--cache-dir", "--root", "--src", "--progress-bar", "--use-feature", "--use-deprecated"),
     *("--extra", "--group", "--clone", "--solver", "--torch-backend", "--index-strategy", "--proxy"),
 }
+_OWN_OPTIONS = ("--no-group", "--extras", "-E", "--with")
 _PROSE = {"and", "or", "to", "if", "then", "for", "the", "in", "with", "from", "which"}
 
 
@@ -47,6 +48,15 @@ class Command(Struct):
     channels: list[str] = []
     moves: tuple[str, ...] = ()
     """The folders that `cd` has entered since the last heading or `git clone`."""
+    options: dict[str, list[str]] = {}
+    is_uv_sync: bool = False
+
+    def values(self, *options: str) -> list[str]:
+        return [
+            word
+            for option in options
+            for word in re.findall(r"[\w.-]+", " ".join(self.options.get(option, ())))
+        ]
 
 
 def find_commands(text: str) -> Iterator[Command]:
@@ -63,7 +73,10 @@ def find_commands(text: str) -> Iterator[Command]:
                     tool: Literal["pip", "conda", "own"] = (
                         "pip" if start["pip"] else "conda" if start["conda"] else "own"
                     )
-                    yield _parsed(Command(tool, number, moves=moves), part.strip()[start.end() :])
+                    command = Command(
+                        tool, number, moves=moves, is_uv_sync=(start["own"] or "").startswith("uv")
+                    )
+                    yield _parsed(command, part.strip()[start.end() :])
                 elif move := _CD.match(part):
                     folder = move[1].rstrip("/")
                     moves = () if folder in ("", cloned) else (*moves[-8:], folder)
@@ -85,9 +98,10 @@ def _parsed(command: Command, arguments: str) -> Command:
             continue
         option, _, value = word.partition("=")
         option = "-r" if re.fullmatch(r"-[Uqv]+r", option) else option
-        if option not in _WITH_VALUE:
+        values = command.options.setdefault(option, [])
+        if option not in _WITH_VALUE and not (command.tool == "own" and option in _OWN_OPTIONS):
             continue
-        value = value or next(words, "")
+        values.append(value := value or next(words, ""))
         if option in _FILE_OPTIONS[command.tool]:
             command.files.append(value)
         elif command.tool == "pip" and option in _INDEX_OPTIONS:

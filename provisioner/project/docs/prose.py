@@ -16,6 +16,10 @@ _PYTHON = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _IMAGE_PYTHON = re.compile(r"(?i)^\s*FROM\s.*[-_:]py(?:thon)?(3)\.?(\d{1,2})\b")
+_MANAGED_PYTHON = re.compile(
+    rf"(?:\buv (?:venv|sync|run)\b.*? -p ?|\buv python (?:install|pin) "
+    rf"|\bpyenv (?:install|local|shell|virtualenv) )({_V})"
+)
 _NEGATIVE = re.compile(r"(?i)\b(?:not|no longer|n't|dropped|drop)\s+(?:\w+\s+){0,3}$")
 _CUDA = re.compile(
     r"""(?<![a-z])cuda(?:[\s_-]?toolkit)?(?:[\s_]version)?[\s:=>≥(/_-]{0,5}v?
@@ -63,6 +67,11 @@ def python_versions(line: str) -> Iterator[str]:
             yield f">={first}"
         else:
             yield "|".join([first, *re.findall(_V, match["others"] or "")])
+
+
+def managed_pythons(line: str) -> list[str]:
+    """Those that a command of uv or pyenv chooses without the word "python" before them."""
+    return _MANAGED_PYTHON.findall(line[:2000])
 
 
 def cuda_versions(line: str) -> Iterator[str]:

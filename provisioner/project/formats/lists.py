@@ -1,5 +1,6 @@
 """Files that list packages, as opposed to packaging files: recognising and reading them."""
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Literal
@@ -20,6 +21,21 @@ _DEPENDENCIES = re.compile(r"^ {0,4}dependencies *:\s*(?:#.*\n\s*)*[-\[]", re.MU
 
 def kind_of(reading: Reading, path: Path, *, named: bool = False) -> Kind | None:
     """What the file would be read as. `named` is for one that an install line names."""
+    kind = _kind_by_name(reading, path, named=named)
+    with contextlib.suppress(BadInput):
+        if kind and is_our_own(reading.text(path)):
+            message = "provision wrote this file, so it is not read."
+            reading.note(reading.origin(path), message, "To read it anyway, name it with --project.")
+            return None
+    return kind
+
+
+def is_our_own(text: str) -> bool:
+    """Whether it is an export or part of a lock, which say what provision chose for one machine."""
+    return re.match(r"#.*[Ww]ritten by `provision (export|lock)`", text[:1000]) is not None
+
+
+def _kind_by_name(reading: Reading, path: Path, *, named: bool) -> Kind | None:
     name, folder = path.name.lower(), path.parent.name.lower()
     if name == "pipfile":
         return "pipfile"

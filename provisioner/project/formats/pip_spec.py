@@ -14,6 +14,7 @@ from packaging.version import Version
 from provisioner.project.formats import markers
 from provisioner.project.model import Origin, PipRequirement
 from provisioner.project.reading import Malformed, quoted
+from provisioner.project.submodules import empty_submodules, submodule_of
 from provisioner.versions import canonical
 
 _LENGTH_LIMIT = 10_000
@@ -111,12 +112,15 @@ def _with_wheel_name(found: PipRequirement, filename: str) -> PipRequirement:
 
 
 def locate(written: str, bases: tuple[Path, ...], root: Path) -> str | None:
-    """The package or archive at `written` under the first base that has one, relative to `root`."""
+    """The package or archive at `written` under the first base that has one, relative to `root`.
+
+    A path into an empty submodule is taken on trust, since --without may yet skip it.
+    """
     for base in bases:
         path = os.path.normpath(base / written.replace("\\", "/"))
         packaged = (os.path.isfile(os.path.join(path, name)) for name in ("pyproject.toml", "setup.py"))
-        if os.path.isfile(path) or any(packaged):
-            relative = os.path.relpath(path, root)
+        relative = os.path.relpath(path, root)
+        if os.path.isfile(path) or any(packaged) or submodule_of(relative, empty_submodules(root)):
             if not relative.isprintable() or re.search(r"\s[-#]", relative):
                 raise Malformed(f"pip cannot be given the path {quoted(relative)}.", "Rename it.")
             return f"./{relative}" if relative.startswith("-") else relative

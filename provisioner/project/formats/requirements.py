@@ -14,6 +14,7 @@ from provisioner.project.formats.pip_spec import locate, parse_requirement
 from provisioner.project.formats.pythons import add_python
 from provisioner.project.model import Index, Origin, PipRequirement
 from provisioner.project.reading import DEPTH_LIMIT, Malformed, Reading, quoted
+from provisioner.project.submodules import empty_submodules, submodule_of
 
 _SHORT = {
     "-r": "--requirement",
@@ -116,21 +117,23 @@ def _apply(reading: Reading, option: str, value: str, origin: Origin, context: L
     if option == "--editable":
         add_requirement(reading, structs.replace(parse_requirement(value, origin), editable=True), context)
     elif option in ("--requirement", "--constraint"):
-        _include(
-            reading, value, replace(context, constraints=context.constraints or option == "--constraint")
-        )
+        constraints = context.constraints or option == "--constraint"
+        _include(reading, value, origin, replace(context, constraints=constraints))
     elif option in _INDEXES:
         add_index(reading, value, origin, context.folder, links=option == "--find-links")
     elif option not in _HARMLESS:
         reading.note(origin, f"{option} is ignored.")
 
 
-def _include(reading: Reading, written: str, context: LineSettings) -> None:
+def _include(reading: Reading, written: str, origin: Origin, context: LineSettings) -> None:
     if re.match(r"https?://", written):
         raise Malformed(f"{quoted(written)} is a remote file.", "Download it, and include the copy.")
     name = re.sub(r"^file:(//)?", "", written).replace("\\", "/")
     path = Path(os.path.normpath(context.folder / name))
     if not os.path.isfile(path):
+        if folder := submodule_of(reading.relative(path), empty_submodules(reading.root)):
+            reading.requirements.append(PipRequirement(name="", path=folder, origin=origin))
+            return
         raise Malformed(f"The included file {quoted(written)} does not exist.", "Correct the path.")
     if path.resolve() in context.chain:
         raise Malformed(f"Including {quoted(written)} makes a cycle.", "Remove this line.")

@@ -36,7 +36,9 @@ Value = Text | File | Opaque | list["Value"] | dict[str, "Value"]
 class Evaluator:
     """Follows assignments in order. At a branch it takes the side that Linux would, or else `else`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, tables: bool) -> None:
+        """`tables` follows tables of requirements by name, and the functions that look names up in them."""
+        self._tables = tables
         self.arguments: dict[str, Value] | None = None
         """The keyword arguments of the `setup()` call."""
         self._folder = folder
@@ -170,7 +172,8 @@ class Evaluator:
                 pairs = (
                     (self._value(node.key), self._value(node.value)) for _ in self._rounds(node.generators)
                 )
-                return {key.text: value for key, value in pairs if isinstance(key, Text)}
+                computed = {key.text: value for key, value in pairs if isinstance(key, Text)}
+                return computed or self._by_name(node.generators[0].iter)
             case ast.Call():
                 return self._call(node)
         return Opaque(node.lineno)
@@ -182,6 +185,21 @@ class Evaluator:
         for element in self._elements(loops[0].iter):
             self._assign(loops[0].target, element)
             yield from self._rounds(loops[1:])
+
+    def _by_name(self, source: ast.expr) -> dict[str, Value]:
+        """A table whose keys are computed from a list of requirements is taken to hold them by name."""
+        lists = (self._names.get(name) for name in _names_in(source) if self._tables)
+        texts = [
+            leaf
+            for found in lists
+            if isinstance(found, list)
+            for leaf in leaves(found)
+            if isinstance(leaf, Text)
+        ]
+        self._steps += len(texts)
+        return {
+            re.split(end, leaf.text)[0]: leaf for end in (r"[\s<>=!~;@\[]", r"[\s<>=!~;@]") for leaf in texts
+        }
 
     def _table(self, pairs: list[tuple[Value | None, ast.expr]]) -> dict[str, Value]:
         table: dict[str, Value] = {}
@@ -206,12 +224,19 @@ class Evaluator:
         elif name == "setup":
             self.arguments = (self.arguments or {}) | keywords
         elif name == "dict":
+            if node.args and isinstance(node.args[0], ast.GeneratorExp | ast.ListComp):
+                return self._by_name(node.args[0].generators[0].iter) | keywords
             return (arguments[0] if arguments and isinstance(arguments[0], dict) else {}) | keywords
         elif name in ("list", "tuple", "set", "sorted", "str") and arguments:
             return arguments[0]
         elif name in ("join", "Path", "joinpath"):
             return _joined(arguments, line)
         receiver = self._value(node.func.value) if isinstance(node.func, ast.Attribute) else Opaque(line)
+        if self._tables and isinstance(receiver, dict):
+            if name == "get" and arguments and isinstance(arguments[0], Text):
+                return receiver.get(arguments[0].text, Opaque(line))
+            if name == "items":
+                return [[Text(key, line), value] for key, value in receiver.items()]
         if (result := _method(receiver, name, arguments, keywords)) is not None:
             return result
         return self._files_named([receiver, *arguments, *keywords.values()]) or Opaque(line)
@@ -225,6 +250,8 @@ class Evaluator:
         defaults = zip(reversed(names), map(self._value, reversed(function.args.defaults)), strict=False)
         outer = self._names
         self._names = outer | dict(defaults) | dict(zip(names, arguments, strict=False)) | keywords
+        if self._tables and function.args.vararg:
+            self._names[function.args.vararg.arg] = arguments[len(names) :]
         self._depth += 1
         result = self.run(function.body)
         if result is None or not _is_known(result):

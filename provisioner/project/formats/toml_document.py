@@ -17,8 +17,9 @@ _TOKEN = re.compile(
 )
 
 
-def load_toml(reading: Reading, path: Path) -> Node:
-    text, file = reading.text(path), reading.relative(path)
+def load_toml(reading: Reading, path: Path, text: str | None = None) -> Node:
+    """`text` is the part of the file that is TOML, if not all of it is."""
+    text, file = reading.text(path) if text is None else text, reading.relative(path)
     try:
         value = tomli.loads(text)
         return Node(reading, path, file, _Lines(text).found, value)

@@ -1,0 +1,57 @@
+"""Packages that a page lists, one to a line, under a heading such as "Requirements"."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from provisioner.project.docs.sections import Context
+from provisioner.project.model import Origin, PipRequirement
+from provisioner.versions import canonical
+
+_NEEDS = re.compile(r"requirement|dependenc|prerequisite")
+_TITLE = re.compile(rf"{_NEEDS.pattern}|environment|instal|librar|packages")
+_MARKUP = re.compile(r"\]\([^)]*\)|[\[`]|\*\*")
+_ITEM = re.compile(
+    r"""\s*(?P<bullet>(?:[-*+]|\d+\.)\s+)?(?P<name>[A-Za-z][\w.-]{0,60}[A-Za-z0-9])
+    (?:[\s:(]*(?P<operator>==|>=|<=|≥|=|>|<|\s|\()\s*v?(?P<version>\d{1,4}(?:\.\d{1,4}){0,3})(?P<open>\+)?\)?)?
+    (?:\s+(?:\(|\#|for\s|-\s).*)?[\s,.;]*""",
+    re.VERBOSE | re.ASCII,
+)
+
+
+class Bullet(Struct, frozen=True):
+    package: PipRequirement
+    as_pip: bool
+    """Whether it is written as pip takes it, and so is surely a package."""
+    required: bool
+    under_requirements: bool
+    """Whether its heading says that this is what the project needs, and not just how to install it."""
+
+
+def find_bullets(rows: Sequence[str], around: Sequence[Context], file: str) -> Iterator[Bullet]:
+    optional = False
+    for number, (row, context) in enumerate(zip(rows, around, strict=True), 1):
+        item = _TITLE.search(context.title) and _ITEM.fullmatch(_MARKUP.sub("", row[:300]))
+        if not item:
+            optional = "optional" in row.lower() if row.strip(" `") else optional
+            continue
+        as_pip = item["operator"] in ("==", ">=", "<=") and item["name"].islower()
+        if item["bullet"] or as_pip:
+            package = PipRequirement(
+                name=canonical(item["name"]),
+                specifier=_specifier(item),
+                firm=False,
+                origin=Origin(file, number),
+            )
+            offered = optional or context.is_aside or "optional" in context.title + row.lower()
+            yield Bullet(package, as_pip, not offered, bool(_NEEDS.search(context.title)))
+
+
+def _specifier(item: re.Match[str]) -> str:
+    operator, version = ">=" if item["open"] else (item["operator"] or "").replace("≥", ">="), item["version"]
+    if not version:
+        return ""
+    if operator in (">=", "<=", ">", "<"):
+        return f"{operator}{version}"
+    return f"=={version}" if version.count(".") > 1 else f"=={version}.*"

@@ -1,0 +1,26 @@
+"""The header in which a script lists its own dependencies (PEP 723)."""
+
+import re
+from pathlib import Path
+
+from provisioner.project.formats.document import Node
+from provisioner.project.formats.package import PackageMetadata
+from provisioner.project.formats.pyproject import entries_of
+from provisioner.project.formats.toml_document import load_toml
+from provisioner.project.reading import Reading
+
+_HEADER = re.compile(r"^# /// script *\n((?:#(?: .*)?\n)*?)# /// *$", re.MULTILINE)
+
+
+def read_script(reading: Reading, path: Path) -> tuple[PackageMetadata, Node] | None:
+    """As `read_metadata` gives them. None if the script has no header."""
+    text = reading.text(path)
+    header = _HEADER.search(text)
+    if not header:
+        return None
+    above = "\n" * text.count("\n", 0, header.start(1))
+    document = load_toml(reading, path, above + re.sub(r"(?m)^# ?", "", header[1]))
+    package = PackageMetadata(path.parent)
+    package.offer_python(document["requires-python"].text(), document["requires-python"].origin)
+    package.offer_dependencies(entries_of(document["dependencies"]))
+    return package, document["tool"]

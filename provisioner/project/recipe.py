@@ -1,0 +1,322 @@
+"""Adds what the project's instructions require beyond its dependency file, and gathers what they offer."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from provisioner.catalog.catalog import Catalog
+from provisioner.errors import BadInput
+from provisioner.findings import listed
+from provisioner.project.code.extensions import compiles_cuda
+from provisioner.project.code.guesses import known_packages
+from provisioner.project.declared import is_exact, read_tools
+from provisioner.project.discovery import GPU_WORD, OTHER_MACHINES, SIDE_WORDS, covers, other_lists, trial
+from provisioner.project.docs.hints import Hints, Step, is_inside
+from provisioner.project.formats.document import Node
+from provisioner.project.formats.lists import kind_of
+from provisioner.project.formats.package import PackageMetadata
+from provisioner.project.formats.selection import Selection
+from provisioner.project.model import CondaRequirement, Machine, PipRequirement
+from provisioner.project.reading import Reading, quoted
+from provisioner.project.subfolders import Subfolders
+from provisioner.redact import redact
+from provisioner.sources import CONDA_FORGE
+from provisioner.versions import canonical
+
+_PART_LIMIT = 100
+_NOT_PACKAGES = re.compile(
+    r"python\d*|pip|\w*conda\d*|cuda\w*|nvcc|gpu|nvidia|linux|ubuntu|windows|macos|gcc|glibc|git|ffmpeg"
+)
+
+
+class Recipe:
+    """A required step that is wrongly left out comes back when an import fails, but an offer that is
+    wrongly taken may not install at all. So in doubt a step is an offer.
+    """
+
+    def __init__(
+        self,
+        reading: Reading,
+        hints: Hints,
+        package: PackageMetadata,
+        tool: Node,
+        subfolders: Subfolders,
+        asked: Iterable[str],
+    ) -> None:
+        """`asked` are the extras and groups that the user named."""
+        self.reading, self.hints, self.package, self.tool = reading, hints, package, tool
+        self.subfolders, self.catalog = subfolders, Catalog()
+        self.compiled: list[PipRequirement] = []
+        """What is required but compiles CUDA code. That can take hours, so it waits for a failing import."""
+        self._known = known_packages(self.catalog)
+        self._machine_chosen = any(_machine(canonical(name)) for name in asked)
+
+    def use_checkout(self) -> None:
+        """Takes the repository's own packages from the checkout, and not from its URL."""
+        found = self.reading.requirements
+        found = [r for r in found if not (self.package.installable and self.subfolders.own_folder(r) == ".")]
+        self.reading.requirements = [self.subfolders.from_checkout(r) if r.url else r for r in found]
+
+    def follow_steps(self, *, inferred: bool) -> None:
+        """With `inferred`, the packages of the install lines are requirements already."""
+        main = self._main_step()
+        if not main:
+            return
+        if self._installs_package(main):
+            self._require_parts(main)
+        for step in self.hints.steps:
+            if step is main or (
+                step.origin.file == main.origin.file and step.context.is_required_beside(main.context)
+            ):
+                for file in step.files:
+                    self._require_list(self.reading.root / file)
+                self._require_folders(step)
+                if not inferred:
+                    self._require_packages(step)
+
+    def follow_bullets(self) -> None:
+        """A list in prose also names drivers and programs, so only what is surely a package is taken."""
+        for bullet in self.hints.bullets:
+            package = self._on_pypi(bullet.package)
+            if package and bullet.required and (package.name in self._known or bullet.as_pip):
+                if self.catalog.framework_of(package.name):
+                    self._require_companion(package)
+                elif package.name not in self._conda_names():
+                    self.reading.files = self.reading.files or [self.reading.root / package.origin.file]
+                    self._require([package])
+
+    def add_machine_extras(self) -> None:
+        """The extra `gpu` or `cpu`, unless the user or the instructions chose one of that kind."""
+        if any(r.machine == "gpu" for r in self.reading.requirements):
+            return
+        for machine in ("gpu", "cpu"):
+            extras = [extra for extra in self.package.extras if _machine(extra) == machine]
+            plain = [extra for extra in extras if extra in ("gpu", "cuda", "cpu")]
+            if len(choices := plain[:1] or extras) == 1:
+                self._require_part("extra", choices[0])
+
+    def optional(self) -> Iterator[PipRequirement]:
+        """Most trusted first."""
+        steps = [package for step in self.hints.steps for package in step.packages]
+        lines = [p for p in (*steps, *self.hints.packages) if isinstance(p, PipRequirement)]
+        parts = [("extra", name) for name in self.package.extras] + [
+            ("group", name) for name in self.package.groups
+        ]
+        parts.sort(key=lambda part: part[1] in SIDE_WORDS)
+        offers = [
+            *self.compiled,
+            *(self._local(package) for package in lines),
+            *(
+                self._on_pypi(bullet.package)
+                for bullet in self.hints.bullets
+                if bullet.as_pip or bullet.under_requirements or bullet.package.name in self._known
+            ),
+            *(
+                package
+                for kind, name in parts[:_PART_LIMIT]
+                if _machine(name) != "other"
+                for package in self._part(kind, name).requirements
+            ),
+            *(
+                p
+                for path in other_lists(self.reading, self.hints)
+                for p in trial(self.reading, path).requirements
+            ),
+            *self.subfolders.packages.values(),
+        ]
+        planned = {r.known_as for r in self.reading.requirements if not r.machine} | self._conda_names()
+        planned |= {self.package.name, "."}
+        return (offer for offer in offers if offer and (offer.known_as not in planned or offer.extras))
+
+    def note_compiled(self) -> None:
+        for package in dict.fromkeys(self.compiled):
+            spec = f"./{package.path}" if package.path else package.name + package.specifier
+            message = f"{spec} compiles CUDA code, so it is left out unless the project fails to import it."
+            self.reading.warn(
+                package.origin, message, "To plan it anyway, add it to the project's requirements."
+            )
+
+    def _main_step(self) -> Step | None:
+        """The step that installs the dependency file or the package, else the first under "Install"."""
+        read = set(map(self.reading.relative, self.reading.files))
+        steps = [step for step in self.hints.steps if not step.context.is_aside]
+        mains = [step for step in steps if read.intersection(step.files) or self._installs_package(step)]
+        mains.sort(key=lambda step: (not step.context.about_installing, step.context.called_optional))
+        plain = (step for step in steps if step.context.about_installing and step.context.is_unconditional)
+        return next(itertools.chain(mains, plain), None)
+
+    def _installs_package(self, step: Step) -> bool:
+        return not {".", self.reading.relative(self.package.folder)}.isdisjoint(step.folders)
+
+    def _require_parts(self, step: Step) -> None:
+        """The extras and groups of `pip install -e .[train]` and `uv sync --extra train`."""
+        extras = [*step.folders.get(".", ()), *step.command.values("--extra", "--extras", "-E")]
+        if "--all-extras" in step.command.options:
+            extras += [extra for extra in self.package.extras if not _machine(extra)]
+        for extra in extras:
+            self._require_part("extra", canonical(extra))
+        for group in step.command.values("--group", "--with"):
+            self._require_part("group", canonical(group))
+
+    def add_default_groups(self) -> None:
+        """Those that `uv sync` and `uv run` install unasked."""
+        syncs = [step.command for step in self.hints.steps if step.command.is_uv_sync]
+        if not (syncs or self.hints.uses_uv_run) or (syncs and "--no-default-groups" in syncs[0].options):
+            return
+        stated = self.tool["uv"]["default-groups"].value
+        groups = stated if isinstance(stated, list) else self.package.groups if stated == "all" else ["dev"]
+        refused = syncs[0].values("--no-group") + ["dev"] * ("--no-dev" in syncs[0].options) if syncs else []
+        for group in groups:
+            if group not in refused:
+                self._require_part("group", canonical(str(group)))
+
+    def _part(self, kind: str, name: str) -> Reading:
+        """An extra or a group, read apart from the project and as far as it can be read."""
+        scratch = Reading(self.reading.root)
+        selection = Selection(scratch, self.package)
+        with contextlib.suppress(BadInput):
+            (selection.add_extra if kind == "extra" else selection.add_group)(name)
+            selection.absorb_own()
+            read_tools(replace(self.tool, reading=scratch), selection)
+        return scratch
+
+    def _require_part(self, kind: str, name: str) -> None:
+        machine = _machine(name)
+        if machine == "other" or (machine and self._machine_chosen):
+            return
+        part = self._part(kind, name)
+        if added := self._require(replace(r, machine=machine) for r in part.requirements):
+            only = f" for a {machine.upper()} target" if machine else ""
+            self.reading.note(added[0].origin, f"The {kind} {quoted(name)} is planned too{only}.")
+            self.reading.indexes += part.indexes if machine != "cpu" else []
+
+    def _require_list(self, path: Path) -> None:
+        """A second `-r` file. One that names much the same packages is an alternative."""
+        words = set(re.findall(r"[a-z0-9]+", self.reading.relative(path).lower()))
+        if path in self.reading.files or words & (SIDE_WORDS | OTHER_MACHINES):
+            return
+        if not is_inside(self.reading.relative(path)) or kind_of(self.reading, path, named=True) != "pip":
+            return
+        more = trial(self.reading, path)
+        alternative = any(covers(trial(self.reading, file), more) for file in self._lists())
+        if not more.problems and not alternative and self._require(more.requirements):
+            self.reading.files += more.files
+            self.reading.indexes += more.indexes
+            self.reading.constraints += more.constraints
+
+    def _lists(self) -> list[Path]:
+        return [file for file in self.reading.files if kind_of(self.reading, file) == "pip"]
+
+    def _require_folders(self, step: Step) -> None:
+        listless = not self.reading.files
+        for folder, extras in step.folders.items():
+            package = self.subfolders.packages.get(folder)
+            if package and self._require([replace(package, extras=extras, origin=step.origin)]):
+                self.reading.note(step.origin, f"This step adds ./{folder}.")
+                self.reading.files += [self.reading.root / package.origin.file] if listless else []
+
+    def _require_packages(self, step: Step) -> None:
+        command, added = step.command, []
+        # These change how a line installs, in a way that one requirement among others cannot.
+        if (
+            "--no-deps" in command.options
+            or not all(self.catalog.is_source(url) for url, _ in command.indexes)
+            or not set(command.channels) <= {CONDA_FORGE}
+        ):
+            return
+        for package in step.packages:
+            if isinstance(package, CondaRequirement):
+                self._require_conda(package)
+            elif self.catalog.framework_of(self.catalog.packages.misnamed.get(package.name, package.name)):
+                self._require_companion(package)
+            elif (local := self._local(package)) and (
+                local.specifier or local.name not in self.catalog.packages.basics
+            ):
+                added += self._require([local])
+        if added:
+            self.reading.note(step.origin, f"This step adds {listed([redact(r.known_as) for r in added])}.")
+
+    def _require_conda(self, package: CondaRequirement) -> None:
+        table, name = self.catalog.conda, self.catalog.conda.pypi_name(package.name)
+        taken = {r.name for r in self.reading.requirements} | self._conda_names()
+        stack = (
+            self.catalog.framework_of(name) or table.is_cuda(package.name) or package.name in table.flavours
+        )
+        if not (stack or name in taken or table.is_system(package.name)) and package.channel in (
+            "",
+            CONDA_FORGE,
+        ):
+            self.reading.conda.append(package)
+            self.reading.note(package.origin, f"This step adds conda's {package.name}.")
+
+    def _require_companion(self, package: PipRequirement) -> None:
+        """Such as torchvision beside torch. Its version is left to the hints, which give way as one."""
+        names = {r.name for r in self.reading.requirements} | self._conda_names()
+        if self.catalog.framework_of(package.name) in set(map(self.catalog.framework_of, names)) - {None}:
+            self._require([PipRequirement(name=package.name, firm=False, origin=package.origin)])
+
+    def _require(self, packages: Iterable[PipRequirement]) -> list[PipRequirement]:
+        """Adds, and returns, those that say something that the dependency files do not."""
+        stated: dict[str, list[PipRequirement]] = {}
+        for requirement in self.reading.requirements:
+            stated.setdefault(requirement.known_as, []).append(requirement)
+        conda, added = self._conda_names(), []
+        for package in packages:
+            earlier = [r for r in stated.get(package.known_as, ()) if r.machine in ("", package.machine)]
+            if package.known_as in conda or (
+                package.path and any(r.path == package.path for r in self.reading.requirements)
+            ):
+                continue
+            if any(is_exact(r) if package.firm else r.specifier or r.url or r.path for r in earlier):
+                package = replace(package, specifier="", url="", path="", editable=False)
+            news = set(package.extras).difference(*(r.extras for r in earlier))
+            if earlier and not (package.name and (news or package.specifier or package.url or package.path)):
+                continue
+            if not earlier and self._compiles(package):
+                self.compiled.append(package)
+            else:
+                added.append(package)
+        self.reading.requirements += added
+        return added
+
+    def _compiles(self, package: PipRequirement) -> bool:
+        if package.path:
+            return compiles_cuda(self.reading.root / package.path)
+        return package.known_as in self.catalog.packages.extensions and ".whl" not in package.url
+
+    def _local(self, package: PipRequirement) -> PipRequirement | None:
+        """From the checkout if it is there. None for the project itself, and for a file given without -r."""
+        if self.subfolders.own_folder(package) == "." or package.name.endswith("-txt"):
+            return None
+        if not package.url:
+            own = next((p for p in self.subfolders.packages.values() if p.name == package.name), None)
+            if own:
+                return replace(own, extras=package.extras, firm=False, origin=package.origin)
+            if package.name in self.subfolders.repository_names:
+                return None
+        return self.subfolders.from_checkout(package)
+
+    def _on_pypi(self, package: PipRequirement) -> PipRequirement | None:
+        if _NOT_PACKAGES.fullmatch(package.name) or self.catalog.conda.is_cuda(package.name):
+            return None
+        return self._local(
+            replace(package, name=self.catalog.packages.misnamed.get(package.name, package.name))
+        )
+
+    def _conda_names(self) -> set[str]:
+        return {self.catalog.conda.pypi_name(package.name) for package in self.reading.conda}
+
+
+def _machine(part: str) -> Machine | Literal["other"]:
+    """The kind of machine that an extra or a group is named for."""
+    words = part.split("-")
+    if OTHER_MACHINES.intersection(words) - {"cpu"}:
+        return "other"
+    if part == "cpu":
+        return "cpu"
+    return "gpu" if part != "linux" and GPU_WORD.fullmatch(part) else ""

@@ -1,0 +1,54 @@
+"""The git submodules of a checkout, which a plain clone leaves empty."""
+
+import glob
+import logging
+import os
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from provisioner.errors import SourceUnavailable
+from provisioner.files import read_text
+from provisioner.tools import git
+from provisioner.versions import canonical
+
+log = logging.getLogger(__name__)
+
+
+def submodules(root: Path) -> list[str]:
+    """Their folders, relative to the root."""
+    file = root / ".gitmodules"
+    written = re.findall(r"(?m)^[ \t]*path *= *(.+)", read_text(file)) if os.path.isfile(file) else []
+    paths = (os.path.normpath(path.strip().strip('"')) for path in written)
+    return [path for path in paths if path.isprintable() and not path.startswith((".", "/"))]
+
+
+def empty_submodules(root: Path) -> list[str]:
+    return [path for path in submodules(root) if not any(glob.iglob("*", root_dir=root / path))]
+
+
+def submodule_of(path: str, folders: Iterable[str]) -> str | None:
+    """The one of `folders` that `path` is in."""
+    return next((folder for folder in folders if Path(path).is_relative_to(folder)), None)
+
+
+def fill_command(root: Path, *folders: str) -> str:
+    return shlex.join(
+        ["git", "-C", str(root), "submodule", "update", "--init", "--recursive", "--", *folders]
+    )
+
+
+def is_skipped(folder: str, without: Iterable[str]) -> bool:
+    """--without names a submodule by its path, or by the last part of that."""
+    return not {canonical(folder), canonical(Path(folder).name)}.isdisjoint(map(canonical, without))
+
+
+def fetch_submodules(clone: Path, without: Sequence[str]) -> None:
+    """One that cannot be fetched stays empty, and planning names it."""
+    for folder in empty_submodules(clone):
+        try:
+            if not is_skipped(folder, without):
+                git.fill_submodule(clone, folder)
+        except SourceUnavailable as failure:
+            log.debug("%s", failure)

@@ -1,0 +1,230 @@
+import datetime
+from pathlib import Path
+
+import pytest
+
+from provisioner.project.read import read_project
+from provisioner.request.building import build_request
+from provisioner.request.model import Overrides
+from provisioner.sources import ALL
+
+TEMPLATES = Path(__file__).parents[2] / "templates"
+BUILD = "[build-system]\nrequires = ['setuptools']\n"
+PACKAGE = BUILD + "[project]\nname = 'own'\ndependencies = ['six']\n"
+PARTS = PACKAGE + "optional-dependencies = { train = ['a==1'], docs = ['b'] }\n"
+PARTS += "[dependency-groups]\ndev = ['c']\nlint = ['d']\n"
+CORE = BUILD + "[project]\nname = 'demo-core'\ndependencies = ['termcolor']\n"
+
+
+def block(*lines):
+    return "\n".join(["```bash", *lines, "```\n"])
+
+
+def request_of(project, catalog, allowed=ALL, gpu=True, **overrides):
+    today = datetime.date(2026, 1, 1)
+    return build_request(
+        project, Overrides(**overrides), allowed, catalog, arch="x86_64", today=today, gpu=gpu
+    )
+
+
+MAIN = block("pip install -e .")
+
+
+@pytest.mark.parametrize(
+    "readme",
+    [
+        block("pip install -U pip wheel", "pip install x==2", "pip install -e ."),
+        "If you want the source:\n" + block("pip install -e .", "# The solver", "pip install x==2"),
+        f"## Install\n{MAIN}Then install the solver:\n{block('pip install x==2')}",
+        f"## Setup\n### 1. The package\n{MAIN}### 2. The solver\n{block('pip install x==2')}",
+        "Install\n=======\n\n    pip install -e .\n    pip install x==2\n",
+        "## Install\n1. Run `pip install -e .`\n2. Add the solver: `pip install x==2`\n",
+        "## Installation\n" + block("pip install x==2"),
+    ],
+)
+def test_a_required_step_is_planned(repo, readme):
+    assert repo.lines({"pyproject.toml": PACKAGE, "README.md": readme}) == ["six", "x==2"]
+    assert [r.name for r in read_project(repo.root, recipe=False).requirements] == ["six"]
+
+
+@pytest.mark.parametrize(
+    "readme",
+    [
+        block("pip install -e .", "# Optional", "pip install x==2"),
+        block("pip install -e .", "pip install x==2  # if you have a display"),
+        block("pip install -e .", "pip install --no-deps x==2"),
+        block("pip install -e .", "pip install x==2 -f https://h.test/wheels"),
+        f"{MAIN}For training:\n{block('pip install x==2')}",
+        f"{MAIN}The data script needs `pip install x==2`.",
+        f"## Install\n{MAIN}## The viewer\n{block('pip install x==2')}",
+        f"## Setup\n### 1. The package\n{MAIN}### 2. On Windows\n{block('pip install x==2')}",
+        f"{MAIN}<details><summary>The viewer</summary>\n\n{block('pip install x==2')}",
+        f"## News\n{block('pip install -e .', 'pip install x==2')}## Install\n{MAIN}",
+    ],
+)
+def test_an_offer_waits(repo, readme):
+    assert repo.lines({"pyproject.toml": PACKAGE, "README.md": readme}) == ["six"]
+    assert [repo.line(offer) for offer in repo.read().optional] == ["x==2"]
+
+
+def test_the_files_outrank_the_steps(repo):
+    steps = (
+        "pip install -r requirements.txt",
+        "pip install a==2 b==2 torchvision==0.16 jax",
+        "conda install b ffmpeg cudnn",
+    )
+    files = {"requirements.txt": "a==1\nb\ntorch", "README.md": block(*steps)}
+    assert repo.lines(files) == ["a==1", "b", "torch", "b==2", "torchvision"]
+    assert [package.name for package in repo.read().conda] == ["ffmpeg"]
+
+
+def test_what_compiles_cuda_waits_with_a_warning(repo):
+    readme = block("pip install -e .", "pip install flash-attn==2.5.5", "pip install ./ops")
+    ops = "setup(name='ops', ext_modules=[CUDAExtension()])"
+    project = repo.read({"pyproject.toml": PACKAGE, "README.md": readme, "ops/setup.py": ops})
+    assert [r.name for r in project.requirements] == ["six"]
+    assert [r.name for r in project.optional[:2]] == ["flash-attn", "ops"]
+    assert [note.severity for note in project.notes] == ["warning", "warning"]
+
+
+def test_a_step_with_a_url_needs_the_source_project(repo, catalog):
+    readme = block("pip install -e .", "pip install git+https://h.test/Other.git")
+    project = repo.read({"pyproject.toml": PACKAGE, "README.md": readme})
+    assert [r.known_as for r in request_of(project, catalog).pip] == ["six", "other"]
+    limited = request_of(project, catalog, ("pypi", "conda-forge"))
+    assert [r.name for r in limited.pip] == ["six"]
+    assert "is left out" in limited.notes[-1].message
+
+
+@pytest.mark.parametrize(
+    ("second", "lines"), [("torch==2.1.0", ["a", "b", "torch==2.1.0"]), ("a==9\nb==9", ["a", "b"])]
+)
+def test_a_second_list_is_read_unless_it_is_an_alternative(repo, second, lines):
+    readme = block("pip install -r reqs/base.txt", "pip install -r reqs/other.txt -r reqs/dev.txt")
+    files = {"reqs/base.txt": "a\nb", "reqs/other.txt": second, "reqs/dev.txt": "z", "README.md": readme}
+    assert repo.lines(files) == lines
+    assert [offer.name for offer in repo.read().optional] == ["z"]
+
+
+def test_a_list_in_prose_gives_only_what_is_surely_a_package(repo):
+    items = "Linux", "CUDA 11.8", "python>=3.9", "[PyTorch](https://h.test) 2.1", "**NumPy** 1.24", "lib>=0.2"
+    items += "`sklearn`", "stranger", "wandb (optional)"
+    readme = "## Requirements\n" + "".join(f"* {item}\n" for item in items) + "## Results\n* pandas"
+    lines = repo.lines({"README.md": readme, "main.py": "import torch"})
+    assert lines == ["torch", "numpy==1.24.*", "lib>=0.2", "scikit-learn"]
+    assert [offer.name for offer in repo.read().optional] == ["stranger", "wandb"]
+    assert repo.lines({"requirements.txt": "z"}) == ["z"]
+
+
+@pytest.mark.parametrize(
+    ("command", "tool", "names"),
+    [
+        ("uv sync", "", "six c"),
+        ("uv run train.py", "default-groups = ['lint']", "six d"),
+        ("uv sync --no-group dev", "default-groups = 'all'", "six d"),
+        ("uv sync --no-dev --extra train --group=lint", "", "six a d"),
+        ("uv sync --all-extras --no-default-groups", "", "six a b"),
+        ("pip install -e '.[train,gone]'", "", "six a"),
+        ("pip install -e .\npip install -e .[train]", "", "six"),
+    ],
+)
+def test_extras_and_groups_of_the_main_step(repo, command, tool, names):
+    project = repo.read({"pyproject.toml": f"{PARTS}[tool.uv]\n{tool}", "README.md": block(command)})
+    assert " ".join(r.name for r in project.requirements) == names
+
+
+def test_the_gpu_extra_is_for_a_gpu_target(repo, catalog):
+    extras = "optional-dependencies = { gpu = ['a==2'], cpu = ['a==1'], rocm = ['b'] }"
+    project = repo.read({"pyproject.toml": PACKAGE + extras})
+    assert [request_of(project, catalog, gpu=gpu).pip[-1].specifier for gpu in (True, False)] == [
+        "==2",
+        "==1",
+    ]
+    assert repo.lines(extras=["rocm"]) == ["six", "b"]
+
+
+@pytest.mark.parametrize("command", ["-e .", "git+https://h.test/me/demo.git@main#subdirectory=demo-core"])
+def test_the_package_in_a_subfolder_stands_for_the_root(repo, command):
+    readme = block(f"pip install {command}") + "The data script also needs `pip install tqdm`."
+    repo.commit({"demo-core/pyproject.toml": CORE, "README.md": readme})
+    repo.git("remote", "add", "origin", "git@h.test:fork/demo.git")
+    assert repo.lines() == ["termcolor", "-e demo-core @ demo-core"]
+
+
+def test_the_own_url_in_a_file_is_the_checkout(repo):
+    urls = [f"git+https://h.test/me/{name}#subdirectory=core" for name in ("demo", "other")]
+    listed = "\n".join([*urls, "git+https://h.test/me/demo@v1"])
+    files = {"requirements.txt": listed, "core/pyproject.toml": CORE, "pyproject.toml": PACKAGE}
+    repo.write({f"demo-main/{name}": text for name, text in files.items()})
+    assert repo.lines(path="demo-main") == ["-e demo-core @ core", f"@ {urls[1]}", "six"]
+
+
+def test_several_packages_in_subfolders(repo):
+    files = {"libs/a/setup.py": "setup(name='a')", "libs/b/setup.py": "setup(name='b')"}
+    files |= {
+        "third_party/c/setup.py": "setup(name='c')",
+        "README.md": "# Install\n" + block("pip install -e libs/a -e libs/b"),
+    }
+    assert repo.lines(files) == ["-e a @ libs/a", "-e b @ libs/b"]
+    assert [repo.line(offer) for offer in repo.read().optional] == ["-e c @ third_party/c"]
+
+
+def test_offers_come_most_trusted_first(repo):
+    files = {"pyproject.toml": PARTS, "eval/requirements.txt": "e==5", "tools/core/pyproject.toml": CORE}
+    project = repo.read(files | {"README.md": f"{MAIN}Try `pip install x six`.\n## Dependencies\n- yy"})
+    assert [offer.name for offer in project.optional] == ["x", "yy", "a", "b", "c", "d", "e", "demo-core"]
+    assert (project.optional[6].specifier, str(project.optional[6].origin)) == (
+        "==5",
+        "eval/requirements.txt:1",
+    )
+
+
+@pytest.mark.parametrize(
+    ("page", "text"),
+    [
+        ("docs/source/en/quickstart.md", "conda create -n x python=3.10"),
+        ("QUICK_START.md", "uv venv -p 3.10"),
+        ("README.md", "pyenv install 3.10.4"),
+    ],
+)
+def test_python_in_a_quickstart(repo, page, text):
+    files = {"requirements.txt": "a", page: text, "docs/install_simulator.md": "Python 3.7"}
+    assert [python.specifier for python in repo.read(files).pythons] == ["==3.10.*"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "T = {p.split('=')[0].rstrip('>'): p for p in PINS}\nR = [T['six'], T.get('ray')]",
+        "T = {b: a for a, b in (re.findall('x', x)[0] for x in PINS)}\n"
+        "def pick(*names):\n    return [T[name] for name in names]\nR = pick('six', 'ray[tune]')",
+        "T = dict((name(p), p) for p in PINS)\nR = [T[n] for n in ('six', 'ray')]",
+        "R = [n + v for n, v in {'six': '==1.16.0', 'ray[tune]': '>=2'}.items()]",
+    ],
+)
+def test_a_table_in_setup_py(repo, code):
+    text = f"PINS = ['six==1.16.0', 'ray[tune]>=2', 'z']\n{code}\nsetup(name='own', install_requires=R)"
+    assert repo.lines({"setup.py": text}) == ["six==1.16.0", "ray[tune]>=2"]
+    assert not read_project(repo.root, recipe=False).requirements
+
+
+def test_a_script_with_a_header(repo):
+    script = '#!/bin/x\n# /// script\n# requires-python = ">=3.11"\n'
+    script += '#\n# dependencies = [\n#  "a==1",\n# ]\n# ///\n'
+    assert repo.lines({"s.py": script}) == ["a==1"]
+    project = repo.read({"pyproject.toml": PACKAGE, "plain.py": "import a"}, path="s.py")
+    assert [str(r.origin) for r in project.requirements] == ["s.py:6"]
+    assert (project.installable, project.pythons[0].specifier) == (False, ">=3.11")
+    assert "no `# /// script` header" in repo.errors(path="plain.py")[0].message
+
+
+def test_our_own_exports_are_not_the_projects_files(repo):
+    header = (TEMPLATES / "export-header.j2").read_text().partition("\n")[0]
+    exports = {
+        "requirements.txt": "a==1",
+        "env.yml": "dependencies: [a=1]",
+        "Dockerfile": "RUN pip install a",
+    }
+    repo.write({name: f"{header}\n{text}" for name, text in exports.items()})
+    assert (repo.lines({"pyproject.toml": PACKAGE}), repo.read().optional) == (["six"], ())
+    assert repo.lines(path="requirements.txt") == ["a==1"]
