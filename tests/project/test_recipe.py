@@ -228,3 +228,10 @@ def test_our_own_exports_are_not_the_projects_files(repo):
     repo.write({name: f"{header}\n{text}" for name, text in exports.items()})
     assert (repo.lines({"pyproject.toml": PACKAGE}), repo.read().optional) == (["six"], ())
     assert repo.lines(path="requirements.txt") == ["a==1"]
+
+
+def test_a_bare_name_after_e_is_a_folder_and_never_an_index_package(repo):
+    files = {"pyproject.toml": PACKAGE, "core/pyproject.toml": CORE}
+    readme = block("pip install -e .", "pip install -e core x", "pip install -e gone")
+    assert repo.lines(files | {"README.md": readme}) == ["six", "-e demo-core @ core", "x"]
+    assert repo.lines({"requirements.txt": "-e core"}, path="requirements.txt") == ["-e @ core"]

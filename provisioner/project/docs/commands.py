@@ -50,6 +50,8 @@ class Command(Struct):
     """The folders that `cd` has entered since the last heading or `git clone`."""
     options: dict[str, list[str]] = {}
     is_uv_sync: bool = False
+    editables: list[str] = []
+    """Those of `packages` that follow -e, where a bare name is a folder."""
 
     def values(self, *options: str) -> list[str]:
         return [
@@ -90,11 +92,14 @@ def _parsed(command: Command, arguments: str) -> Command:
         words = iter(shlex.split(re.sub(r"(?<=\S) @ (?=\S)", "@", arguments)))
     except ValueError:
         return command
+    option = ""
     for word in words:
         if word in _PROSE or re.match(r"\d?[<>]|\(", word):
             break
         if not word.startswith("-"):
             command.packages.append(word)
+            command.editables += [word] if option in ("-e", "--editable") else []
+            option = ""
             continue
         option, _, value = word.partition("=")
         option = "-r" if re.fullmatch(r"-[Uqv]+r", option) else option

@@ -119,6 +119,8 @@ def read_hints(reading: Reading, own_name: str) -> Hints:
         around = contexts(rows, {command.line for command in commands})
         for command in commands:
             origin, before = Origin(file, command.line), len(hints.packages)
+            bare = [word for word in command.editables if reading.recipe and not re.search(r"[/:]|^\.", word)]
+            command.packages = [f"./{word}" if word in bare else word for word in command.packages]
             places = _add_command(hints, command, origin, own_name)
             if not docker:
                 hints.steps.append(Step(origin, around[command.line - 1], command, hints.packages[before:]))
