@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from provisioner.context import Context
@@ -212,7 +212,6 @@ def test_lock_folders(context, name, changes):
 @given(changes=edits)
 def test_records(changes):
     data = damaged((RELEASED / "record.json").read_bytes(), changes)
-    assume(data.count(b"[") < 400)  # read_record does not yet catch msgspec's RecursionError.
     with folder_with({f"{OWN}/record.json": data}) as prefix, refusable(changes):
         assert isinstance(record.read_record(prefix), record.Record)
 

@@ -130,7 +130,7 @@ class ProjectOptions:
 
     def locate(self, sources: SourceOptions) -> tuple[Path, Context]:
         """The project on disk, and the settings that apply to it."""
-        path = project_path(self.project, here)
+        path = project_path(self.project, sources.context, _names(self.without))
         return path, sources.context(path if path.is_dir() else path.parent)
 
     def overrides(self, context: Context, check: str | None = None) -> Overrides:

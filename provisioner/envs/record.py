@@ -49,7 +49,7 @@ def read_record(prefix: Path) -> Record:
     remedy = "Build it again with `provision create`."
     try:
         data = msgspec.json.decode(files.read_text(_path(prefix)))
-    except msgspec.DecodeError as failure:
+    except (msgspec.DecodeError, RecursionError) as failure:
         raise BadInput(
             f"{_path(prefix)} is damaged: {failure}.", remedy, cause=Cause.FILES_DAMAGED
         ) from failure

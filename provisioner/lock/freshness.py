@@ -1,5 +1,6 @@
 """Whether a lock still matches its project, and which of its stacks serves a target."""
 
+import contextlib
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
@@ -12,9 +13,11 @@ from provisioner import sources, versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import matches
 from provisioner.causes import Cause
+from provisioner.errors import BadInput
 from provisioner.findings import Finding, error, listed
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import CondaRequirement, PipRequirement, Project
+from provisioner.project.read import read_project
 from provisioner.redact import redact
 from provisioner.request import specs
 from provisioner.request.frameworks import FrameworkFinder
@@ -91,13 +94,24 @@ def sealed(project: Project, overrides: Overrides, stacks: Sequence[LockedStack]
     )
 
 
+def _as_read_for(lock: Lock, project: Project) -> Project:
+    """The first locks are compared with as much of a project as was read then."""
+    if lock.documented is None:
+        with contextlib.suppress(BadInput):
+            asked = lock.overrides
+            return read_project(
+                project.file or project.root, extras=asked.extras, groups=asked.groups, recipe=False
+            )
+    return project
+
+
 def digest(lines: Sequence[str], overrides: Overrides) -> str:
     return _digest(*lines, *(f"{flag} {_shown(getattr(overrides, field))}" for field, flag in _FLAGS.items()))
 
 
 def staleness(lock: Lock, project: Project | None, overrides: Overrides, catalog: Catalog) -> list[str]:
     """Why the lock does not match the project and the overrides. Empty if it does."""
-    reasons = []
+    reasons, project = [], project and _as_read_for(lock, project)
     had = {*lock.inputs, *(lock.documented or ())}
     has = set(inputs(project, catalog)) if project else had
     if project and lock.documented is not None:
@@ -147,7 +161,8 @@ def _broken_pins(
             or r.name in catalog.library_of_wheel
             or r.name in catalog.packages.in_python
         )
-        if replaced or matches(r.name, catalog.conda.follows_framework) or not r.firm or r.name not in locked:
+        replaced = replaced or matches(r.name, catalog.conda.follows_framework)
+        if replaced or r.machine or not r.firm or r.name not in locked:
             continue
         if applies(r.marker, plan.python, plan.hosts[0].arch) and not versions.admits(
             r.specifier, locked[r.name]
@@ -159,7 +174,7 @@ def _broken_pins(
 
 
 def has_inputs_of(lock: Lock, project: Project, catalog: Catalog) -> bool:
-    return inputs(project, catalog) == lock.inputs
+    return inputs(_as_read_for(lock, project), catalog) == lock.inputs
 
 
 def options(overrides: Overrides) -> Iterator[str]:

@@ -54,7 +54,14 @@ def request_for(
     def built(found: Sequence[PipRequirement]) -> Request:
         allowed, arch = context.settings.sources.allowed, hosts[0].arch
         return build_request(
-            project, overrides, allowed, context.catalog, arch=arch, today=context.today, discovered=found
+            project,
+            overrides,
+            allowed,
+            context.catalog,
+            arch=arch,
+            today=context.today,
+            discovered=found,
+            gpu=any(host.gpus for host in hosts),
         )
 
     request = built(discovered)
