@@ -1,6 +1,7 @@
 """What went wrong, as data. Only `tools/` and `diagnose/` make these from other programs' words."""
 
 from enum import Enum, auto
+from typing import Literal
 
 from msgspec import Struct
 
@@ -35,8 +36,28 @@ class Kind(Enum):
     NEEDS_COMPILING = auto()
     NEEDS_PROGRAM = auto()
     DAMAGED_FILES = auto()
-    IMPORT = auto()
+    BEHIND_FRAMEWORK = auto()
+    """`packages` are built on a framework that is later than the project."""
+    MISSING_MODULE = auto()
+    """No installed package has the module `name`."""
+    MISSING_NAME = auto()
+    """The first of `packages` lacks the module or attribute `name`."""
+    RAISED = auto()
+    """One of `packages` raised."""
+    MISSING_LIBRARY = auto()
+    MISSING_PROGRAM = auto()
+    OWN_CODE = auto()
     OTHER = auto()
+
+
+MENDABLE = (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.RAISED, Kind.MISSING_LIBRARY, Kind.MISSING_PROGRAM)
+
+
+class Test(Struct, frozen=True):
+    """Something that can be tried again in a built environment."""
+
+    kind: Literal["entry", "import", "name", "check"]
+    target: str = ""
 
 
 class Failure(Struct, frozen=True):
@@ -56,6 +77,20 @@ class Failure(Struct, frozen=True):
     """The modules that were not found."""
     last_python: str = ""
     """The newest Python on which this is known not to happen."""
+    test: Test | None = None
+    name: str = ""
+    """What is missing, or else the type of the exception."""
+    in_project: bool = False
+    """Whether the missing module is somewhere in the project's tree."""
+    latent: bool = False
+    """Whether it is in code that may never run."""
+    beside: tuple[Test, ...] = ()
+    """All that failed at the time."""
+
+    @property
+    def symptom(self) -> str:
+        """Equal for two failures that are the same fault."""
+        return f"{self.name} in {self.package}" if self.kind is Kind.RAISED else self.name
 
     @property
     def package(self) -> str:

@@ -7,9 +7,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from provisioner.causes import Cause
-from provisioner.findings import Check, Finding, distinct, error, judged
+from provisioner.findings import Check, Finding, Status, distinct, error, judged
 
 Verdict = Literal["gpu-verified", "gpu-untested", "cpu-verified", "unverified", "failed"]
+
+
+class EntryResult(Struct, frozen=True):
+    name: str
+    status: Status
+    detail: str
+
+
+class ProjectStart(Struct, frozen=True):
+    status: Literal["starts", "partly", "broken", "unchecked"] = "unchecked"
+    entries: tuple[EntryResult, ...] = ()
+    proposed_check: str = ""
+    """A command of the README, for a project that has no --check."""
 
 
 class Report(Struct, frozen=True):
@@ -17,6 +30,11 @@ class Report(Struct, frozen=True):
     prefix: str
     checks: tuple[Check, ...] = ()
     findings: tuple[Finding, ...] = ()
+    project: ProjectStart = ProjectStart()
+
+    @property
+    def is_bad(self) -> bool:
+        return self.verdict == "failed" or self.project.status == "broken"
 
 
 def verdict_of(checks: Sequence[Check], *, wants_gpu: bool, ran_on_gpu: bool) -> Verdict:

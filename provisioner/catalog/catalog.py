@@ -63,6 +63,10 @@ class Catalog:
         return read_table("variables", dict[str, tuple[str, ...]])["run_code"]
 
     @cached_property
+    def starting(self) -> tables.Starting:
+        return read_table("starting", tables.Starting)
+
+    @cached_property
     def addresses(self) -> dict[str, tables.Address]:
         return read_table("sources", dict[str, tables.Address])
 

@@ -188,6 +188,10 @@ class FrameworkTable(Table, frozen=True):
     gpu_names: tuple[str, ...] = ()
     yields_to: tuple[str, ...] = ()
     implied_by: tuple[str, ...] = ()
+    dependents_follow: bool = False
+    """Whether the packages built on it work only with the releases of their own time."""
+    small: bool = False
+    """Whether its CPU wheels are small enough to try several releases."""
     rewritten_in: str = ""
     """A release that does not run the code written for those before it."""
     libraries: tuple[str, ...] = ()
@@ -259,6 +263,12 @@ class Packages(Table, frozen=True):
     def last_python(self, error: str) -> str | None:
         return next((python for sign, python in self.last_pythons.items() if sign in error), None)
 
+    def provider(self, module: str) -> str | None:
+        """The package that is known to have this module, or the one that it is in."""
+        parts = module.split(".")
+        named = next(filter(None, (self.providers.get(".".join(parts[:n])) for n in (2, 1))), None)
+        return named or (own if (own := versions.canonical(parts[0])) in self.namesakes else None)
+
     def wheels_at(self, url: str) -> tuple[str, ...]:
         return next((names for page, names in self.wheel_pages.items() if fnmatchcase(url, page)), ())
 
@@ -267,6 +277,14 @@ class Packages(Table, frozen=True):
 
     def editable_cutoffs(self, as_of: datetime.date) -> dict[str, datetime.date]:
         return {name: date for name, date in self.editable_from.items() if date > as_of}
+
+
+class Starting(Table, frozen=True):
+    variables: dict[str, str]
+    needs: dict[str, tuple[str, ...]]
+    about: dict[str, tuple[str, ...]]
+    libraries: dict[str, str]
+    programs: dict[str, str]
 
 
 class Address(Table, frozen=True):

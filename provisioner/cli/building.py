@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
+from msgspec.structs import replace
 from typer import Argument, Option
 
 from provisioner.cli import output, plans
@@ -39,6 +40,24 @@ class ResolverOptions:
 
     def apply(self, context: "Context") -> None:
         context.conda_resolver_name, context.pip_resolver_name = self.conda_resolver, self.pip_resolver
+
+
+@dataclass
+class EntryOptions:
+    entry: Annotated[
+        Many,
+        Option(metavar="SCRIPT|MODULE", help="An entry point to start, in place of those found. Repeats."),
+    ] = None
+    no_entry: Annotated[bool, Option("--no-entry", help="Do not start the project.")] = False
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        if self.entry and self.no_entry:
+            raise BadInput("--entry contradicts --no-entry.", "Drop one of them.")
+        return tuple(self.entry or ())
+
+
+NoMend = Annotated[bool, Option("--no-mend", help="Report what does not import or start, and amend nothing.")]
 
 
 def plan(
@@ -77,6 +96,7 @@ def lock(
     machine: MachineOptions,
     sources: SourceOptions,
     resolvers: ResolverOptions,
+    entries: EntryOptions,
     command: Annotated[str | None, Argument(hidden=True)] = None,
     output_: Annotated[
         Path | None, Option("--output", metavar="DIR", help="By default, lockfiles/NAME in the project.")
@@ -93,6 +113,7 @@ def lock(
     verify: Annotated[
         bool, Option("--verify", help="Build, mend and verify it before it is written.")
     ] = False,
+    no_mend: NoMend = False,
     json: Json = False,
 ) -> int:
     """Write a lock for teammates, or bring one up to date.
@@ -113,11 +134,13 @@ def lock(
         name=name,
         path=path,
         output=output_,
-        given=project.overrides(context, command),
+        given=replace(project.overrides(context, command), entries=entries.named),
         target=machine.resolve_if_given(context.settings),
         upgrade=tuple(upgrade or ()),
         fresh=fresh,
         verify=verify,
+        start=not entries.no_entry,
+        mend=not no_mend,
     )
     place = order.place
     if check and command is None:
@@ -145,7 +168,7 @@ def lock(
         indent="  ",
     )
     for stack, report in zip(stacks, written.reports, strict=False):
-        output.line(f"{stack.entry.folder}: {report.verdict}")
+        output.line(f"{stack.entry.folder}: {report.verdict}. {output.project_line(report.project)}")
     ending = "was not written" if written.failed else "is up to date"
     output.line(f"Wrote {place}" if written.is_new and not written.failed else f"{place} {ending}.")
     return int(written.failed)
@@ -157,6 +180,7 @@ def create(
     machine: MachineOptions,
     sources: SourceOptions,
     resolvers: ResolverOptions,
+    entries: EntryOptions,
     lock: Annotated[Path | None, Option(metavar="DIR", help="Build this lock, and solve nothing.")] = None,
     bundle: Annotated[
         Path | None, Option(metavar="FILE", help="Build this bundle, and use no network.")
@@ -164,6 +188,7 @@ def create(
     check: Check = None,
     no_verify: NoVerify = False,
     require_gpu: RequireGpu = False,
+    no_mend: NoMend = False,
     json: Json = False,
 ) -> int:
     """Plan, lock, build and verify an environment.
@@ -186,10 +211,12 @@ def create(
     keep_log(context.settings.home, name)
     order = generating.Order(
         name=name,
-        overrides=project.overrides(context, check),
+        overrides=replace(project.overrides(context, check), entries=entries.named),
         target=machine.resolve(context.settings),
         verify=not no_verify,
         require_gpu=require_gpu,
+        start=not entries.no_entry,
+        mend=not no_mend,
     )
     named = project.project is not None
     if not bundle:
@@ -204,7 +231,5 @@ def show_outcome(name: str, outcome: "Outcome", as_json: bool, **more: object) -
     if not as_json:
         plans.show(plan)
     more |= {"plan": plan, "amendments": plans.amendments([outcome.stack])}
-    status = output.report(outcome.report, as_json=as_json, more=more)
-    if not as_json and not status:
-        output.line(f'Use it: provision run {name} -- python\n    or: eval "$(provision activate {name})"')
-    return status
+    usage = f'Use it: provision run {name} -- python\n    or: eval "$(provision activate {name})"'
+    return output.report(outcome.report, as_json=as_json, more=more, project=True, usage=usage)

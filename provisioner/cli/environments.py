@@ -3,11 +3,12 @@
 import sys
 from typing import Annotated
 
+from msgspec.structs import replace
 from typer import Argument, Option
 
 from provisioner.causes import Cause
 from provisioner.cli import output, running
-from provisioner.cli.building import show_outcome
+from provisioner.cli.building import EntryOptions, NoMend, show_outcome
 from provisioner.cli.options import (
     Force,
     Json,
@@ -23,6 +24,7 @@ from provisioner.cli.options import (
 from provisioner.cli.progress import keep_log
 from provisioner.errors import BadInput
 from provisioner.names import checked_name
+from provisioner.target.resolve import Target
 from provisioner.workflows import managing
 
 
@@ -65,6 +67,7 @@ def verify(
     name: Name,
     machine: MachineOptions,
     sources: SourceOptions,
+    entries: EntryOptions,
     deep: Annotated[bool, Option("--deep", help="Hash every file too.")] = False,
     require_gpu: RequireGpu = False,
     json: Json = False,
@@ -79,15 +82,16 @@ def verify(
     context = sources.context()
     keep_log(context.settings.home, checked_name(name, "environment"))
     target = machine.resolve_if_given(context.settings)
-    return output.report(
-        verifying.verify(context, name, target, deep=deep, require_gpu=require_gpu), as_json=json
-    )
+    named = None if entries.no_entry and not entries.named else entries.named
+    report = verifying.verify(context, name, target, deep=deep, require_gpu=require_gpu, entries=named)
+    return output.report(report, as_json=json, project=True)
 
 
 def rebuild(
     name: Name,
     machine: MachineOptions,
     sources: SourceOptions,
+    entries: EntryOptions,
     from_: Annotated[
         str | None, Option("--from", metavar="PREFIX", help="Take over another environment's packages.")
     ] = None,
@@ -99,6 +103,7 @@ def rebuild(
         bool, Option("--replan", help="Solve again, for a machine that the lock no longer fits.")
     ] = False,
     no_verify: NoVerify = False,
+    no_mend: NoMend = False,
     require_gpu: RequireGpu = False,
     json: Json = False,
 ) -> int:
@@ -112,23 +117,23 @@ def rebuild(
 
     context = sources.context()
     keep_log(context.settings.home, checked_name(name, "environment"))
-    if from_ is None:
-        if with_ or without:
-            raise BadInput(
-                "--with and --without need --from.", f"To change {name}, run `provision create` with them."
-            )
-        target = machine.resolve_if_given(context.settings)
-        outcome = rebuilding.rebuild(
-            context, name, target, replan=replan, verify=not no_verify, require_gpu=require_gpu
+    if from_ is None and (with_ or without):
+        raise BadInput(
+            "--with and --without need --from.", f"To change {name}, run `provision create` with them."
         )
-        return show_outcome(name, outcome, json)
     order = generating.Order(
         name=name,
-        overrides=ProjectOptions(with_=with_, without=without).overrides(context),
-        target=machine.resolve(context.settings),
+        overrides=replace(
+            ProjectOptions(with_=with_, without=without).overrides(context), entries=entries.named
+        ),
+        target=machine.resolve(context.settings) if machine.given or from_ else Target(()),
         verify=not no_verify,
         require_gpu=require_gpu,
+        start=not entries.no_entry,
+        mend=not no_mend,
     )
+    if from_ is None:
+        return show_outcome(name, rebuilding.rebuild(context, order, replan=replan), json)
     prefix, outcome, changes = rebuilding.take_over(context, from_, order)
     if json:
         return show_outcome(name, outcome, json, changes=changes)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
 import textwrap
@@ -14,7 +15,7 @@ import msgspec
 from provisioner.cli.progress import log_path
 from provisioner.findings import Finding
 from provisioner.redact import redact
-from provisioner.report import Report
+from provisioner.report import ProjectStart, Report
 
 _STYLES = {"error": "1;31", "fail": "1;31", "failed": "1;31", "warning": "1;33", "gpu-untested": "1;33"}
 _STYLES |= {"pass": "32", "gpu-verified": "1;32", "cpu-verified": "1;32", "info": "2", "skip": "2"}
@@ -74,27 +75,63 @@ def folded(line: str, width: int) -> str:
     return "\n".join(rows)
 
 
-def report(result: Report, *, as_json: bool, more: Mapping[str, object] | None = None) -> int:
+def report(
+    result: Report,
+    *,
+    as_json: bool,
+    more: Mapping[str, object] | None = None,
+    project: bool = False,
+    usage: str = "",
+) -> int:
+    """`project` adds whether the project starts, and `usage` is shown on success."""
+    start = result.project
     if as_json:
         checks = [
             {"name": check.name, "status": check.status, "detail": check.detail} for check in result.checks
         ]
-        fields = {
+        fields: dict[str, object] = {
             "verdict": result.verdict,
             "prefix": result.prefix,
             "checks": checks,
             "findings": result.findings,
         }
+        fields |= {"project": {"status": start.status, "entries": start.entries}} if project else {}
         document({**fields, **(more or {}), "log": log_path()})
     else:
         # The findings give a failure in full.
-        table([(c.status, c.name, "see below" if c.status == "fail" else c.detail) for c in result.checks])
+        rows = [(c.status, c.name, c.detail) for c in result.checks]
+        rows += [(each.status, "start", f"{each.name}: {each.detail}") for each in start.entries]
+        table([(status, name, "see below" if status == "fail" else detail) for status, name, detail in rows])
         line()
         findings(result.findings)
         line(f"{_styled(result.verdict, sys.stdout)}: {_MEANINGS[result.verdict]}")
-        if result.verdict == "failed" and log_path():
+        if result.is_bad and log_path():
             line(f"Log: {log_path()}")
-    return int(result.verdict == "failed")
+        elif usage and not result.is_bad:
+            line(usage)
+        if project:
+            line(project_line(start))
+    return int(result.is_bad)
+
+
+def project_line(start: ProjectStart) -> str:
+    passed, failed = (
+        [each for each in start.entries if each.status == status] for status in ("pass", "fail")
+    )
+    tried = f"{len(passed)} of {len(passed) + len(failed)} entry points"
+    if start.status == "unchecked":
+        return "The project was not started" + (
+            ": none of its entry points can be tried here." if start.entries else "."
+        )
+    if start.status == "broken":
+        return "The project does not start."
+    said = (
+        f"The project starts ({tried})."
+        if start.status == "starts"
+        else f"The project starts in part ({tried})."
+    )
+    proposal = f" To prove a real step, add a short run like: --check {shlex.quote(start.proposed_check)}"
+    return said + (proposal if start.proposed_check else "")
 
 
 def failure(found: Sequence[Finding], *, as_json: bool, status: int) -> None:

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from provisioner import versions
 from provisioner.catalog.catalog import Catalog
+from provisioner.catalog.tables import Packages
 from provisioner.causes import Cause
 from provisioner.diagnose.probing import Answer, Interpreter, probe
 from provisioner.envs import inventory
 from provisioner.envs.inventory import Package
-from provisioner.failures import Failure, Kind, Stage
+from provisioner.explain.suspects import explain_import
 from provisioner.findings import Check, Finding, error, judged, listed, warning
 from provisioner.project.model import Origin
 
@@ -35,8 +36,8 @@ def check_imports(
     optional: Sequence[str],
     variables: Mapping[str, str],
     remedy: str,
-) -> tuple[Check, list[Failure]]:
-    """`optional` names distributions whose failure is only a warning."""
+) -> tuple[Check, dict[str, Answer]]:
+    """Also gives the required modules that failed. `optional` names distributions that only get a warning."""
     installed = inventory.distributions(inventory.site_packages(interpreter.prefix))
     findings: list[Finding] = [
         error(Cause.FILES_DAMAGED, f"{name} is not installed.", "Rebuild the environment.")
@@ -49,7 +50,7 @@ def check_imports(
         if name in installed
         for module in modules(installed[name])
     ]
-    failures = []
+    failures: dict[str, Answer] = {}
     steps = [("import", {"module": module}) for _, module in wanted]
     for (name, module), step, answer in zip(
         wanted, steps, probe(interpreter, steps, variables=variables), strict=True
@@ -57,33 +58,37 @@ def check_imports(
         # Some packages clash only when imported in one order. That is not this package's fault.
         if "error" in answer and "error" in (alone := probe(interpreter, [step], variables=variables)[0]):
             message = f"`import {module}` ({name} {installed[name].version}) fails: {brief(alone['error'])}"
-            failures += [failure_of(message, alone)] if name in required else []
+            failures |= {module: alone} if name in required else {}
+            known = explain_import(alone["trace"], {n: p.version for n, p in installed.items()}, Catalog())
+            advice = (
+                python_advice(alone["error"])
+                or remedy
+                or (f"{known.message} {known.remedy}" if known else "")
+            )
             findings.append(
-                (error if name in required else warning)(
-                    cause_of(alone["error"]), message, python_advice(alone["error"]) or remedy
-                )
+                (error if name in required else warning)(cause_of(alone["error"]), message, advice)
             )
     if not wanted and not findings:
-        return Check("imports", "skip", "the project has no dependency to import"), []
+        return Check("imports", "skip", "the project has no dependency to import"), {}
     return judged(
         "imports", findings, f"{len(wanted) - len(findings)} of {len(wanted)} modules import"
     ), failures
 
 
-def unmet(
-    interpreter: Interpreter, imported: Mapping[str, Origin], providers: Mapping[str, str]
-) -> list[Finding]:
+def unmet(interpreter: Interpreter, imported: Mapping[str, Origin], packages: Packages) -> list[Finding]:
     """What the project's own code imports and nothing installs. Often only some of its scripts do."""
     missing = probe(interpreter, [("find", {"modules": sorted(imported)})])[0].get("missing", [])
     if not missing:
         return []
     named = listed([f"{module} ({imported[module]})" for module in missing], _SHOWN)
-    flags = " ".join(
-        f"--with {providers.get(module, versions.canonical(module))}" for module in missing[:_SHOWN]
-    )
+    flags = " ".join(f"--with {name}" for name in map(packages.provider, missing[:_SHOWN]) if name)
     message = f"The project's code imports {named}, which nothing installs."
     return [
-        warning(Cause.UNDECLARED_IMPORT, message, f"If you need them, check these names and add: {flags}")
+        warning(
+            Cause.UNDECLARED_IMPORT,
+            message,
+            f"If you need them, add: {flags}" if flags else "If you need one, name its package with --with.",
+        )
     ]
 
 
@@ -109,13 +114,6 @@ def modules(package: Package) -> list[str]:
     named = [name for name in public if versions.canonical(name) == package.name]
     related = [name for name in public if name.lower().replace("_", "") in package.name.replace("-", "")]
     return named or related or sorted(public, key=lambda name: name.count("."))[:1]
-
-
-def failure_of(message: str, answer: Answer) -> Failure:
-    kind = Kind.IMPORT if cause_of(answer["error"]) is Cause.PYTHON_PACKAGE_DRIFT else Kind.OTHER
-    return Failure(
-        kind, message, Stage.PROBE, last_python=Catalog().packages.last_python(answer["error"]) or ""
-    )
 
 
 def cause_of(text: str) -> Cause:

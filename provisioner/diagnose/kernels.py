@@ -21,6 +21,10 @@ class KernelRun(Struct, frozen=True):
     output: str
     """What the failing kernels printed."""
 
+    @property
+    def passed(self) -> bool:
+        return all(check.status != "fail" for check in self.checks)
+
     def explained(self, stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> tuple[Check, ...]:
         """The checks, the first failure among them led by what its output suggests."""
         failed = next((check for check in self.checks if check.status == "fail"), None)
@@ -34,10 +38,15 @@ class KernelRun(Struct, frozen=True):
 
 
 def run_kernels(
-    interpreter: Interpreter, frameworks: Sequence[str], beside: Sequence[str], gpus: int, catalog: Catalog
+    interpreter: Interpreter,
+    frameworks: Sequence[str],
+    beside: Sequence[str],
+    gpus: int,
+    catalog: Catalog,
+    order: Sequence[str] = (),
 ) -> KernelRun:
-    """On `gpus` GPUs, or with 0 on the CPU. `beside` are imported first, as in a program that uses both."""
-    tables = [catalog.frameworks[name] for name in (*beside, *frameworks)]
+    """On `gpus` GPUs, or with 0 on the CPU. All are imported first: in `order`, or else `beside` first."""
+    tables = [catalog.frameworks[name] for name in order or (*beside, *frameworks)]
     variables = {name: value for table in tables for name, value in table.probe_variables.items()}
     if not gpus:
         variables |= {name: value for table in tables for name, value in table.cpu_variables.items()}

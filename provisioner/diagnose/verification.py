@@ -1,31 +1,34 @@
 """Verifies a built generation, and gives the verdict."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from provisioner import versions
 from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.diagnose import extensions, imports, integrity, judgement, probing
 from provisioner.diagnose.gpu_use import GpuUse, gpu_use
+from provisioner.diagnose.import_failures import FailureReader
 from provisioner.diagnose.kernels import KernelRun, run_kernels
 from provisioner.diagnose.observe import observe
 from provisioner.diagnose.probing import Interpreter
+from provisioner.diagnose.starting import Started, Starter
 from provisioner.envs import inventory
 from provisioner.envs.activation import activated_command, activated_environ
 from provisioner.envs.record import Record
-from provisioner.failures import Failure, Kind, Stage
-from provisioner.findings import Check, Finding, distinct, error, judged, warning
+from provisioner.failures import MENDABLE, Failure, Kind, Stage, Test
+from provisioner.findings import Check, Finding, distinct, error, judged, listed, warning
 from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
 from provisioner.project.code.imports import imported_modules
-from provisioner.report import Report, verdict_of
+from provisioner.report import ProjectStart, Report, verdict_of
 from provisioner.stack import rules
 from provisioner.stack.model import Stack
-from provisioner.stack.plan import frameworks_date
 from provisioner.target.host import Host
 from provisioner.target.machine import Machine
 from provisioner.tools import process
@@ -42,6 +45,10 @@ class Verifiable(msgspec.Struct, frozen=True, kw_only=True):
     """None for a CPU environment, which has no business with the driver."""
     project: Path | None
     check: str | None
+    entries: tuple[str, ...] | None = None
+    """The entry points to start. With none given they are found, and with None none is started."""
+    remedy: str = ""
+    """For a failure that other releases might mend."""
     deep: bool = False
     stored: Record | None = None
     """Its last record, whose failures must not be forgotten."""
@@ -50,16 +57,12 @@ class Verifiable(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def verify(context: Context, job: Verifiable) -> Report:
-    return examine(context, job)[0]
+    return Proof(context, job).report
 
 
-def examine(context: Context, job: Verifiable) -> tuple[Report, tuple[Failure, ...]]:
-    """The report, and its failures as the repairs need them."""
-    verifier = _Verifier(context, job)
-    return verifier.report(), tuple(verifier.failures)
+class Proof:
+    """Does each part when it is first asked for. The project is started first, as that is quick to fail."""
 
-
-class _Verifier:
     def __init__(self, context: Context, job: Verifiable) -> None:
         self.context, self.catalog, self.job, self.plan = context, context.catalog, job, job.stack.entry.plan
         self.wants_gpu = self.plan.accelerator == "cuda"
@@ -71,14 +74,67 @@ class _Verifier:
             gpu_use(job.machine, job.stack.entry.stack, job.hosts, self.catalog) if job.machine else GpuUse()
         )
         self.measured = Stack()
-        self.failures: list[Failure] = []
+        self.reader = FailureReader(job.prefix, job.project, self.catalog)
+        self._failures: list[Failure] = []
         self.order = [*self.plan.frameworks, *self.plan.cpu_frameworks]
         tables = [self.catalog.frameworks[name] for name in self.order]
         self.variables = {key: value for table in tables for key, value in table.probe_variables.items()}
         if not self.use.gpus:
             self.variables |= {key: value for table in tables for key, value in table.cpu_variables.items()}
 
+    def failures(self) -> Iterator[Failure]:
+        early = self.started.failures
+        if early and integrity.has_damaged_packages(self.job.prefix, deep=False):
+            yield Failure(Kind.DAMAGED_FILES, stage=Stage.PROBE)
+        yield from _together([failure for failure in early if not failure.latent], early)
+        yield from _together([failure for failure in early if failure.latent], early)
+        _ = self.report
+        yield from _together(self._failures, [*early, *self._failures])
+
+    def retry(self, test: Test, overlay: Path) -> list[Failure]:
+        """With the packages in `overlay` in front of the environment's own."""
+        path = os.pathsep.join(filter(None, (str(overlay), self.interpreter.environ.get("PYTHONPATH"))))
+        variables = {**self.variables, "PYTHONPATH": path}
+        if test.kind == "entry":
+            return self.starter.again(test.target, variables) if self.starter else []
+        if test.kind == "check":
+            return self.run_check(variables)[1]
+        step = (
+            ("import", {"module": test.target})
+            if test.kind == "import"
+            else ("look_up", {"name": test.target})
+        )
+        answer = probing.probe(self.interpreter, [step], variables=variables)[0]
+        if answer.get("missing"):
+            return [Failure(Kind.MISSING_NAME, name=test.target)]
+        return [self.reader.read(test, answer["trace"], answer["error"])] if "error" in answer else []
+
+    @cached_property
+    def starter(self) -> Starter | None:
+        root, entries = self.job.project, self.job.entries
+        if entries is None or not root or not root.is_dir():
+            return None
+        starter = Starter(self.interpreter, root, self.variables, self.catalog, gpu=bool(self.use.gpus))
+        starter.find(self.job.stack.entry.local, entries)
+        return starter
+
+    @cached_property
+    def started(self) -> Started:
+        job = self.job
+        if job.project and not job.project.is_dir():
+            installed = bool(job.stack.entry.local) and job.entries is not None
+            message = f"The project's folder {job.project} has moved or is gone."
+            remedy = f"Run `provision create {job.name}` in its new place."
+            note = (error if installed else warning)(Cause.PROJECT_BROKEN, message, remedy)
+            return Started(ProjectStart("broken" if installed else "unchecked"), (note,))
+        if not self.starter or not self.starter.entries:
+            return Started()
+        with self.context.step(f"Starting {listed(list(self.starter.entries), 3)}"):
+            return self.starter.start(job.remedy)
+
+    @cached_property
     def report(self) -> Report:
+        started = self.started
         job, stored = self.job, self.job.stored
         checks = self.stored_checks(stored) if stored and job.unchanged else self.environment_checks()
         if job.check:
@@ -90,12 +146,13 @@ class _Verifier:
             verdict_of(checks, wants_gpu=self.wants_gpu, ran_on_gpu=bool(self.use.gpus)),
             str(job.prefix),
             tuple(checks),
-            distinct((*rules.findings_of(checks), *self.use.notes, *self.unmet_imports())),
+            distinct((*rules.findings_of(checks), *started.findings, *self.use.notes, *self.unmet_imports())),
+            replace(started.project, proposed_check="") if job.check else started.project,
         )
 
     def stored_checks(self, stored: Record) -> list[Check]:
         checks = (check for check in stored.report.checks if check.name != "check")
-        return [msgspec.structs.replace(c, detail=f"{c.detail} (stored, of {stored.date})") for c in checks]
+        return [replace(c, detail=f"{c.detail} (stored, of {stored.date})") for c in checks]
 
     def environment_checks(self) -> list[Check]:
         job, entry, stored = self.job, self.job.stack.entry, self.job.stored
@@ -107,7 +164,7 @@ class _Verifier:
                 entry.direct,
                 entry.listed,
                 self.variables,
-                self.drift_remedy(),
+                self.job.remedy,
             )
             try:
                 # Damage that only hashing has shown would pass a look at the sizes.
@@ -120,9 +177,9 @@ class _Verifier:
             except KeyboardInterrupt:
                 process.stop_all()
                 raise
-        self.failures += importing.result()[1]
+        self._failures += [self.import_failure(*failed) for failed in importing.result()[1].items()]
         if any(finding.cause is Cause.FILES_DAMAGED for finding in rules.findings_of(checks)):
-            self.failures.insert(0, Failure(Kind.DAMAGED_FILES, stage=Stage.PROBE))
+            self._failures.insert(0, Failure(Kind.DAMAGED_FILES, stage=Stage.PROBE))
         if entry.compiler:
             checks.append(
                 extensions.check_extensions(job.prefix, job.project, entry.compiler.packages, job.hosts)
@@ -135,10 +192,14 @@ class _Verifier:
             checks.append(judged("earlier", [error(Cause.KERNEL_FAILED, message, remedy), *failed], ""))
         return checks
 
+    def import_failure(self, module: str, answer: probing.Answer) -> Failure:
+        failure = self.reader.read(Test("import", module), answer["trace"], answer["error"])
+        return replace(failure, message=f"`import {module}` fails: {failure.message}")
+
     def unmet_imports(self) -> list[Finding]:
         root = self.job.project
         imported = imported_modules(root) if root and root.is_dir() else {}
-        return imports.unmet(self.interpreter, imported, self.catalog.packages.providers) if imported else []
+        return imports.unmet(self.interpreter, imported, self.catalog.packages) if imported else []
 
     def lock_check(self) -> Check:
         prefix, stack = self.job.prefix, self.job.stack
@@ -188,19 +249,17 @@ class _Verifier:
                 self.interpreter, order, self.job.hosts, self.catalog, expected=expected, on_cpu=on_cpu
             )
             self.measured = seen.stack
-            self.failures += [
-                imports.failure_of(f"`import {name}` fails: {imports.brief(answer['error'])}", answer)
+            self._failures += [
+                self.import_failure(self.catalog.frameworks[name].module, answer)
                 for name, answer in seen.failures.items()
             ]
-            hosts = (
-                self.job.hosts if self.wants_gpu else [msgspec.structs.replace(self.job.hosts[0], gpus=())]
-            )
+            hosts = self.job.hosts if self.wants_gpu else [replace(self.job.hosts[0], gpus=())]
             checks = [self.origin_check("origin", seen.stack, seen.mapped)] if self.wants_gpu else []
             rounds.append(
                 [
                     *checks,
                     *rules.judge(seen.stack, hosts, self.catalog),
-                    judgement.python_check(self.interpreter, order, seen, self.drift_remedy()),
+                    judgement.python_check(self.interpreter, order, seen, self.job.remedy),
                 ]
             )
         worst = next(
@@ -228,11 +287,31 @@ class _Verifier:
         )
 
     def run_kernels(self) -> KernelRun | None:
+        """Some frameworks work together only if one of them is imported first."""
         frameworks, beside = list(self.plan.frameworks), list(self.plan.cpu_frameworks)
-        return (
-            run_kernels(self.interpreter, frameworks, beside, self.use.gpus, self.catalog)
-            if frameworks
-            else None
+        if not frameworks:
+            return None
+        modules = {self.catalog.frameworks[name].module: name for name in self.order}
+        own = [modules[module] for module in self.started.loaded if module in modules]
+        order = own if len(own) == len(modules) else [*beside, *frameworks]
+
+        def run_in(order: Sequence[str]) -> KernelRun:
+            return run_kernels(self.interpreter, frameworks, beside, self.use.gpus, self.catalog, order)
+
+        if (run := run_in(order)).passed or len(order) == 1 or not (other := run_in(order[::-1])).passed:
+            return run
+        message = (
+            f"The kernels fail if {order[0]} is imported before {order[-1]}, and pass the other way round."
+        )
+        remedy = (
+            f"Put `import {self.catalog.frameworks[order[-1]].module}` first in each program that uses both."
+        )
+        if order is own:
+            note = error(Cause.KERNEL_FAILED, f"{message} The project imports {order[0]} first.", remedy)
+        else:
+            note = warning(Cause.KERNEL_FAILED, message, remedy)
+        return replace(
+            other, checks=(*other.checks, judged("import-order", [note], f"{order[-1]} comes first"))
         )
 
     def kernel_checks(self, run: KernelRun | None) -> list[Check]:
@@ -245,23 +324,38 @@ class _Verifier:
         ]
 
     def own_check(self, command: str) -> Check:
-        limit = probing.time_limit(_CHECK_TIME_LIMIT)
         with self.context.step(f"Running the check: {command}"):
-            words = activated_command(self.job.prefix, ["/bin/sh", "-c", command])
-            folder = self.job.project if self.job.project and self.job.project.is_dir() else None
-            done = process.run(words, env={**os.environ, **self.variables}, cwd=folder, timeout=limit)
-        failed = error(
-            Cause.CHECK_FAILED,
-            f"`{command}` {done.ending()}:\n{done.tail(8)}".rstrip(":\n"),
-            self.drift_remedy(),
-        )
+            done, failures = self.run_check(self.variables)
+        self._failures += failures
+        message = f"`{command}` {done.ending()}:\n{done.tail(8)}".rstrip(":\n")
+        remedy = self.job.remedy if any(failure.kind in MENDABLE for failure in failures) else ""
         where = " on the CPU" if self.wants_gpu and not self.use.gpus else ""
-        return judged("check", [] if done.ok else [failed], f"`{command}` passed{where}")
+        return judged(
+            "check",
+            [] if done.ok else [error(Cause.CHECK_FAILED, message, remedy)],
+            f"`{command}` passed{where}",
+        )
 
-    def drift_remedy(self) -> str:
-        earlier = frameworks_date(self.plan, self.catalog)
-        date = f"try --as-of {earlier}, the time of its framework, or " if earlier else ""
-        return f"If a dependency has drifted, {date}pin it with --with 'NAME<VERSION'."
+    def run_check(self, variables: Mapping[str, str]) -> tuple[process.Completed, list[Failure]]:
+        job = self.job
+        # After the activation, which may set some of them.
+        settings = (f"{name}={value}" for name, value in variables.items() if name == "PYTHONPATH")
+        words = activated_command(job.prefix, ["/usr/bin/env", *settings, "/bin/sh", "-c", job.check or ""])
+        folder = job.project if job.project and job.project.is_dir() else None
+        done = process.run(
+            words, env={**os.environ, **variables}, cwd=folder, timeout=probing.time_limit(_CHECK_TIME_LIMIT)
+        )
+        if done.ok:
+            return done, []
+        failure = self.reader.read(Test("check"), done.tail(400), f"it {done.ending()}")
+        return done, [replace(failure, message=f"The check fails: {failure.message}")]
+
+
+def _together(failures: Sequence[Failure], every: Sequence[Failure]) -> Iterator[Failure]:
+    """Each fault once, with all the tests that fail."""
+    tests = tuple(dict.fromkeys(f.test for f in every if f.test and not f.latent))
+    firsts = {(failure.kind, failure.symptom): failure for failure in reversed(failures)}
+    return (replace(failure, beside=tests) for failure in reversed(firsts.values()))
 
 
 def _same(one: str, other: str) -> bool:

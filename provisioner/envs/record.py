@@ -31,6 +31,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     report: Report
     date: datetime.date | None = None
     """When that report was made. The first records go by their file's date."""
+    unmended: dict[str, Finding | None] = {}
+    """What was tried in vain against each symptom, so that it is not tried again."""
 
     def found(self, cause: Cause) -> tuple[Finding, ...]:
         return tuple(f for f in self.report.findings if f.severity == "error" and f.cause is cause)

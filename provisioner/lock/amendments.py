@@ -15,6 +15,12 @@ class Action(str, Enum):
     PLAN_FRAMEWORK = "plan"  # Requirements.
     SKIP_PLAN = "skip the plan"  # The plan, and the requirements to prefer instead.
     SKIP_PYTHON = "skip Python"
+    PREFER_RELEASE = "prefer"  # Requirements.
+
+    ADD = "add"  # A requirement, as for the next.
+    ADD_WHEEL = "add the library"
+    HOLD = "hold at"  # A specifier and, for a later release, its date.
+    ADD_NATIVE = "add the conda package"
 
     UNDATE_CONDA = "let conda packages past the date"
     ALL_TO_PIP = "take every Python package from PyPI"
@@ -29,6 +35,8 @@ class Action(str, Enum):
     LOOSEN = "drop the preferred version"
     LEAVE_OUT = "leave out"
     PASS_DATE = "allow releases up to"
+    FOLLOW = "let follow the framework:"  # Names.
+    FOLLOW_ALL = "let every package follow the framework"
     LATER_WHEEL = "take a later wheel"  # Its version and its date.
     BOUND = "bound"  # A specifier, as for the next.
     FLOOR = "keep at least"
@@ -73,12 +81,17 @@ _DATE = r"2\d{3}-(0\d|1[012])-[0-3]\d"
 _FORMS = {
     Action.LIMIT_PYTHON: r"3\.\d{1,2}",
     Action.DATE: _DATE,
+    Action.HOLD: rf"[<>]=\d[\w.!]*( {_DATE})?",
+    Action.ADD: r"[\w.][^\n]*",
+    Action.ADD_WHEEL: r"nvidia-[\w-]+",
+    Action.ADD_NATIVE: r"\w[\w.-]*",
     Action.BUILD_AS_OF: rf"{_DATE} \S+",
     Action.BUILD_TOOLS: r"\w[\w. -]*",
 }
 _WITH_DETAILS = (
     Action.PREFER_PYTHON,
     Action.SKIP_PLAN,
+    Action.HOLD,
     Action.LATER_WHEEL,
     Action.RECORDED_METADATA,
     Action.BUILD_AS_OF,

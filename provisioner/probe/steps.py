@@ -10,7 +10,7 @@ import sys
 import traceback
 from typing import Any, Callable
 
-from . import libraries
+from . import entries, libraries, names
 
 
 def interpreter() -> dict[str, Any]:
@@ -29,6 +29,11 @@ def find(modules: list[str]) -> dict[str, Any]:
             name for name in modules if name not in sys.modules and not importlib.util.find_spec(name)
         ]
     }
+
+
+def look_up(name: str) -> dict[str, Any]:
+    importlib.import_module(name.partition(".")[0])
+    return {"missing": bool(names.lacking(name, lambda _: True, strict=True))}
 
 
 def describe(framework: str) -> dict[str, Any]:
@@ -57,6 +62,8 @@ _OPERATIONS: dict[str, Callable[..., dict[str, Any]]] = {
     "interpreter": interpreter,
     "import": import_module,
     "find": find,
+    "start": entries.start,
+    "look_up": look_up,
     "describe": describe,
     "preload": preload,
     "load": libraries.load,

@@ -30,6 +30,7 @@ class Overrides(Struct, frozen=True, kw_only=True, omit_defaults=True, rename={"
     groups: tuple[str, ...] = ()
     variables: dict[str, str] = {}
     check: str | None = None
+    entries: tuple[str, ...] = ()
 
 
 class Bound(Struct, frozen=True):

@@ -6,16 +6,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from provisioner.errors import ProvisionError
-from provisioner.failures import Failure
+from provisioner.failures import Failure, Stage
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.request.model import Request
 
 REPLANNING = (
     *(Action.PREFER_PYTHON, Action.LIMIT_PYTHON, Action.DATE),
-    *(Action.PLAN_FRAMEWORK, Action.SKIP_PLAN, Action.SKIP_PYTHON),
+    *(Action.PLAN_FRAMEWORK, Action.SKIP_PLAN, Action.SKIP_PYTHON, Action.PREFER_RELEASE),
 )
 """These lead to another plan, to which the layers' amendments so far may not apply."""
-LASTING = (Action.LIMIT_PYTHON, Action.DATE)
+LASTING = (Action.LIMIT_PYTHON, Action.DATE, Action.ADD, Action.ADD_WHEEL, Action.HOLD, Action.ADD_NATIVE)
 """These took a build to find, so locking again starts from them."""
 _ON_TRIAL = (
     *LASTING,
@@ -25,6 +25,11 @@ _ON_TRIAL = (
     Action.LATER_WHEEL,
     Action.FLOOR,
 )
+
+BUDGET = 400
+COSTS = {Stage.LOCK: 1, Stage.BUILD: 4, Stage.PROBE: 10}
+"""What an amendment spends of the budget, by the stage that failed."""
+TRIAL_COST = 4
 
 
 class Revision(Struct, frozen=True):
@@ -55,6 +60,12 @@ class Attempt(Struct, frozen=True):
             for number, step in standing.items()
             if number > planned or step.failure is None or step.amendment.action in (*REPLANNING, *LASTING)
         }
+
+    def has_budget(self, trials: int) -> bool:
+        return (
+            sum(COSTS[step.failure.stage] for step in self.steps if step.failure) + TRIAL_COST * trials
+            < BUDGET
+        )
 
     def made(self, *actions: Action) -> list[Amendment]:
         """The amendments in force that have one of these actions. With none given, all."""

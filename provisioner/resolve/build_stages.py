@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from provisioner.context import Context
 from provisioner.diagnose import integrity
+from provisioner.diagnose.verification import Proof
 from provisioner.envs.store import remove_tree
 from provisioner.errors import ProvisionError
 from provisioner.failures import Failure, Stage
@@ -24,8 +25,7 @@ from provisioner.resolve.facts import Facts, Releases
 from provisioner.resolve.repairs import OF_BUILDS
 from provisioner.resolve.source_builds import SourceBuilds
 
-Probed = tuple[Report, tuple[Failure, ...]]
-Verifier = Callable[[Path, Lock, LockedStack], Probed]
+Verifier = Callable[[Path, Lock, LockedStack], Proof]
 
 
 class BuildStages:
@@ -43,49 +43,47 @@ class BuildStages:
     ) -> None:
         self.context, self.name, self.prefix, self.project = context, name, prefix, project
         self.verifier, self.refetch = verifier, refetch
-        self.report = Report("unverified", str(prefix))
+        self.proof: Proof | None = None
+        """Of the latest stack."""
         self._builds = SourceBuilds(context)
-        self._installed: object = None
-        self._elsewhere: dict[object, Probed] = {}
-        self._probed: dict[object, Probed] = {}
-        self.failures: tuple[Failure, ...] = ()
+        self._installed: tuple[LockedStack, bool] | None = None
+        self._elsewhere: dict[object, Proof] = {}
+        self._built: dict[object, Proof | None] = {}
 
-    def know(self, stack: LockedStack, probed: Probed) -> None:
-        """Another prefix holds this stack and has been probed, so nothing is built until it is amended."""
-        self._elsewhere = {self._packages(stack, self.refetch): probed}
+    @property
+    def report(self) -> Report:
+        return self.proof.report if self.proof else Report("unverified", str(self.prefix))
 
-    def run(self, attempt: Attempt, lock: Lock, stack: LockedStack) -> Iterator[Failure]:
+    def know(self, stack: LockedStack, proof: Proof) -> None:
+        """Another prefix holds this stack, so nothing is built until it is amended."""
+        self._elsewhere = {_packages(stack, self.refetch): proof}
+
+    def run(self, attempt: Attempt, lock: Lock, stack: LockedStack) -> Proof | None:
         refetch = self.refetch or bool(attempt.made(Action.DOWNLOAD_AGAIN))
-        packages = self._packages(stack, refetch)
-        if not (probed := self._elsewhere.get(packages) or self._probed.get(packages)):
-            self._probed = {}
+        packages = _packages(stack, refetch)
+        if packages not in self._elsewhere and packages not in self._built:
+            self._built = {}
             with _at(Stage.BUILD):
-                self._build(attempt, lock, stack, packages, refetch=refetch)
-            unverified = Report("unverified", str(self.prefix)), ()
-            probed = self._probed[packages] = (
-                self.verifier(self.prefix, lock, stack) if self.verifier else unverified
-            )
-        self.report, self.failures = probed
-        yield from self.failures
+                self._build(attempt, lock, stack, refetch=refetch)
+            self._built[packages] = self.verifier(self.prefix, lock, stack) if self.verifier else None
+        self.proof = self._elsewhere.get(packages) or self._built[packages]
+        return self.proof
 
-    @staticmethod
-    def _packages(stack: LockedStack, refetch: bool) -> object:
-        return frozenset(stack.conda), stack.pip, stack.entry.local, refetch
-
-    def _build(
-        self, attempt: Attempt, lock: Lock, stack: LockedStack, packages: object, *, refetch: bool
-    ) -> None:
-        context, prefix = self.context, self.prefix
+    def _build(self, attempt: Attempt, lock: Lock, stack: LockedStack, *, refetch: bool) -> None:
+        context, prefix, before = self.context, self.prefix, self._installed
         building.check_buildable(context, stack)
         pip = PipInstallation(
             context, prefix, stack, self.project, refetch=refetch, added=lock.overrides.with_
         )
-        if packages != self._installed:
-            self._installed = None
+        self._installed = None
+        if not before or before[1] != refetch or not _only_adds(before[0], stack):
             remove_tree(prefix)
             activation = building.activation_of(context, self.name, prefix, lock, stack)
             building.install_packages(context, pip, activation, refetch=refetch)
-            self._installed = packages
+        elif before[0].pip != stack.pip:
+            with context.step("Installing the amended packages"):
+                pip.install_wheels()
+        self._installed = stack, refetch
         # A stack that only resolving needed would be installed once more for nothing.
         own = starting_from(None, (a for a in attempt.made() if a.action is not Action.BUILD_WITH_STACK))
         amended = partial(self._builds.applied, own, python=stack.entry.plan.python)
@@ -103,8 +101,30 @@ class BuildStages:
             or (each.action is Action.BUILD_AS_OF and each.values[1:] == (from_source.get(each.package),))
         )
         facts = Facts(catalog=self.context.catalog, releases=Releases(self.context), summary=stack.entry.plan)
-        stages = Stages(partial(self.run, lock=lock, stack=stack), lambda: facts)
-        drive(starting_from(None, known), stages, OF_BUILDS)
+
+        def run(attempt: Attempt) -> Iterator[Failure]:
+            proof = self.run(attempt, lock, stack)
+            yield from proof.failures() if proof else ()
+
+        drive(starting_from(None, known), Stages(run, lambda: facts), OF_BUILDS)
+
+
+def _packages(stack: LockedStack, refetch: bool) -> object:
+    return frozenset(stack.conda), stack.pip, stack.entry.local, refetch
+
+
+def _only_adds(old: LockedStack, new: LockedStack) -> bool:
+    """Whether installing the new one's wheels over the old one gives the same as a new build."""
+
+    def fixed(stack: LockedStack) -> object:
+        cuda = {package for package in stack.pip if package.name.startswith("nvidia-")}
+        return set(stack.conda), cuda, stack.entry.stack.frameworks, stack.entry.compiler
+
+    names = [
+        {package.name for package in stack.pip} | {local.name for local in stack.entry.local}
+        for stack in (old, new)
+    ]
+    return fixed(old) == fixed(new) and names[0] <= names[1]
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Solves the conda layer, and hands to PyPI what conda-forge cannot or should not supply."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import msgspec
 from msgspec import Struct
@@ -72,7 +73,7 @@ class CondaSolver:
                 for name in self.plan.programs
             ),
             *(self.spec(requirement, ease) for requirement in staying),
-            *attempt.values(Action.ADD_PROGRAMS),
+            *attempt.values(Action.ADD_PROGRAMS, Action.ADD_NATIVE),
         ]
         limits = attempt.values(Action.BOUND_CONDA) + ([] if ease else attempt.values(Action.CAP_CONDA))
         solved = self.solved([*listed, *limits], attempt.values(Action.FREE_CONDA))
@@ -121,7 +122,8 @@ class CondaSolver:
     def solved(self, listed: Sequence[str], freed: Sequence[str]) -> list[CondaRecord]:
         def solve(more: Iterable[str]) -> list[CondaRecord]:
             question = ([*listed, *more], self.offers.channels, self.offers.platform)
-            return self._answers.recall(question, lambda: self.context.conda_resolver.solve(*question))
+            ask = partial(self.context.conda_resolver.solve, *question)
+            return self._answers.recall(question, ask, self.context.step("Solving the conda packages"))
 
         records = solve(())
         chosen = {record.name: f"{record.name}=={record.version}={record.build}" for record in records}

@@ -13,10 +13,6 @@ from provisioner.resolve.facts import Facts
 
 Repair = Callable[[Attempt, Failure, Facts], Amendment | None]
 
-BUDGET = 400
-COSTS = {Stage.LOCK: 1, Stage.BUILD: 4, Stage.PROBE: 12}
-"""What an amendment spends of the budget, by the stage that failed."""
-
 log = logging.getLogger(__name__)
 
 
@@ -38,18 +34,21 @@ def drive(attempt: Attempt, stages: Stages, repairs: Sequence[Repair]) -> Attemp
     return attempt
 
 
-def spent(attempt: Attempt) -> int:
-    return sum(COSTS[step.failure.stage] for step in attempt.steps if step.failure)
-
-
 def _next_step(attempt: Attempt, stages: Stages, repairs: Sequence[Repair]) -> Revision | None:
     def repaired(failure: Failure) -> Amendment | None:
-        if failure.kind in (Kind.NETWORK, Kind.OTHER):
+        if failure.kind is Kind.NETWORK or (failure.kind is Kind.OTHER and failure.stage is not Stage.PROBE):
             return None
-        offered = (repair(attempt, failure, stages.facts()) for repair in repairs)
-        new = (amendment for amendment in offered if amendment and not attempt.has_tried(amendment))
-        # A withdrawal only returns to what has been, so it is possible even when all is spent.
-        return next((a for a in new if spent(attempt) < BUDGET or a.action is Action.WITHDRAW), None)
+        facts = stages.facts()
+        for amendment in (repair(attempt, failure, facts) for repair in repairs):
+            # A withdrawal only returns to what has been, so it is possible even when all is spent.
+            affordable = attempt.has_budget(facts.trials.count if facts.trials else 0)
+            if (
+                amendment
+                and not attempt.has_tried(amendment)
+                and (affordable or amendment.action is Action.WITHDRAW)
+            ):
+                return amendment
+        return None
 
     try:
         for failure in stages.run(attempt):

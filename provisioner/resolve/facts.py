@@ -8,6 +8,7 @@ from provisioner.catalog.catalog import Catalog
 from provisioner.context import Context
 from provisioner.project.model import PipRequirement
 from provisioner.request.model import Request
+from provisioner.resolve.trials import Trials
 from provisioner.stack.plan import Plan, Summary
 from provisioner.tools import index
 
@@ -46,6 +47,10 @@ class Facts(Struct, frozen=True, kw_only=True):
     requirements: tuple[PipRequirement, ...] = ()
     """Those of the pip layer, as amended."""
     conda_has_python_packages: bool = False
+    optional: tuple[PipRequirement, ...] = ()
+    """What the project offers for this target, and does not require."""
+    trials: Trials | None = None
+    """Once there is a built environment."""
     relocking: bool = False
     python_stated: bool = False
     date_given: bool = False

@@ -61,6 +61,7 @@ def interpreter(context: Context, offers: Offers, records: Sequence[CondaRecord]
     with FileLock(f"{prefix}.lock"):
         if not (marker := prefix / _COMPLETE).exists() or not (prefix / "bin/python").exists():
             remove_tree(prefix)
-            context.mamba.install(prefix, conda_urls(context, offers.locked(chosen), offers.channels))
+            with context.step("Installing a Python to resolve with"):
+                context.mamba.install(prefix, conda_urls(context, offers.locked(chosen), offers.channels))
             marker.touch()
     return prefix

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from provisioner import sources, versions
 from provisioner.causes import Cause
+from provisioner.diagnose.verification import Proof
 from provisioner.envs import inventory
 from provisioner.errors import NoStack, SourceUnavailable, Unresolvable
 from provisioner.failures import Failure, Kind
@@ -27,6 +28,7 @@ from provisioner.resolve.interpreters import has_python_of, interpreter, likely_
 from provisioner.resolve.locked_stack import locked_stack, with_amendments
 from provisioner.resolve.pip_layer import PipSolver
 from provisioner.resolve.planner import Planner
+from provisioner.resolve.trials import Log, Trials
 from provisioner.stack.plan import Plan
 from provisioner.tools.process import beside
 
@@ -41,10 +43,19 @@ class LockStages:
         self.planner, self.context = planner, planner.context
         self._releases = Releases(self.context)
         self._solvers: dict[str, tuple[CondaSolver, PipSolver]] = {}
+        self._log: Log = {}
         self._guess: Path | None = None
 
     def facts(self) -> Facts:
         return self._facts
+
+    def probed(self, proof: Proof) -> None:
+        """The latest stack has been built, so other releases can be tried in it."""
+        installed = {
+            name: package.version for name, package in self._answer.resolved.items()
+        } | self._from_conda
+        trials = Trials(self.pip, self._answer, installed, proof, self._log)
+        self._facts = replace(self._facts, trials=trials)
 
     def run(self, attempt: Attempt) -> Iterator[Failure]:
         request, plan = self.planner.plan(attempt)
@@ -54,6 +65,7 @@ class LockStages:
             summary=plan.summary,
             request=request,
             plan=plan,
+            optional=self.planner.optional,
             relocking=bool(self.planner.previous.stack),
             python_stated=self.planner.python_stated,
             date_given=bool(self.planner.overrides.as_of),
@@ -78,20 +90,12 @@ class LockStages:
             conda_has_python_packages=bool(layer.python_packages),
         )
         alone = bool(attempt.made(Action.WITHOUT_STACK))
-        with self.context.step(
-            "Resolving the project without the planned stack"
-            if alone
-            else f"Resolving the pip packages as of {plan.summary.as_of}"
-        ):
-            prefix = (
-                self._guess
-                if self._guessed(layer) and self._guess
-                else interpreter(self.context, conda.offers, layer.records)
-            )
-            owners = inventory.conda_owners(prefix) if layer.python_packages else {}
-            installed = inventory.distributions(inventory.site_packages(prefix))
-            from_conda = {name: package.version for name, package in installed.items() if name in owners}
-            answer = self.pip.solve(attempt, prefix / "bin/python", from_conda, layer.to_pip)
+        guessed = self._guess if self._guessed(layer) else None
+        prefix = guessed or interpreter(self.context, conda.offers, layer.records)
+        owners = inventory.conda_owners(prefix) if layer.python_packages else {}
+        installed = inventory.distributions(inventory.site_packages(prefix))
+        from_conda = {name: package.version for name, package in installed.items() if name in owners}
+        answer = self.pip.solve(attempt, prefix / "bin/python", from_conda, layer.to_pip, self.context.step)
         found = {name: package.version for name, package in answer.resolved.items()}
         if alone:
             ours = (self.context.catalog.frameworks[each.framework].reported for each in request.frameworks)
@@ -111,6 +115,7 @@ class LockStages:
             Kind.NEEDS_COMPILING,
             versions={p.name: p.version for p in stack.pip if not p.url and not p.file.endswith(".whl")},
         )
+        self._answer, self._from_conda = answer, from_conda
         self.stack = with_amendments(stack, attempt.made(), *notes)
 
     def _conda_layer(self, attempt: Attempt, request: Request, plan: Plan) -> tuple[CondaSolver, CondaLayer]:
@@ -125,10 +130,9 @@ class LockStages:
                 PipSolver(self.context, self.planner.project, request, plan, previous),
             )
         conda, self.pip = self._solvers[key]
-        work = guess and partial(self.pip.solve, attempt, guess / "bin/python", {}, ())
+        work = guess and partial(self.pip.solve, attempt, guess / "bin/python", {}, (), nullcontext)
         with beside(work) if work else nullcontext() as ahead:
-            with self.context.step("Solving the conda packages"):
-                layer = conda.solve(attempt)
+            layer = conda.solve(attempt)
             if ahead and self._guessed(layer):
                 with self.context.step(f"Resolving the pip packages as of {plan.summary.as_of}"):
                     failure = ahead.exception()  # The solver remembers its answer, and a conflict too.

@@ -77,9 +77,16 @@ def _note(amendment: Amendment) -> Finding | None:
         case Action.LEAVE_OUT:
             remedy = f"If you need it, add --with '{amendment.package} @ URL'."
             return warning(Cause.CHANGED, amendment.reason, remedy)
-        case Action.LATER_WHEEL | Action.LIMIT_PYTHON | Action.DATE:
+        case Action.LATER_WHEEL | Action.LIMIT_PYTHON | Action.DATE | Action.ADD | Action.HOLD:
             return warning(Cause.CHANGED, amendment.reason)
-        case Action.PLAN_FRAMEWORK | Action.BOUND | Action.FLOOR:
+        case (
+            Action.PLAN_FRAMEWORK
+            | Action.BOUND
+            | Action.FLOOR
+            | Action.PREFER_RELEASE
+            | Action.ADD_NATIVE
+            | Action.ADD_WHEEL
+        ):
             return info(Cause.CHANGED, amendment.reason)
     return None
 

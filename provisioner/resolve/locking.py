@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from provisioner import versions
 from provisioner.context import Context
-from provisioner.failures import Failure
+from provisioner.diagnose.verification import Proof
+from provisioner.failures import MENDABLE, Failure, Kind
 from provisioner.findings import Finding, distinct
 from provisioner.lock import freshness
 from provisioner.lock.model import Lock, LockedStack
@@ -20,7 +22,15 @@ from provisioner.resolve.previous import Previous
 from provisioner.resolve.repairs import REPAIRS
 from provisioner.target.host import Host
 
-LaterStages = Callable[[Attempt, Lock, LockedStack], Iterator[Failure]]
+LaterStages = Callable[[Attempt, Lock, LockedStack], Proof | None]
+
+
+class Locked(Struct, frozen=True):
+    lock: Lock
+    notes: tuple[Finding, ...]
+    """On how the project was read."""
+    unmended: dict[str, Finding | None]
+    """The symptoms that stay, each with any advice."""
 
 
 def make_lock(
@@ -32,14 +42,15 @@ def make_lock(
     previous: Lock | None = None,
     upgrade: Sequence[str] = (),
     then: LaterStages | None = None,
-) -> tuple[Lock, tuple[Finding, ...]]:
-    """The lock, and the notes on how the project was read.
+    mend: bool = True,
+) -> Locked:
+    """The choices of `previous` are kept where they fit, except for the packages in `upgrade`.
 
-    The choices of `previous` are kept where they fit, except for the packages in `upgrade`. `then` builds and
-    probes each stack, and its failures are repaired like any other.
+    `then` builds and probes each stack, and its failures are repaired like any other, unless `mend` is off.
     """
     stacks: list[LockedStack] = []
     notes: list[Finding] = []
+    unmended: dict[str, Finding | None] = {}
 
     def locked(hosts: Sequence[Host]) -> LockedStack:
         earlier = Previous(
@@ -48,21 +59,24 @@ def make_lock(
         planner = Planner(context, project, overrides, hosts, earlier)
         stages, request = LockStages(planner), planner.first_request()
 
-        def run(attempt: Attempt) -> Iterator[Failure]:
-            yield from stages.run(attempt)
-            if then:
-                yield from then(
-                    attempt,
-                    freshness.sealed(project, overrides, [stages.stack], context.catalog),
-                    stages.stack,
-                )
+        left: list[Failure] = []
 
-        attempt = drive(
-            starting_from(request, earlier.amendments(python_stated=planner.python_stated)),
-            Stages(run, stages.facts),
-            REPAIRS,
-        )
+        def run(attempt: Attempt) -> Iterator[Failure]:
+            left.clear()
+            yield from stages.run(attempt)
+            lock = freshness.sealed(project, overrides, [stages.stack], context.catalog)
+            if proof := then and then(attempt, lock, stages.stack):
+                stages.probed(proof)
+                for failure in (each for each in proof.failures() if mend or each.kind is Kind.DAMAGED_FILES):
+                    yield failure
+                    left.append(failure)
+
+        attempt = starting_from(request, earlier.amendments(planner.decided))
+        attempt = drive(attempt, Stages(run, stages.facts), REPAIRS)
         notes.extend(planner.plan(attempt)[0].notes)
+        trials = stages.facts().trials
+        for failure in (each for each in left if each.kind in MENDABLE):
+            unmended[failure.symptom] = trials.advice(attempt, failure) if trials else None
         return stages.stack
 
     for group in groups:
@@ -70,7 +84,7 @@ def make_lock(
         if taken := sum(other.entry.folder.startswith(stack.entry.folder) for other in stacks):
             stack = replace(stack, entry=replace(stack.entry, folder=f"{stack.entry.folder}-{taken + 1}"))
         stacks.append(stack)
-    return freshness.sealed(project, overrides, stacks, context.catalog), distinct(notes)
+    return Locked(freshness.sealed(project, overrides, stacks, context.catalog), distinct(notes), unmended)
 
 
 def _earlier(previous: Lock | None, hosts: Sequence[Host], context: Context) -> LockedStack | None:

@@ -1,6 +1,7 @@
 """Remembers a resolver's answers, so that an amendment reruns only the stages whose question it changes."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Generic, TypeVar
 
 from provisioner.errors import Unresolvable
@@ -12,11 +13,14 @@ class Memory(Generic[T]):
     def __init__(self) -> None:
         self._answers: dict[str, T | Unresolvable] = {}
 
-    def recall(self, question: object, ask: Callable[[], T]) -> T:
-        """That there is no answer is remembered too."""
+    def recall(
+        self, question: object, ask: Callable[[], T], shown: AbstractContextManager[object] | None = None
+    ) -> T:
+        """That there is no answer is remembered too. `shown` is entered only for a new question."""
         if (key := repr(question)) not in self._answers:
             try:
-                self._answers[key] = ask()
+                with shown or nullcontext():
+                    self._answers[key] = ask()
             except Unresolvable as failure:
                 self._answers[key] = failure
         if isinstance(answer := self._answers[key], Unresolvable):

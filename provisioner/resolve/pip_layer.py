@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from provisioner import versions
 from provisioner.causes import Cause
-from provisioner.context import Context
+from provisioner.context import Context, Step
 from provisioner.errors import Unresolvable
 from provisioner.failures import Failure, Kind
 from provisioner.findings import Finding, info
 from provisioner.install import addresses
-from provisioner.lock.amendments import Action, Amendment
+from provisioner.lock.amendments import Action
 from provisioner.project.model import PipRequirement, Project
 from provisioner.request import specs
 from provisioner.request.model import Request
@@ -24,7 +24,7 @@ from provisioner.resolve.memory import Memory
 from provisioner.resolve.previous import Previous
 from provisioner.resolve.source_builds import SourceBuilds
 from provisioner.stack.model import Stack
-from provisioner.stack.plan import Plan
+from provisioner.stack.plan import Plan, Summary
 from provisioner.stack.rules import consistency_rules
 from provisioner.tools.process import beside
 from provisioner.tools.pylock import Resolved
@@ -43,13 +43,20 @@ class PipLayer(Struct, frozen=True):
     """The release that each unpinned direct dependency would have alone."""
 
 
-def cutoffs_of(attempt: Attempt) -> dict[str, datetime.date]:
-    dated = attempt.made(Action.PASS_DATE, Action.LATER_WHEEL)
-    return {each.package: datetime.date.fromisoformat(each.values[-1]) for each in sorted(dated, key=_date)}
+def cutoffs_of(attempt: Attempt, plan: Summary) -> dict[str, datetime.date]:
+    """The packages that may be later than the plan's date, and by how much."""
+    dated = (
+        each
+        for each in attempt.made(Action.PASS_DATE, Action.LATER_WHEEL, Action.HOLD)
+        if each.values[-1][0].isdigit()
+    )
+    cutoffs = [(datetime.date.fromisoformat(each.values[-1]), each.package) for each in dated]
+    cutoffs += [(plan.framework_as_of or plan.as_of, name) for name in attempt.values(Action.FOLLOW)]
+    return {name: date for date, name in sorted(cutoffs) if date > date_of(attempt, plan)}
 
 
-def _date(amendment: Amendment) -> str:
-    return amendment.values[-1]
+def date_of(attempt: Attempt, plan: Summary) -> datetime.date:
+    return plan.framework_as_of if plan.framework_as_of and attempt.made(Action.FOLLOW_ALL) else plan.as_of
 
 
 class PipSolver:
@@ -59,6 +66,7 @@ class PipSolver:
         self.context, self.project, self.request, self.plan = context, project, request, plan
         self.previous, self.builds = previous, SourceBuilds(context)
         self._answers: Memory[dict[str, Resolved]] = Memory()
+        self._users: Memory[dict[str, list[str]]] = Memory()
         self._pages: Memory[tuple[str, ...]] = Memory()
 
     def requirements(
@@ -74,18 +82,32 @@ class PipSolver:
         )
 
     def solve(
-        self, attempt: Attempt, python: Path, conda: Mapping[str, str], from_conda: Sequence[PipRequirement]
+        self,
+        attempt: Attempt,
+        python: Path,
+        conda: Mapping[str, str],
+        from_conda: Sequence[PipRequirement],
+        step: Step,
     ) -> PipLayer:
         """`conda` holds the versions of the Python packages that the conda layer installs."""
         requirements = self.requirements(attempt, from_conda)
         question = self.question(attempt, requirements, conda)
         plain = self.where(python, requirements, conda, stack=not attempt.made(Action.WITHOUT_STACK))
-        dated = replace(plain, cutoffs=plain.cutoffs | cutoffs_of(attempt))
+        dated = replace(
+            plain,
+            as_of=date_of(attempt, self.plan.summary),
+            cutoffs=plain.cutoffs | cutoffs_of(attempt, self.plan.summary),
+        )
         where = self.builds.applied(attempt, dated, question.python)
         first = self.question(Attempt(None), self.plan.pip, conda)
         with beside(partial(self.unhindered, first, plain)) as unhindered:
             ask = partial(self.context.pip_resolver.resolve, question, where)
-            resolved = self._answers.recall((question, where), ask)
+            what = (
+                "without the planned stack" if attempt.made(Action.WITHOUT_STACK) else f"as of {where.as_of}"
+            )
+            resolved = self._answers.recall(
+                (question, where), ask, step(f"Resolving the pip packages {what}")
+            )
             return PipLayer(question, where, requirements, resolved, unhindered.result())
 
     def where(
@@ -107,7 +129,11 @@ class PipSolver:
             python=python,
             as_of=plan.summary.as_of,
             cutoffs=catalog.packages.editable_cutoffs(plan.summary.as_of) if editable else {},
-            undated=tuple(sorted({*pinned, *catalog.library_of_wheel, "cuda-toolkit", *conda})),
+            undated=tuple(
+                sorted(
+                    {*pinned, *catalog.library_of_wheel, "cuda-toolkit", *conda, *self.project.uncommitted}
+                )
+            ),
             find_links=(*pages, *links),
             indexes=indexes,
         )
@@ -122,16 +148,18 @@ class PipSolver:
             for r in (*plan.constraints, *requirements)
             if not r.firm and (pin := versions.exact(r.specifier))
         }
-        bounds = [*plan.bounds, *(a.package + a.values[0] for a in attempt.made(Action.BOUND, Action.FLOOR))]
+        bounds = [*plan.bounds, *(a.package + a.values[0] for a in attempt.made(Action.BOUND))]
         shared = {name: pin[2:] for name, pin in map(versions.split, attempt.values(Action.SHARE))}
         return Question(
             requirements=(
                 *(pin.requirement for pin in plan.pins if stack),
                 *map(self.line, requirements),
+                *attempt.values(Action.ADD_WHEEL),
                 *(name for name in packages.basics if name not in conda),
             ),
             constraints=(
                 *(bounds if stack else ()),
+                *(floor.package + floor.values[0] for floor in attempt.made(Action.FLOOR)),
                 *(f"{later.package}>={later.values[0]}" for later in attempt.made(Action.LATER_WHEEL)),
                 *(f"{name}=={version}" for name, version in conda.items()),
                 *(self.line(constraint) for constraint in plan.constraints if constraint.firm),
@@ -174,6 +202,17 @@ class PipSolver:
             return {}
 
     def faults(self, attempt: Attempt, layer: PipLayer) -> Iterator[Failure]:
+        if self.plan.summary.framework_as_of and not attempt.made(Action.FOLLOW_ALL):
+            tables = (self.context.catalog.frameworks[name] for name in self.plan.summary.frameworks)
+            if leading := [
+                name
+                for table in tables
+                if table.dependents_follow
+                for name in layer.resolved
+                if table.owns(name)
+            ]:
+                behind = set(self.with_users(leading, layer)) - {*leading, *attempt.values(Action.FOLLOW)}
+                yield from [Failure(Kind.BEHIND_FRAMEWORK, packages=tuple(sorted(behind)))] if behind else ()
         yield from self.bad_releases(layer)
         if not attempt.made(Action.SHARE) and (shared := self.shareable(layer)):
             yield Failure(Kind.DIFFERS_FROM_OTHER_STACKS, versions=shared)
@@ -213,11 +252,16 @@ class PipSolver:
         differing = {name for name, p in layer.resolved.items() if shared.get(name, p.version) != p.version}
         if not differing:
             return {}
-        users = self.context.uv.users(layer.question, layer.where)
-        tied = [name for name in differing if self.context.catalog.framework_of(name)]
-        for name in tied:  # The list grows as it is walked.
-            tied += [user for user in users.get(name, ()) if user not in tied]
+        tied = self.with_users([name for name in differing if self.context.catalog.framework_of(name)], layer)
         return {name: version for name, version in shared.items() if name not in tied}
+
+    def with_users(self, names: Sequence[str], layer: PipLayer) -> list[str]:
+        """These packages, and all that depend on them."""
+        question = (layer.question, layer.where)
+        users, found = self._users.recall(question, partial(self.context.uv.users, *question)), list(names)
+        for name in found:  # The list grows as it is walked.
+            found += [user for user in users.get(name, ()) if user not in found]
+        return found
 
     def notes(self, layer: PipLayer) -> Iterator[Finding]:
         resolved = layer.resolved
@@ -232,7 +276,10 @@ class PipSolver:
             yield info(
                 Cause.CHANGED, f"Versions that could not be kept: {', '.join(dict.fromkeys(changed))}."
             )
-        if late := [f"{name} {resolved[name].version}" for name in layer.where.cutoffs if name in resolved]:
+        past = (p for name, p in resolved.items() if name in layer.where.cutoffs)
+        if late := [
+            f"{p.name} {p.version}" for p in past if not p.uploaded or p.uploaded > layer.where.as_of
+        ]:
             yield info(
                 Cause.CHANGED,
                 f"Newer than {layer.where.as_of}, as nothing older would do: {', '.join(late)}.",

@@ -10,7 +10,9 @@ from provisioner import versions
 from provisioner.context import Context
 from provisioner.errors import NoStack
 from provisioner.lock.amendments import Action
+from provisioner.names import is_name
 from provisioner.project.model import Origin, PipRequirement, Project, PythonRequirement
+from provisioner.redact import redact
 from provisioner.request import specs
 from provisioner.request.model import SETTLING, Overrides, Request
 from provisioner.resolve import planning
@@ -24,6 +26,7 @@ from provisioner.tools import index
 
 _MOST_PLANS = 6
 _MOST_PYTHONS = 3
+MENDING = Origin("an import that failed")
 _DEPENDENCIES = Origin("the project's dependencies")
 
 
@@ -48,27 +51,54 @@ class Planner:
         return replace(request, date=dated[0], date_reason=dated[1]) if dated else request
 
     def plan(self, attempt: Attempt) -> tuple[Request, Plan]:
-        key = tuple(attempt.made(*REPLANNING))
+        key = tuple(attempt.made(*REPLANNING, Action.ADD, Action.HOLD))
         if key not in self._plans:
             request = self._amended(attempt)
             self._plans[key] = request, self._next_plan(attempt, request)
         return self._plans[key]
 
-    def _request(self, discovered: Sequence[PipRequirement]) -> Request:
-        request = planning.request_for(self.context, self.project, self.overrides, self.hosts, discovered)
+    @property
+    def decided(self) -> set[str]:
+        """The packages about which the project or the options leave no choice."""
+        added = map(specs.parse_with, self.overrides.with_)
+        pinned = (r for r in self.project.requirements if r.firm and versions.exact(r.specifier))
+        names = {*(r.name for r in (*added, *pinned)), *map(versions.canonical, self.overrides.without)}
+        return names | ({"python"} if self.python_stated else set())
+
+    @property
+    def optional(self) -> tuple[PipRequirement, ...]:
+        machine = "gpu" if any(host.gpus for host in self.hosts) else "cpu"
+        return tuple(r for r in self.project.optional if r.machine in ("", machine))
+
+    def _request(self, discovered: Sequence[PipRequirement], project: Project | None = None) -> Request:
+        request = planning.request_for(
+            self.context, project or self.project, self.overrides, self.hosts, discovered
+        )
         return self.previous.preferred_in(request, self.context.catalog)
 
     def _amended(self, attempt: Attempt) -> Request:
         request = attempt.request
         assert request is not None
-        pins = attempt.values(Action.PLAN_FRAMEWORK)
+        pins = attempt.values(Action.PREFER_RELEASE, Action.PLAN_FRAMEWORK)
         pins += [pin for skipped in attempt.made(Action.SKIP_PLAN) for pin in skipped.values[1:]]
-        if pins:
+        added = tuple(filter(None, map(self._added, attempt.values(Action.ADD))))
+        held = (
+            PipRequirement(name=a.package, specifier=a.values[0], origin=MENDING)
+            for a in attempt.made(Action.HOLD)
+        )
+        project = replace(
+            self.project,
+            requirements=self.project.requirements + added,
+            constraints=(*self.project.constraints, *held),
+        )
+        if pins or project != self.project:
             found = [
                 PipRequirement(name=name, specifier=pin, firm=False, origin=_DEPENDENCIES)
                 for name, pin in dict(map(versions.split, reversed(pins))).items()
             ]
-            request = replace(self._request(found), date=request.date, date_reason=request.date_reason)
+            request = replace(
+                self._request(found, project), date=request.date, date_reason=request.date_reason
+            )
         for preferred in attempt.made(Action.PREFER_PYTHON)[-1:]:
             python = PythonRequirement(preferred.values[0], False, Origin(preferred.values[1]))
             request = replace(request, pythons=(*request.pythons, python))
@@ -78,6 +108,16 @@ class Planner:
         for date in map(datetime.date.fromisoformat, attempt.values(Action.DATE)):
             request = replace(request, date=date, date_reason="the time of its framework")
         return request
+
+    def _added(self, text: str) -> PipRequirement | None:
+        """A URL or a path is taken only from the project's own words."""
+        if offered := next((r for r in self.optional if redact(specs.pip_text(r)) == text), None):
+            return replace(offered, firm=True, marker="")
+        return (
+            PipRequirement(name=text, origin=MENDING)
+            if text == versions.canonical(text) and is_name(text)
+            else None
+        )
 
     def _next_plan(self, attempt: Attempt, request: Request) -> Plan:
         skipped = [amendment.values[0] for amendment in attempt.made(Action.SKIP_PLAN)]

@@ -36,11 +36,10 @@ class Previous(Struct, frozen=True):
     def shared(self) -> dict[str, str]:
         return {p.name: p.version for stack in self.siblings for p in stack.pip if p.version}
 
-    def amendments(self, *, python_stated: bool) -> list[Amendment]:
-        """Those to start from: what took a build to find, unless the request now has its own say."""
-        decided = {*self.upgrade, *(["python"] if python_stated else [])}
+    def amendments(self, decided: Collection[str]) -> list[Amendment]:
+        """Those to start from: what took a build to find, but for the packages that are now `decided`."""
         made = self.stack.entry.amendments if self.stack else ()
-        return [a for a in made if a.action in LASTING and a.package not in decided]
+        return [a for a in made if a.action in LASTING and a.package not in {*decided, *self.upgrade}]
 
     def preferred_in(self, request: Request, catalog: Catalog) -> Request:
         """The request, with a preference for each part of the earlier stack that is not being upgraded."""

@@ -46,6 +46,8 @@ class Summary(Struct, frozen=True, kw_only=True):
 
     python: str
     as_of: datetime.date
+    framework_as_of: datetime.date | None = None
+    """If a framework had to be later than `as_of`, the date for the packages that must follow it."""
     accelerator: Literal["cuda", "cpu"]
     frameworks: dict[str, str]
     cpu_frameworks: dict[str, str] = {}
@@ -110,6 +112,7 @@ def plan_of(choice: Choice, search: Search) -> Plan:
         summary=Summary(
             python=choice.python,
             as_of=choice.as_of,
+            framework_as_of=choice.framework_as_of,
             accelerator="cuda" if choice.libraries.cuda else "cpu",
             frameworks={o.required.framework: o.version for o in choice.options if o not in beside},
             cpu_frameworks={option.required.framework: option.version for option in beside},
@@ -240,7 +243,7 @@ def _reasons(choice: Choice, search: Search, compiler: Compiler | None) -> Itera
             f"from {'--cuda-home' if compiler.site else 'conda-forge'}, to build {names}",
         )
 
-    moved = f"moved from {request.date} to follow a later release"
+    moved = f"moved from {request.date} for the wheels of Python {choice.python}"
     yield Reason("Date", str(choice.as_of), request.date_reason if choice.as_of == request.date else moved)
 
 
@@ -302,8 +305,12 @@ def _notices(choice: Choice, search: Search) -> Iterator[Finding]:
             )
     if choice.as_of != request.date:
         yield info(
-            Cause.CHANGED, f"The date moves from {request.date} to {choice.as_of}, to follow a later release."
+            Cause.CHANGED,
+            f"The date moves from {request.date} to {choice.as_of}, for Python {choice.python}.",
         )
+    if choice.framework_as_of:
+        message = f"Only the packages that must follow the later framework go on to {choice.framework_as_of}."
+        yield info(Cause.CHANGED, message)
     if search.gpu_hosts and not cuda:
         titles = ", ".join(table.title for table in catalog.frameworks.values())
         message = f"The project names none of {titles}, so nothing is planned for the GPU."

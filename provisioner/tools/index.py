@@ -16,7 +16,7 @@ import time
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
@@ -114,12 +114,21 @@ def content(file: IndexFile) -> bytes:
 
 def requirements(wheel: IndexFile) -> list[str]:
     """The wheel's `Requires-Dist` lines."""
+    with _reading(wheel) as stream:
+        return wheels.requirements(stream)
+
+
+def members(wheel: IndexFile) -> list[str]:
+    with _reading(wheel) as stream, zipfile.ZipFile(stream) as archive:
+        return archive.namelist()
+
+
+@contextlib.contextmanager
+def _reading(wheel: IndexFile) -> Iterator[IO[bytes]]:
     with opened(wheel.url) as response:
         size = int(response.headers.get("Content-Length", 0))
     try:
-        return wheels.requirements(
-            io.BufferedReader(_RemoteFile(wheel.url, size), 1 << 17) if size else io.BytesIO(content(wheel))
-        )
+        yield io.BufferedReader(_RemoteFile(wheel.url, size), 1 << 17) if size else io.BytesIO(content(wheel))
     except (zipfile.BadZipFile, StopIteration) as failure:
         raise SourceUnavailable(f"{wheel.filename} is not a readable wheel.", "Try again.") from failure
 

@@ -25,6 +25,8 @@ class Inputs(Struct, frozen=True):
     lock: Lock | None
     """One to be built as it is."""
     notes: tuple[Finding, ...]
+    remedy: str = ""
+    """How to mend that lock."""
 
 
 def project_lock(path: Path, name: str) -> Path:
@@ -61,7 +63,12 @@ def inputs_of(
         warning(Cause.LOCK_STALE, f"{place}: {edit}", f"Run `{command}`.") for edit in freshness.edits(lock)
     ]
     notes += disclosed(context, None, lock, given)
-    return Inputs(project, replace(lock, overrides=trusted(context, overrides, given)), tuple(notes))
+    return Inputs(
+        project,
+        replace(lock, overrides=trusted(context, overrides, given)),
+        tuple(notes),
+        f"To mend the lock, run: {command} --verify",
+    )
 
 
 def merged(locked: Overrides, given: Overrides) -> Overrides:

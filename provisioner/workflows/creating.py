@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.diagnose import integrity
+from provisioner.diagnose.verification import Proof
 from provisioner.envs import activation, record
 from provisioner.envs.store import check_location
 from provisioner.errors import BadInput, ProvisionError
@@ -16,7 +17,6 @@ from provisioner.lock import folder, freshness
 from provisioner.lock.model import Lock
 from provisioner.lock.selection import Chosen, choose_stack
 from provisioner.report import Report, noting
-from provisioner.resolve.build_stages import Probed
 from provisioner.target.resolve import Target
 from provisioner.workflows import choosing, generating
 from provisioner.workflows.generating import Order, Outcome
@@ -30,7 +30,7 @@ def create(context: Context, order: Order, path: Path, lock_folder: Path | None,
 
 def from_inputs(context: Context, order: Order, inputs: choosing.Inputs, *, deep: bool = False) -> Outcome:
     """`deep` hashes the current generation's files before it is kept."""
-    order = replace(order, project=inputs.project, notes=inputs.notes)
+    order = replace(order, project=inputs.project, notes=inputs.notes, remedy=inputs.remedy)
     check_location(context.store.home, "PROVISION_HOME")
     with context.store.exclusive(order.name, context.step):
         prefix, stored, own = context.store.current(order.name), None, None
@@ -50,9 +50,26 @@ def from_inputs(context: Context, order: Order, inputs: choosing.Inputs, *, deep
             known = bool(stored and stored.found(Cause.FILES_DAMAGED))
             refetch = integrity.has_damaged_packages(prefix, deep=deep or known)
             if stored and not refetch and not activation.faults(prefix):
+                if (
+                    not order.verify
+                    and stored.report.verdict != "failed"
+                    and _is_built_for(order, chosen, stored)
+                ):
+                    note = info(
+                        Cause.UNCHANGED, f"Its lock is the same, so {order.name} was not built again."
+                    )
+                    return generating.concluded(order, chosen, Report("unverified", str(prefix)), note)
                 probed = _probed(context, order, chosen, prefix, stored)
         previous = own if own and not inputs.lock and own.overrides.as_of == order.overrides.as_of else None
-        return generating.generate(context, order, chosen, previous=previous, refetch=refetch, probed=probed)
+        return generating.generate(
+            context,
+            order,
+            chosen,
+            previous=previous,
+            refetch=refetch,
+            probed=probed,
+            tried=stored.unmended if stored and probed else None,
+        )
 
 
 def _is_another_projects(context: Context, stored: record.Record, order: Order, own: Lock | None) -> bool:
@@ -107,24 +124,29 @@ def _own_choice(context: Context, order: Order, own: Lock | None) -> Chosen | No
 
 def _probed(
     context: Context, order: Order, chosen: Chosen, prefix: Path, stored: record.Record
-) -> Probed | None:
+) -> Proof | None:
     """What the current generation, which has this very lock, shows. None if building it again could help."""
-    root = str(order.project.root) if order.project else None
-    if stored.stack != chosen.stack.entry.folder or (chosen.stack.entry.local and stored.project != root):
+    if not order.verify or not _is_built_for(order, chosen, stored):
         return None
     machine = generating.machine_for(chosen.stack)
     as_built = stored.installed == generating.installed(prefix)
-    if not order.verify:
-        return None if stored.report.verdict == "failed" else (Report("unverified", str(prefix)), ())
     # With a GPU here, an earlier run that could not use it settles nothing.
     settled = ("cpu-verified", "gpu-verified" if machine and machine.devices else "gpu-untested")
     same = as_built and (stored.hosts, stored.verified_on) == (chosen.hosts, machine and machine.host)
     unchanged = same and stored.report.verdict in settled and not order.require_gpu
-    report, failures = generating.verified(
+    proof = generating.proof_of(
         context, order, chosen.hosts, prefix, chosen.lock, chosen.stack, stored=stored, unchanged=unchanged
     )
+    report = proof.report
     if not unchanged or report.verdict == "failed":
-        generating.remember(order, chosen, report)
+        generating.remember(order, chosen, report, stored.unmended)
     # The same packages would fail the project's check, or a GPU's kernels, in the same way.
     failed = {check.name for check in report.checks if check.status == "fail"} - {"earlier"}
-    return None if failed - ({"check"} if as_built else set()) else (report, failures)
+    return None if failed - ({"check"} if as_built else set()) else proof
+
+
+def _is_built_for(order: Order, chosen: Chosen, stored: record.Record) -> bool:
+    root = str(order.project.root) if order.project else None
+    return stored.stack == chosen.stack.entry.folder and (
+        stored.project == root or not chosen.stack.entry.local
+    )

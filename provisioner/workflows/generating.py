@@ -6,13 +6,16 @@ from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.diagnose import verification
-from provisioner.envs import inventory, leases, record
-from provisioner.errors import BadInput, NoStack
-from provisioner.failures import Failure, Kind
+from provisioner.diagnose.verification import Proof
+from provisioner.envs import activation, inventory, leases, record
+from provisioner.envs.environment import open_environment
+from provisioner.errors import BadInput, NoStack, ProvisionError
+from provisioner.failures import MENDABLE
 from provisioner.findings import Finding, info, warning
 from provisioner.lock import folder
 from provisioner.lock.model import Lock, LockedStack
@@ -22,10 +25,15 @@ from provisioner.report import Report, noting, requiring_gpu
 from provisioner.request.model import Overrides
 from provisioner.resolve import locking, planning
 from provisioner.resolve.attempt import Attempt
-from provisioner.resolve.build_stages import BuildStages, Probed
+from provisioner.resolve.build_stages import BuildStages
 from provisioner.target.host import Host
 from provisioner.target.machine import Machine, inspect_machine
 from provisioner.target.resolve import Target
+
+Unmended = dict[str, Finding | None]
+
+_SEARCHED = "No amendment mended it. Choose the packages yourself with --with and --without."
+_NOT_SEARCHED = "Without --no-mend, provision looks for packages and releases that mend it."
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -36,6 +44,10 @@ class Order(Struct, frozen=True, kw_only=True):
     target: Target
     verify: bool = True
     require_gpu: bool = False
+    start: bool = True
+    mend: bool = True
+    remedy: str = ""
+    """For a failure that this command will not try to mend."""
     notes: tuple[Finding, ...] = ()
 
 
@@ -51,12 +63,15 @@ def generate(
     *,
     previous: Lock | None = None,
     refetch: bool = False,
-    probed: Probed | None = None,
+    probed: Proof | None = None,
+    tried: Unmended | None = None,
 ) -> Outcome:
     """Builds `chosen`, or else locks the project, keeping what it can of `previous`.
 
-    With both, `chosen` is locked again only to repair it. `probed` is what its current generation showed.
+    With both, `chosen` is locked again only to repair it. `probed` is its current generation, and
+    `tried` the symptoms that no search has mended there.
     """
+    unmended = dict(tried or {})
     with _new_generation(
         context, order, chosen.hosts if chosen else order.target.hosts, refetch=refetch
     ) as stages:
@@ -65,12 +80,19 @@ def generate(
             if probed:
                 stages.know(chosen.stack, probed)
             stages.build_as_locked(chosen.lock, chosen.stack)
-        if not chosen or (previous and any(failure.kind is Kind.IMPORT for failure in stages.failures)):
-            chosen = _locked(context, order, previous, stages)
-    return _finish(context, order, chosen, stages)
+        symptoms = {
+            f.symptom for f in (stages.proof.failures() if stages.proof else ()) if f.kind in MENDABLE
+        }
+        unmended = {symptom: advice for symptom, advice in unmended.items() if symptom in symptoms}
+        if not chosen or (previous and order.mend and symptoms - unmended.keys()):
+            chosen, unmended = _locked(context, order, previous, stages)
+        report = noting(stages.report, filter(None, unmended.values()))
+    return _finish(context, order, chosen, stages.prefix, report, unmended)
 
 
-def _locked(context: Context, order: Order, previous: Lock | None, stages: BuildStages) -> Chosen:
+def _locked(
+    context: Context, order: Order, previous: Lock | None, stages: BuildStages
+) -> tuple[Chosen, Unmended]:
     project, hosts = order.project, order.target.hosts
     assert project is not None
     groups = planning.host_groups(context, project, order.overrides, hosts)
@@ -80,12 +102,14 @@ def _locked(context: Context, order: Order, previous: Lock | None, stages: Build
             f"No one stack serves all these machines: {kinds}.", "Create one environment for each group."
         )
 
-    def build(attempt: Attempt, lock: Lock, stack: LockedStack) -> Iterator[Failure]:
+    def build(attempt: Attempt, lock: Lock, stack: LockedStack) -> Proof | None:
         check_gpu(order, stack)
         return stages.run(attempt, lock, stack)
 
-    lock, notes = locking.make_lock(context, project, order.overrides, groups, previous=previous, then=build)
-    return Chosen(lock, lock.stacks[0], hosts, (*order.target.notes, *notes))
+    made = locking.make_lock(
+        context, project, order.overrides, groups, previous=previous, then=build, mend=order.mend
+    )
+    return Chosen(made.lock, made.lock.stacks[0], hosts, (*order.target.notes, *made.notes)), made.unmended
 
 
 def check_gpu(order: Order, stack: LockedStack) -> None:
@@ -94,7 +118,7 @@ def check_gpu(order: Order, stack: LockedStack) -> None:
         raise BadInput(message, "Name a GPU machine.", cause=Cause.NO_DRIVER, more=order.target.notes)
 
 
-def verified(
+def proof_of(
     context: Context,
     order: Order,
     hosts: tuple[Host, ...],
@@ -104,7 +128,7 @@ def verified(
     *,
     stored: record.Record | None = None,
     unchanged: bool = False,
-) -> Probed:
+) -> Proof:
     job = verification.Verifiable(
         name=order.name,
         prefix=prefix,
@@ -113,10 +137,12 @@ def verified(
         machine=machine_for(stack),
         project=order.project.root if order.project else None,
         check=lock.overrides.check,
+        entries=lock.overrides.entries if order.start else None,
+        remedy=order.remedy or (_SEARCHED if order.mend else _NOT_SEARCHED),
         stored=stored,
         unchanged=unchanged,
     )
-    return verification.examine(context, job)
+    return Proof(context, job)
 
 
 def concluded(order: Order, chosen: Chosen, report: Report, *more: Finding) -> Outcome:
@@ -133,7 +159,7 @@ def concluded(order: Order, chosen: Chosen, report: Report, *more: Finding) -> O
     return Outcome(noting(requiring_gpu(report) if order.require_gpu else report, notes), chosen.stack)
 
 
-def remember(order: Order, chosen: Chosen, report: Report) -> None:
+def remember(order: Order, chosen: Chosen, report: Report, unmended: Unmended) -> None:
     prefix, machine = Path(report.prefix), machine_for(chosen.stack) if order.verify else None
     entry = record.Record(
         name=order.name,
@@ -143,6 +169,7 @@ def remember(order: Order, chosen: Chosen, report: Report) -> None:
         verified_on=machine.host if machine else None,
         installed=installed(prefix),
         report=report,
+        unmended=unmended,
     )
     record.write_record(prefix, entry)
 
@@ -172,7 +199,7 @@ def _new_generation(
         ):
             store.delete(old)
     prefix = store.next_prefix(order.name)
-    verifier = partial(verified, context, order, hosts) if order.verify else None
+    verifier = partial(proof_of, context, order, hosts) if order.verify else None
     try:
         yield BuildStages(context, order.name, prefix, order.project, verifier, refetch=refetch)
     except BaseException:
@@ -181,23 +208,43 @@ def _new_generation(
         raise
 
 
-def _finish(context: Context, order: Order, chosen: Chosen, stages: BuildStages) -> Outcome:
-    if stages.report.prefix != str(stages.prefix):
-        context.store.delete(stages.prefix)
+def _finish(
+    context: Context, order: Order, chosen: Chosen, prefix: Path, report: Report, unmended: Unmended
+) -> Outcome:
+    name, current = order.name, context.store.current(order.name)
+    if report.prefix != str(prefix) and current:
+        context.store.delete(prefix)
+        if unmended and order.mend:
+            record.write_record(current, replace(record.read_record(current), unmended=unmended))
         return concluded(
             order,
             chosen,
-            stages.report,
-            info(Cause.UNCHANGED, f"Its lock is the same, so {order.name} was not built again."),
+            report,
+            info(Cause.UNCHANGED, f"Its lock is the same, so {name} was not built again."),
         )
-    folder.write_lock(record.lock_folder(stages.prefix), chosen.lock)
-    outcome = concluded(order, chosen, stages.report)
+    folder.write_lock(record.lock_folder(prefix), chosen.lock)
+    outcome = concluded(order, chosen, report)
     if outcome.report.verdict == "failed":
-        state = "is unchanged" if context.store.current(order.name) else "was not created"
-        note = info(
-            Cause.KEPT, f"{order.name} {state}. The failed build stays in {stages.prefix} until the next one."
-        )
-        return Outcome(noting(outcome.report, [note]), chosen.stack)
-    remember(order, chosen, outcome.report)
-    context.store.flip(order.name, stages.prefix)
-    return outcome
+        state = "is unchanged" if current else "was not created"
+    elif report.project.status == "broken" and current and _starts_in(context, order, current):
+        state = "is unchanged, since the project starts in it"
+    else:
+        remember(order, chosen, outcome.report, unmended)
+        context.store.flip(name, prefix)
+        return outcome
+    note = info(Cause.KEPT, f"{name} {state}. The failed build stays in {prefix} until the next one.")
+    return Outcome(noting(outcome.report, [note]), chosen.stack)
+
+
+def _starts_in(context: Context, order: Order, prefix: Path) -> bool:
+    with contextlib.suppress(ProvisionError):
+        found = open_environment(prefix)
+        if (
+            order.project
+            and found.record.project == str(order.project.root)
+            and not activation.faults(prefix)
+        ):
+            lock = replace(found.lock, overrides=order.overrides)
+            proof = proof_of(context, order, found.record.hosts, prefix, lock, found.stack)
+            return proof.started.project.status in ("starts", "partly")
+    return False

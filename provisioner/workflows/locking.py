@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from provisioner.causes import Cause
 from provisioner.context import Context
+from provisioner.diagnose.verification import Proof
 from provisioner.errors import BadInput, ProvisionError
-from provisioner.failures import Failure
 from provisioner.findings import Finding, distinct, error, warning
 from provisioner.lock import folder, freshness, variables
 from provisioner.lock.changes import Change, differences
@@ -43,6 +43,8 @@ class LockOrder(Struct, frozen=True, kw_only=True):
     upgrade: tuple[str, ...] = ()
     fresh: bool = False
     verify: bool = False
+    start: bool = True
+    mend: bool = True
 
     @property
     def place(self) -> Path:
@@ -59,7 +61,7 @@ class Written(Struct, frozen=True):
 
     @property
     def failed(self) -> bool:
-        return any(report.verdict == "failed" for report in self.reports)
+        return any(report.is_bad for report in self.reports)
 
 
 def write(context: Context, order: LockOrder, default_target: Callable[[], Target]) -> Written:
@@ -70,7 +72,7 @@ def write(context: Context, order: LockOrder, default_target: Callable[[], Targe
     project = choosing.read(order.path, overrides)
     notes += choosing.disclosed(context, project, previous and replace(previous, stacks=()), order.given)
     target = order.target or (Target(previous.hosts) if previous else default_target())
-    reports: dict[object, Report] = {}
+    built: dict[object, BuildStages | None] = {}
     if (
         previous
         and not order.upgrade
@@ -83,15 +85,27 @@ def write(context: Context, order: LockOrder, default_target: Callable[[], Targe
         redated = previous and previous.overrides.as_of != overrides.as_of
         kept = None if EVERYTHING in order.upgrade or redated else previous
         groups = planning.host_groups(context, project, overrides, target.hosts)
-        with _proving(context, order, project, reports) if order.verify else contextlib.nullcontext() as then:
-            lock, read = locking.make_lock(
-                context, project, overrides, groups, previous=kept, upgrade=order.upgrade, then=then
+        with _proving(context, order, project, built) if order.verify else contextlib.nullcontext() as then:
+            made = locking.make_lock(
+                context,
+                project,
+                overrides,
+                groups,
+                previous=kept,
+                upgrade=order.upgrade,
+                then=then,
+                mend=order.mend,
             )
-        notes += read
+        lock = made.lock
+        notes += [*made.notes, *filter(None, made.unmended.values())]
     notes += [*target.notes, *(note for stack in lock.stacks for note in stack.entry.notes)]
-    notes += [finding for report in reports.values() for finding in report.findings]
+    foreign = warning(Cause.CHANGED, "A stack for another processor was not verified.")
+    reports = tuple(
+        each.report if each else Report("unverified", "", findings=(foreign,)) for each in built.values()
+    )
+    notes += [finding for report in reports for finding in report.findings]
     changes = tuple(differences(previous, lock)) if previous else ()
-    written = Written(lock, changes, distinct(notes), lock != previous, tuple(reports.values()))
+    written = Written(lock, changes, distinct(notes), lock != previous, reports)
     if not written.failed:
         folder.write_lock(order.place, lock)
     return written
@@ -159,29 +173,23 @@ def _is_current(context: Context, lock: Lock, project: Project, overrides: Overr
 
 @contextlib.contextmanager
 def _proving(
-    context: Context, order: LockOrder, project: Project, reports: dict[object, Report]
+    context: Context, order: LockOrder, project: Project, stages: dict[object, BuildStages | None]
 ) -> Iterator[locking.LaterStages]:
-    """Builds each stack in a prefix that is thrown away. `reports` gets the last word on each."""
+    """Builds each stack in a prefix that is thrown away. `stages` gets what built each."""
     # In the cache, whose files the prefix can then share.
     with tempfile.TemporaryDirectory(prefix="lock-", dir=context.cache) as scratch:
-        stages: dict[object, BuildStages] = {}
 
-        def prove(attempt: Attempt, lock: Lock, stack: LockedStack) -> Iterator[Failure]:
+        def prove(attempt: Attempt, lock: Lock, stack: LockedStack) -> Proof | None:
             hosts = stack.entry.plan.hosts
-            if hosts[0].arch != bare_host().arch:
-                note = warning(
-                    Cause.CHANGED, f"{stack.entry.folder} is for another processor, and was not verified."
-                )
-                reports[hosts] = Report("unverified", "", findings=(note,))
-                return
             if hosts not in stages:
-                built = generating.Order(name=order.name, project=project, target=Target(hosts))
-                verifier = partial(generating.verified, context, built, hosts)
-                stages[hosts] = BuildStages(
-                    context, order.name, Path(scratch, str(len(stages))), project, verifier
+                built = generating.Order(
+                    name=order.name, project=project, target=Target(hosts), start=order.start, mend=order.mend
                 )
+                verifier = partial(generating.proof_of, context, built, hosts)
+                here, prefix = hosts[0].arch == bare_host().arch, Path(scratch, str(len(stages)))
+                stages[hosts] = BuildStages(context, order.name, prefix, project, verifier) if here else None
             trusted = replace(lock, overrides=choosing.trusted(context, lock.overrides, order.given))
-            yield from stages[hosts].run(attempt, trusted, stack)
-            reports[hosts] = stages[hosts].report
+            own = stages[hosts]
+            return own.run(attempt, trusted, stack) if own else None
 
         yield prove

@@ -19,12 +19,12 @@ from provisioner.workflows import choosing, doctor, generating
 from provisioner.workflows.generating import Order, Outcome
 
 
-def rebuild(
-    context: Context, name: str, target: Target | None, *, replan: bool, verify: bool, require_gpu: bool
-) -> Outcome:
+def rebuild(context: Context, order: Order, *, replan: bool) -> Outcome:
+    """An order with no hosts is for this machine's GPUs, or else for the machines that it was built for."""
+    name, target = order.name, order.target
     with context.store.exclusive(name, context.step):
         found = open_environment(context.store.existing(name))
-        if target is None:
+        if not target.hosts:
             machine, hosts = inspect_machine(), found.record.hosts
             here = machine.devices and not machine.fault and (replan or any(host.gpus for host in hosts))
             target = Target((machine.host,) if here else hosts)
@@ -42,14 +42,12 @@ def rebuild(
             )
             for f in found.record.found(Cause.KERNEL_FAILED)[-1:]
         ]
-        order = Order(
-            name=name,
-            project=project,
-            overrides=overrides,
-            target=target,
-            verify=verify,
-            require_gpu=require_gpu,
-            notes=tuple(notes),
+        overrides = replace(overrides, entries=order.overrides.entries or overrides.entries)
+        remedy = (
+            "" if replan else f"To look for releases that mend it, run: provision rebuild {name} --replan"
+        )
+        order = replace(
+            order, project=project, overrides=overrides, target=target, notes=tuple(notes), remedy=remedy
         )
         refetch = integrity.has_damaged_packages(found.prefix, deep=True)
         if replan:
@@ -59,7 +57,7 @@ def rebuild(
                 )
             return generating.generate(context, order, None, previous=found.lock, refetch=refetch)
         try:
-            chosen = choose_stack(context.catalog, found.lock, target)
+            chosen = choose_stack(context.catalog, replace(found.lock, overrides=overrides), target)
         except NoStack as failure:
             first, *rest = failure.findings
             remedy = f"Run `provision rebuild {name} --replan` to solve again for this machine."

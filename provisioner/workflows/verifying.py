@@ -16,7 +16,15 @@ from provisioner.target.machine import inspect_machine
 from provisioner.target.resolve import Target
 
 
-def verify(context: Context, name: str, target: Target | None, *, deep: bool, require_gpu: bool) -> Report:
+def verify(
+    context: Context,
+    name: str,
+    target: Target | None,
+    *,
+    deep: bool,
+    require_gpu: bool,
+    entries: tuple[str, ...] | None = (),
+) -> Report:
     """For `target`; with none, for this machine if it has a GPU, else for what it was built for."""
     from provisioner.diagnose import verification
 
@@ -33,6 +41,8 @@ def verify(context: Context, name: str, target: Target | None, *, deep: bool, re
         machine=machine if on_gpu else None,
         project=Path(found.record.project) if found.record.project else None,
         check=found.lock.overrides.check,
+        entries=None if entries is None else entries or found.lock.overrides.entries,
+        remedy=f"To look for releases that mend it, run: provision rebuild {name} --replan",
         deep=deep,
         stored=found.record,
     )

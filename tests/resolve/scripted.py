@@ -13,13 +13,15 @@ from provisioner import versions
 from provisioner.context import Context
 from provisioner.envs import inventory
 from provisioner.errors import SourceUnavailable, Unresolvable
-from provisioner.failures import Failure, Kind, Stage
+from provisioner.failures import Failure, Kind, Stage, Test
 from provisioner.install import building, pip_layer
 from provisioner.project.read import read_project
 from provisioner.report import Report
 from provisioner.request.model import Overrides
 from provisioner.resolve import lock_stages, locking, source_builds
+from provisioner.resolve.bisection import Outcome
 from provisioner.resolve.build_stages import BuildStages
+from provisioner.resolve.trials import Trials
 from provisioner.settings import load_settings
 from provisioner.target.host import Host
 from provisioner.tools import index, wheels
@@ -96,7 +98,7 @@ class Tools:
         return {name: resolved(name, about) for name, about in given.items()}
 
     def users(self, question, where):
-        return {}
+        return self.case.get("users", {})
 
     def install(self, lines, where, *options, env=None):
         answer(self.case.get("install", ()), (lines, where, options))
@@ -129,6 +131,9 @@ def run(case, folder, monkeypatch, tools=None):
         (index, "sdist", lambda _, name, version: sdist if name in case.get("sdists", ()) else None),
         (index, "declared_in_sdist", lambda _, name, version: case.get("recorded", {}).get(name)),
         (source_builds.SourceBuilds, "_build", lambda *_: built),
+        (index, "listing", lambda _: [index.IndexFile(file, "") for file in uploads]),
+        (Trials, "_try", lambda _, __, name, found: Outcome[answer(case["trial"], (name, found.version))]),
+        (pip_layer.PipInstallation, "install_wheels", lambda _: None),
         (wheels, "requirements", lambda _: []),
         (building, "check_buildable", lambda *_: None),
         (building, "install_packages", lambda *_, refetch: installs.append(f"refetch={refetch}")),
@@ -139,8 +144,12 @@ def run(case, folder, monkeypatch, tools=None):
     def probe(prefix, lock, stack):
         plan = stack.entry.plan
         found = answer(case.get("probe", ()), (plan.python, str(plan.as_of), stack.versions, installs[-1]))
-        failures = (failure(found, stage=Stage.PROBE),) if found else ()
-        return Report("failed" if found else "cpu-verified", str(prefix)), failures
+        test = Test("entry", found.get("entry", "main.py"))
+        fields = {key: value for key, value in found.items() if key != "entry"}
+        failures = [failure(fields, stage=Stage.PROBE, test=test, beside=(test,))] if found else []
+        return SimpleNamespace(
+            failures=lambda: iter(failures), report=Report("failed" if found else "cpu-verified", "")
+        )
 
     project = replace(read_project(folder), changed=case.get("changed", datetime.date(2024, 5, 2)))
     overrides, groups = Overrides(python=case.get("python")), [[HOST]] * case.get("stacks", 1)
@@ -149,5 +158,5 @@ def run(case, folder, monkeypatch, tools=None):
     if "earlier" in case:
         with monkeypatch.context() as inner:
             previous = run({"files": case["files"]} | case["earlier"], folder, inner)[0]
-    lock, _ = locking.make_lock(context, project, overrides, groups, previous=previous, then=stages.run)
-    return lock, stages.report
+    made = locking.make_lock(context, project, overrides, groups, previous=previous, then=stages.run)
+    return made.lock, stages.report

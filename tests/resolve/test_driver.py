@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -11,10 +12,11 @@ from hypothesis import strategies as st
 from provisioner.errors import ProvisionError, SourceUnavailable
 from provisioner.failures import Failure, Kind, Stage
 from provisioner.lock.amendments import Action, Amendment
-from provisioner.resolve.attempt import Attempt
-from provisioner.resolve.driver import BUDGET, Stages, drive
+from provisioner.resolve.attempt import BUDGET, Attempt
+from provisioner.resolve.driver import Stages, drive
 from tests.resolve import scripted
 
+NO_FACTS = SimpleNamespace(trials=None)
 FAILURES = st.builds(Failure, st.sampled_from(Kind), stage=st.sampled_from(Stage))
 
 
@@ -37,7 +39,7 @@ def test_it_ends_with_repairs_that_always_have_an_idea(script, seed):
         return Amendment(Action.BOUND, values=(str(len(runs)),))
 
     with contextlib.suppress(ProvisionError):
-        drive(Attempt(None), Stages(run, lambda: None), [eager])
+        drive(Attempt(None), Stages(run, lambda: NO_FACTS), [eager])
     assert len(runs) <= 2 * BUDGET + 1
     assert Kind.NETWORK not in seen
 
@@ -46,7 +48,9 @@ def test_it_refuses_a_repeat_and_what_was_withdrawn():
     def repair(attempt, failure, facts):
         return attempt.withdrawal(attempt.steps[0]) if attempt.made() else Amendment(Action.FLOOR, "a")
 
-    attempt = drive(Attempt(None), Stages(lambda _: iter([Failure(Kind.SLID_BACK)]), lambda: None), [repair])
+    attempt = drive(
+        Attempt(None), Stages(lambda _: iter([Failure(Kind.SLID_BACK)]), lambda: NO_FACTS), [repair]
+    )
     assert [step.amendment.action for step in attempt.steps] == [Action.FLOOR, Action.WITHDRAW]
 
 

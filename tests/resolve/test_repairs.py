@@ -44,7 +44,9 @@ def test_repair(name, tmp_path, monkeypatch):
         assert error.failure.kind.name == case.get("error"), error
     else:
         made = [f"{a.package}: {a.change}".removeprefix(": ") for a in lock.stacks[-1].entry.amendments]
-        assert (made, report.verdict) == (case["amendments"], "cpu-verified"), case["why"]
+        assert (made, report.verdict) == (case["amendments"], case.get("verdict", "cpu-verified")), case[
+            "why"
+        ]
     assert name in offered
 
 

@@ -1,25 +1,153 @@
-"""Repairs of a built environment in which something does not import."""
+"""Repairs of a built environment in which an import, an entry point or the check fails."""
 
-from provisioner import versions
+import re
+
+from provisioner import sources, versions
+from provisioner.catalog.catalog import Catalog
+from provisioner.catalog.tables import matches
 from provisioner.failures import Failure, Kind
 from provisioner.lock.amendments import Action, Amendment
+from provisioner.project.model import PipRequirement
+from provisioner.redact import redact
+from provisioner.request import specs
+from provisioner.request.model import applies
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.facts import Facts
 from provisioner.stack.plan import frameworks_date
+
+_SMALL_MENDS = (Action.ADD, Action.ADD_WHEEL, Action.HOLD, Action.ADD_NATIVE)
 
 
 def take_older_python(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
     last, python = failure.last_python, facts.summary.python
     if not last or not versions.older(last, python) or facts.python_stated:
         return None
-    reason = f"On Python {python}, {failure.message} So an older Python was taken."
+    reason = f"On Python {python}, {failure.message}. So an older Python was taken."
     return Amendment(Action.LIMIT_PYTHON, "python", (last,), reason)
 
 
 def take_frameworks_date(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
     """A package is often too new for a framework that the project pins."""
     date = frameworks_date(facts.summary, facts.catalog)
-    if failure.kind is not Kind.IMPORT or facts.date_given or not date:
+    if failure.kind not in (Kind.MISSING_NAME, Kind.RAISED) or failure.latent or facts.date_given or not date:
         return None
-    reason = f"As of {facts.summary.as_of}, {failure.message} So the date moved to {date}."
+    reason = f"As of {facts.summary.as_of}, {failure.message}. So the date moved to {date}."
     return Amendment(Action.DATE, values=(str(date),), reason=reason)
+
+
+def add_missing_package(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """The one that the project names, or else the catalog. Anyone may publish under a module's name."""
+    if failure.kind is not Kind.MISSING_MODULE or not facts.request or not facts.trials:
+        return None
+    request, catalog = facts.request, facts.catalog
+    known = None if failure.in_project else _provider(failure.name, catalog)
+    offered = [
+        (r.known_as, redact(specs.pip_text(r)), str(r.origin))
+        for r in facts.optional
+        if (r.known_as == known or _resembles(r, failure.name)) and (r.path or not failure.in_project)
+        if applies(r.marker, facts.summary.python, facts.summary.hosts[0].arch)
+        if not (r.url and sources.PROJECT not in request.sources) and not facts.trials.compiles(r)
+    ]
+    for name, text, origin in (*offered, *([(known, known, "the catalog")] if known else ())):
+        amendment = Amendment(
+            Action.ADD, name, (text,), f"{_evidence(failure)}. So {text} was added, from {origin}."
+        )
+        if name not in (*request.without, *facts.trials.installed) and not attempt.has_tried(amendment):
+            return amendment
+    return None
+
+
+def add_missing_native(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """From conda-forge, or one of NVIDIA's wheels."""
+    if failure.kind not in (Kind.MISSING_LIBRARY, Kind.MISSING_PROGRAM) or not facts.request:
+        return None
+    table, cuda = facts.catalog.starting, facts.summary.cuda
+    known = table.libraries if failure.kind is Kind.MISSING_LIBRARY else table.programs
+    found = [
+        (Action.ADD_NATIVE, name) for pattern, name in known.items() if matches(failure.name, (pattern,))
+    ]
+    found += [
+        (Action.ADD_WHEEL, wheel)
+        for library in facts.catalog.libraries.values()
+        if cuda
+        and library.soname(cuda, facts.summary.cudnn) == failure.name
+        and (wheel := library.wheel(cuda))
+    ]
+    for action, name in (pair for pair in found if pair[1] not in facts.request.without):
+        return Amendment(action, name, (name,), f"{_evidence(failure)}. So {name} was added.")
+    return None
+
+
+def move_release(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """The nearest release of one of the packages that passes, within the firm bounds."""
+    if (
+        failure.kind not in (Kind.MISSING_NAME, Kind.RAISED, Kind.MISSING_MODULE)
+        or not facts.trials
+        or failure.in_project
+    ):
+        return None
+    # Another release of a framework changes the most, so it comes last.
+    for name in sorted(failure.packages, key=lambda name: bool(facts.catalog.framework_of(name))):
+        if found := facts.trials.nearest(attempt, failure, name):
+            now = facts.trials.installed[name]
+            later = versions.parsed(found.version) > versions.parsed(now)
+            values = (
+                (f">={found.version}", *([str(found.date)] if found.date else []))
+                if later
+                else (f"<={found.version}",)
+            )
+            reason = (
+                f"{_evidence(failure)}. {name} {found.version} is the nearest release to {now} that passes."
+            )
+            if not attempt.has_tried(amendment := Amendment(Action.HOLD, name, values, reason)):
+                return amendment
+    return None
+
+
+def withdraw_unresolvable_mend(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    dead = failure.kind in (Kind.NO_PLAN, Kind.CONDA_CONFLICT, Kind.PIP_CONFLICT, Kind.BUILD)
+    return attempt.withdrawal(attempt.on_trial(*_SMALL_MENDS)) if dead else None
+
+
+def withdraw_useless_mend(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    for step in attempt.in_force.values():
+        before = step.failure
+        if (
+            before
+            and before.test
+            and (before.kind, before.symptom, before.test) == (failure.kind, failure.symptom, failure.test)
+        ):
+            return attempt.withdrawal(step)
+    return None
+
+
+def withdraw_harmful_mend(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """Nothing mends this failure, and it was not there before an amendment that it concerns."""
+    if not failure.test or failure.latent:
+        return None
+    for step in reversed(attempt.in_force.values()):
+        before = step.failure
+        if before and before.test and failure.test not in before.beside:
+            concerned = step.amendment.package in failure.packages or not step.amendment.package
+            if concerned or (failure.test.kind == "entry" and step.amendment.action is Action.HOLD):
+                return attempt.withdrawal(step)
+    return None
+
+
+def _evidence(failure: Failure) -> str:
+    test = failure.test
+    return f"{test.target}: {failure.message}" if test and test.kind == "entry" else failure.message
+
+
+def _provider(module: str, catalog: Catalog) -> str | None:
+    name = versions.canonical(module.partition(".")[0])
+    framework = any(name in (t.module, *t.companions, *t.implied_by) for t in catalog.frameworks.values())
+    found = catalog.packages.provider(module) or (name if framework else None)
+    return versions.canonical(found) if found and found not in catalog.packages.extensions else None
+
+
+def _resembles(requirement: PipRequirement, module: str) -> bool:
+    """Loosely, which is safe because the project itself names the package."""
+    bare = re.compile(r"^(python-|py-?|dm-)|-(python|py|pytorch|torch|core)$")
+    name, top = requirement.known_as, versions.canonical(module.partition(".")[0])
+    return top in (name, bare.sub("", name)) or top.replace("-", "") == name.replace("-", "")

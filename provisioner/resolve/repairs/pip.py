@@ -5,7 +5,7 @@ from provisioner.failures import Failure, Kind, Stage
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.facts import Facts
-from provisioner.resolve.pip_layer import cutoffs_of
+from provisioner.resolve.pip_layer import cutoffs_of, date_of
 from provisioner.resolve.wheel_pythons import next_with_wheel
 
 _MOST_FLOORS = 8
@@ -28,14 +28,32 @@ def relax_preference(attempt: Attempt, failure: Failure, facts: Facts) -> Amendm
 
 def pass_date(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
     """Lets past the date a package that is required and has no release of the time that would do."""
-    as_of = facts.summary.as_of
+    as_of, framework = date_of(attempt, facts.summary), facts.summary.framework_as_of
     for name in failure.late:
-        cutoff = cutoffs_of(attempt).get(name, as_of)
+        cutoff = cutoffs_of(attempt, facts.summary).get(name, as_of)
         if later := [date for date in facts.releases.uploads(name).values() if date > cutoff]:
             # Each step at least doubles the distance, so the nearest release that works is not far off.
-            moved = max(min(later), cutoff + (cutoff - as_of))
+            moved = max(
+                min(later), framework if framework and cutoff < framework else cutoff + (cutoff - as_of)
+            )
             return Amendment(Action.PASS_DATE, name, (str(moved),), f"No release of {as_of} would do.")
     return None
+
+
+def follow_framework(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """What is built on a later framework, or conflicts with it, goes to the framework's date."""
+    if failure.kind not in (Kind.BEHIND_FRAMEWORK, Kind.PIP_CONFLICT) or not facts.summary.framework_as_of:
+        return None
+    left = sorted(set(failure.packages) - set(attempt.values(Action.FOLLOW)))
+    if names := tuple(name for name in left if not facts.catalog.framework_of(name)):
+        return Amendment(
+            Action.FOLLOW, values=names, reason="Their releases of the project's time are for an older one."
+        )
+    return (
+        Amendment(Action.FOLLOW_ALL, reason="Nothing less resolves.")
+        if failure.kind is Kind.PIP_CONFLICT
+        else None
+    )
 
 
 def take_later_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
@@ -83,10 +101,31 @@ def add_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | N
     return None
 
 
+def make_room_for_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """If a floor conflicts, another patch release of the framework may allow it."""
+    if not attempt.on_trial(Action.FLOOR) or not facts.summary.frameworks:
+        return None
+    if failure.kind is Kind.PIP_CONFLICT:
+        return Amendment(Action.WITHOUT_STACK, reason=failure.message)
+    planned = {facts.catalog.frameworks[name].reported: v for name, v in facts.summary.frameworks.items()}
+    others = {name: v.partition("+")[0] for name, v in failure.versions.items() if planned.get(name, v) != v}
+    patches = all(versions.first(v, 2) == versions.first(planned[name], 2) for name, v in others.items())
+    if failure.kind is not Kind.RESOLVES_ALONE or not others or not patches:
+        return None
+    reason = f"With the planned release, {attempt.made(Action.FLOOR)[-1].package} slides back by years."
+    return Amendment(
+        Action.PREFER_RELEASE, values=tuple(f"{n}=={v}" for n, v in others.items()), reason=reason
+    )
+
+
 def withdraw_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
     """A floor must resolve, and push nothing else back."""
     trial = attempt.on_trial(Action.FLOOR)
     if not trial or not trial.failure or failure.stage is not Stage.LOCK:
         return None
     worse = failure.kind is Kind.SLID_BACK and not set(failure.packages) <= set(trial.failure.packages)
-    return attempt.withdrawal(trial) if worse or failure.kind in (Kind.PIP_CONFLICT, Kind.BUILD) else None
+    return (
+        attempt.withdrawal(trial)
+        if worse or failure.kind in (Kind.PIP_CONFLICT, Kind.BUILD, Kind.RESOLVES_ALONE)
+        else None
+    )

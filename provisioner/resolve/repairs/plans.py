@@ -85,7 +85,11 @@ def withdraw_last_hope(attempt: Attempt, failure: Failure, facts: Facts) -> Amen
     """With nothing left to try, goes back to before the latest change that was a matter of choice."""
     if failure.kind not in (Kind.NO_PLAN, *_DEAD_ENDS):
         return None
-    chosen = [s for s in attempt.in_force.values() if s.amendment.action in (*LASTING, Action.PREFER_PYTHON)]
+    chosen = [
+        s
+        for s in attempt.in_force.values()
+        if s.amendment.action in (*LASTING, Action.PREFER_PYTHON, Action.PREFER_RELEASE)
+    ]
     return attempt.withdrawal(chosen[-1]) if chosen else None
 
 

@@ -35,6 +35,7 @@ class Choice(Struct, frozen=True):
     libraries: Libraries
     stack: Stack
     as_of: datetime.date
+    framework_as_of: datetime.date | None
     rank: Rank
 
 
@@ -195,7 +196,9 @@ class Search:
         if not isinstance(found, Libraries):
             return found
         stack = msgspec.structs.replace(base, components=found.components, needs=(*base.needs, *found.needs))
-        return Choice(python, chosen, found, stack, as_of, rank)
+        # The project's packages stay at its date, or go only as far as they must for wheels of this Python.
+        own = max(self.request.date, min(as_of, released + ESTABLISHED))
+        return Choice(python, chosen, found, stack, own, as_of if as_of > own else None, rank)
 
     def alone(self, python: str, option: Option) -> tuple[Finding, ...]:
         """What rules this option out whatever is chosen beside it."""

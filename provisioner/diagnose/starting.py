@@ -1,0 +1,159 @@
+"""Starts a project's entry points in an environment, and judges whether the project starts."""
+
+import configparser
+import contextlib
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from provisioner.catalog.catalog import Catalog
+from provisioner.causes import Cause
+from provisioner.diagnose.import_failures import FailureReader
+from provisioner.diagnose.probing import Answer, Interpreter, probe, time_limit
+from provisioner.envs import inventory
+from provisioner.failures import Failure, Kind, Stage, Test
+from provisioner.findings import Finding, error, listed, warning
+from provisioner.lock.model import LocalPackage
+from provisioner.project.code.entries import Entry, find_entries, named_entry
+from provisioner.report import EntryResult, ProjectStart
+
+_SECONDS = 300.0
+_MOST_SHOWN = 5
+
+
+class Started(Struct, frozen=True):
+    project: ProjectStart = ProjectStart()
+    findings: tuple[Finding, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    loaded: tuple[str, ...] = ()
+    """The top-level modules, in the order in which the project imports them."""
+
+
+class Starter:
+    def __init__(
+        self,
+        interpreter: Interpreter,
+        root: Path,
+        variables: Mapping[str, str],
+        catalog: Catalog,
+        *,
+        gpu: bool,
+    ) -> None:
+        self.interpreter, self.root, self.catalog, self.gpu = interpreter, root, catalog, gpu
+        self.variables = {**variables, **catalog.starting.variables}
+        self.reader = FailureReader(interpreter.prefix, root, catalog)
+        self.entries: dict[str, Entry] = {}
+
+    def find(self, local: Sequence[LocalPackage], named: Sequence[str]) -> None:
+        if named:
+            found = [named_entry(self.root, text) for text in named]
+        else:
+            own = [(package.name, package.path) for package in local if not package.path.startswith("..")]
+            found = find_entries(self.root, own, list(self._console_modules(local)))
+        self.entries = {entry.name: entry for entry in found}
+
+    def start(self, remedy: str) -> Started:
+        """All in one process, so that they share the imports of large packages."""
+        entries = list(self.entries.values())
+        answers = self._ask(entries, {})
+        confirmed: set[str] = set()
+        for number, entry in enumerate(entries):
+            # What an earlier one imported may be the fault. Once an error has shown alone, it is believed.
+            if "error" in answers[number] and number and answers[number]["error"] not in confirmed:
+                answers[number] = self._ask([entry], {})[0]
+            confirmed.add(answers[number].get("error", ""))
+        judged = [self._judged(entry, answer) for entry, answer in zip(entries, answers, strict=True)]
+        results = tuple(result for result, _ in judged)
+        failures = tuple(failure for _, found in judged for failure in found)
+        passed = [entry for entry, result in zip(entries, results, strict=True) if result.status == "pass"]
+        failed = [entry for entry, result in zip(entries, results, strict=True) if result.status == "fail"]
+        broken = bool(failed) and (not passed or any(entry.essential for entry in failed))
+        project = ProjectStart(
+            "broken" if broken else "partly" if failed else "starts" if passed else "unchecked",
+            results,
+            next(
+                (
+                    e.command or f"python {shlex.quote(e.target)}"
+                    for e in passed
+                    if e.command or e.kind == "script"
+                ),
+                "",
+            ),
+        )
+        loaded = next((answer["loaded"] for answer in reversed(answers) if "loaded" in answer), ())
+        return Started(project, tuple(_findings(failures, remedy, broken=broken)), failures, tuple(loaded))
+
+    def again(self, name: str, variables: Mapping[str, str]) -> list[Failure]:
+        return self._judged(self.entries[name], self._ask([self.entries[name]], variables)[0])[1]
+
+    def _ask(self, entries: Sequence[Entry], variables: Mapping[str, str]) -> list[Answer]:
+        common = {"root": str(self.root), "seconds": time_limit(_SECONDS)}
+        steps = [
+            ("start", common | {"kind": e.kind, "target": e.target, "folder": e.folder, "path": e.path})
+            for e in entries
+        ]
+        return probe(self.interpreter, steps, variables={**self.variables, **variables})
+
+    def _judged(self, entry: Entry, answer: Answer) -> tuple[EntryResult, list[Failure]]:
+        test = Test("entry", entry.name)
+        if answer.get("path_unknown"):
+            return EntryResult(entry.name, "skip", "its own code sets the path that it imports from"), []
+        if "error" in answer:
+            failure = self.reader.read(test, answer["trace"], answer["error"][:300])
+            for need, signs in self.catalog.starting.needs.items():
+                if any(sign in failure.message + answer["error"] for sign in signs) and not (
+                    self.gpu and need == "a GPU"
+                ):
+                    return EntryResult(
+                        entry.name, "skip", f"importing it needs {need}: {failure.message}"
+                    ), []
+            return EntryResult(entry.name, "fail", failure.message), [failure]
+        failures = [
+            Failure(
+                Kind.MISSING_NAME,
+                f"{each['module']} has no `{each['name']}` ({self.reader.place(each['file'], each['line'])})",
+                Stage.PROBE,
+                packages=(owner,),
+                test=test,
+                name=name,
+                latent=not each["certain"],
+            )
+            for each in sorted(answer["names"], key=lambda each: not each["certain"])
+            if (owner := self.reader.owner(name := f"{each['module']}.{each['name']}"))
+        ]
+        if failures and not failures[0].latent:
+            return EntryResult(entry.name, "fail", failures[0].message), failures
+        return EntryResult(entry.name, "pass", "its imports work"), failures
+
+    def _console_modules(self, local: Sequence[LocalPackage]) -> Iterator[str]:
+        installed = inventory.distributions(inventory.site_packages(self.interpreter.prefix))
+        for package in (installed[p.name] for p in local if p.path == "." and p.name in installed):
+            parser = configparser.RawConfigParser(delimiters=("=",))
+            with contextlib.suppress(configparser.Error, UnicodeError):
+                parser.read(package.record / "entry_points.txt", encoding="utf-8")
+                yield from (target.partition(":")[0].strip() for _, target in parser.items("console_scripts"))
+
+
+def _findings(failures: Sequence[Failure], remedy: str, *, broken: bool) -> Iterator[Finding]:
+    """One for each fault, however many entry points it stops."""
+    stopped: dict[tuple[str, Kind], list[str]] = {}
+    for failure in (failure for failure in failures if not failure.latent and failure.test):
+        stopped.setdefault((failure.message, failure.kind), []).append(
+            failure.test.target if failure.test else ""
+        )
+    for (message, kind), names in list(stopped.items())[:_MOST_SHOWN]:
+        own = "The fault is in the project's own code. Correct that line."
+        advice = own if kind is Kind.OWN_CODE else remedy if kind is not Kind.OTHER else ""
+        verb = "do" if len(set(names)) > 1 else "does"
+        yield (error if broken else warning)(
+            Cause.PROJECT_BROKEN,
+            f"{listed(list(dict.fromkeys(names)), 3)} {verb} not start: {message}",
+            advice,
+        )
+    if latent := list({f.name: f.message for f in reversed(failures) if f.latent}.values()):
+        message = (
+            f"Code that may never run uses names that are not there: {'; '.join(latent[::-1][:_MOST_SHOWN])}."
+        )
+        yield warning(Cause.PYTHON_PACKAGE_DRIFT, message)

@@ -1,0 +1,115 @@
+"""Starts a project's entry points, one after another in this process."""
+
+from __future__ import annotations
+
+import ast
+import faulthandler
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import tokenize
+from typing import Any
+
+from .names import missing_names
+from .preamble import Preamble
+
+_PATH = list(sys.path)
+_looked_up: set[str] = set()
+
+
+def start(root: str, kind: str, target: str, folder: str, path: list[str], seconds: float) -> dict[str, Any]:
+    _write_no_bytecode(root)
+    os.chdir(os.path.join(root, folder))
+    script = os.path.join(root, target)
+    first = os.path.dirname(os.path.realpath(script)) if kind == "script" else os.getcwd()
+    sys.path[:] = [first, *(os.path.join(root, entry) for entry in path), *_PATH]
+    sys.argv[:] = [script]
+    _forget_others(root)
+    faulthandler.dump_traceback_later(seconds, exit=True)
+    try:
+        trees = _run(kind, target, script)
+        if trees is None:
+            return {"path_unknown": True}
+        reached = {file: _parsed(file) for file in _own_files(root).values() if file not in _looked_up}
+        _looked_up.update(reached)
+        lacking = missing_names({**reached, **trees}, _is_installed)
+        names = [dict(each, certain=each["certain"] and each["file"] in trees) for each in lacking]
+        return {"names": names, "loaded": [name for name in sys.modules if "." not in name]}
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _run(kind: str, target: str, script: str) -> dict[str, ast.AST] | None:
+    """The code whose imports were run, by file. None if they need a path that we cannot know."""
+    package = None
+    if kind in ("package", "module"):
+        spec = importlib.util.find_spec(target)
+        if kind == "package" or spec is None or spec.submodule_search_locations is not None:
+            importlib.import_module(target)
+            spec = importlib.util.find_spec(f"{target}.__main__") if kind == "module" else None
+        if spec is None or not str(spec.origin).endswith(".py"):
+            return {}
+        script, package = str(spec.origin), spec.parent
+    file = "<README>" if kind == "code" else script
+    tree = ast.parse(target, file) if kind == "code" else _parsed(file)
+    preamble = Preamble(file, package)
+    try:
+        preamble.run(ast.parse(target, file) if kind == "code" else _parsed(file))
+    except ModuleNotFoundError as failure:
+        if preamble.path_unknown and _is_somewhere(str(failure.name).partition(".")[0]):
+            return None
+        raise
+    return {file: tree}
+
+
+def _parsed(file: str) -> ast.Module:
+    with tokenize.open(file) as stream:
+        return ast.parse(stream.read(), file)
+
+
+def _is_somewhere(name: str) -> bool:
+    return any(name in folders or f"{name}.py" in files for _, folders, files in os.walk("."))
+
+
+def _is_installed(module: Any) -> bool:
+    return "site-packages" in str(vars(module).get("__file__") or vars(module).get("__path__"))
+
+
+def _own_files(root: str) -> dict[str, str]:
+    """By module. The environment may lie inside the project."""
+    files = {
+        name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())
+    }
+    return {
+        name: file
+        for name, file in files.items()
+        if isinstance(file, str) and file.endswith(".py") and _is_own(file, root) and os.path.isfile(file)
+    }
+
+
+def _is_own(file: str, root: str) -> bool:
+    return file.startswith(root + os.sep) and not file.startswith(sys.prefix) and "site-packages" not in file
+
+
+def _forget_others(root: str) -> None:
+    """An earlier entry point's `utils` may not be this one's."""
+    for top in {name.partition(".")[0] for name in _own_files(root)} & set(sys.modules):
+        module = sys.modules.pop(top)
+        spec, had = importlib.util.find_spec(top), getattr(module, "__spec__", None)
+        if spec and had and spec.origin and spec.origin == had.origin:
+            sys.modules[top] = module
+        else:
+            for name in [name for name in sys.modules if name.startswith(f"{top}.")]:
+                del sys.modules[name]
+
+
+def _write_no_bytecode(root: str) -> None:
+    """In the project. That of the installed packages makes the next start much quicker."""
+    loader: Any = importlib.machinery.SourceFileLoader
+    write = vars(loader).get("set_data_anywhere", loader.set_data)
+    loader.set_data_anywhere = write
+    loader.set_data = lambda self, path, *rest, **options: (
+        None if _is_own(os.path.realpath(path), root) else write(self, path, *rest, **options)
+    )
