@@ -157,7 +157,7 @@ def _code_blocks(file: str, text: str) -> Iterator[Entry]:
 
 
 def _words(command: str, *, unquoted: bool = True) -> list[str]:
-    command = re.sub(r"^\s*[$>!%]\s*(?![\w{]*[/}])|\s#.*", "", command)
+    command = re.sub(r"^\s*([$>%]\s|!)|\s#.*", "", command)
     with contextlib.suppress(ValueError):
         return shlex.split(command) if unquoted else command.split()
     return command.split()

@@ -1,0 +1,68 @@
+import pytest
+
+from provisioner.errors import BadInput
+from provisioner.project.code.entries import find_entries, named_entry
+
+
+def entries(root, files, packages=(), console=()):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return find_entries(root, packages, console)
+
+
+@pytest.mark.parametrize(
+    ("line", "kind", "target"),
+    [
+        ("    $ python train.py --lr 1", "script", "train.py"),
+        ("Run `python3 ./train.py`, and wait.", "script", "train.py"),
+        ("CUDA_VISIBLE_DEVICES=0 torchrun --nproc_per_node 4 \\\n  train.py", "script", "train.py"),
+        ("accelerate launch --config_file a.yaml train.py", "script", "train.py"),
+        ("uv run train.py", "script", "train.py"),
+        ("python -m torch.distributed.launch train.py", "script", "train.py"),
+        ("python -m tools.fit --x", "module", "tools.fit"),
+        ("cd tools && python fit.py", "script", "tools/fit.py"),
+        ("bash scripts/go.sh 8", "script", "tools/fit.py"),
+        ("./scripts/go.sh", "script", "tools/fit.py"),
+    ],
+)
+def test_what_a_readme_runs(tmp_path, line, kind, target):
+    files = {"train.py": "", "other.py": "", "tools/fit.py": "", "setup.py": ""}
+    files["scripts/go.sh"] = "# python other.py\n$PYTHON tools/fit.py\nbash scripts/deeper.sh\n"
+    files["scripts/deeper.sh"] = "python other.py\n"
+    readme = (
+        f"python setup.py develop\npython -m pip install x\npython ../outside.py\npython gone.py\n{line}\n"
+    )
+    assert [(e.kind, e.target) for e in entries(tmp_path, files | {"README.md": readme})] == [(kind, target)]
+
+
+def test_a_command_keeps_its_folder_and_its_path(tmp_path):
+    readme = "export PYTHONPATH=$PWD:$PYTHONPATH\ncd tools\nPYTHONPATH=src python fit.py\n"
+    (entry,) = entries(tmp_path, {"README.md": readme, "tools/fit.py": ""})
+    assert (entry.folder, entry.path) == ("tools", ("src", "."))
+
+
+def test_code_blocks_give_their_unconditional_imports(tmp_path):
+    readme = "```bash\nimport not_python\n```\nText.\n```python\nimport a  # b\nfrom c import (d,\n    e)\n"
+    readme += "if x:\n    import f\ntrain()\n```\n"
+    (entry,) = entries(tmp_path, {"README.md": readme})
+    assert (entry.name, entry.target) == ("README.md:5", "import a\nfrom c import (d,\n    e)")
+
+
+def test_a_package_is_its_own_entry_and_its_helpers_are_not(tmp_path):
+    files = {f"{folder}/__init__.py": "" for folder in ("src/my_lib", "tools", "vendored_thing")} | {
+        "x.py": ""
+    }
+    found = entries(tmp_path, files, [("my-lib", ".")], ["my_lib.cli"])
+    assert [(e.name, e.essential) for e in found] == [("my_lib", True), ("my_lib.cli", False)]
+
+
+def test_with_nothing_else_the_scripts_in_the_root(tmp_path):
+    found = entries(tmp_path, dict.fromkeys(("b.py", "a.py", "setup.py", "test_a.py", "deep/c.py"), ""))
+    assert [entry.name for entry in found] == ["a.py", "b.py"]
+
+
+def test_a_named_script_must_exist(tmp_path):
+    assert named_entry(tmp_path, "a.b").kind == "module"
+    with pytest.raises(BadInput, match="neither a script"):
+        named_entry(tmp_path, "tarin.py")

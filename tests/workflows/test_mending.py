@@ -1,0 +1,111 @@
+"""The project starts, or `create` mends it until it does. Real environments, with tiny packages."""
+
+import pytest
+
+from tests.support.cli import causes
+from tests.support.index import tiny_wheel
+
+pytestmark = pytest.mark.network
+
+SMALL = ("--cpu", "--python=3.11", "--as-of=2024-06-01", "--sources=pypi,conda-forge,project")
+PACKAGE = '[build-system]\nrequires = ["setuptools"]\n[project]\nname = "mine"\nversion = "1"\n'
+
+
+def changes(document):
+    return [(each["package"], each["change"]) for each in document["amendments"]]
+
+
+def said(document):
+    return "\n".join(f"{finding['message']} {finding['remedy']}" for finding in document["findings"])
+
+
+def releases(provision, count, gone_in):
+    """Those before `gone_in` have the name `old`. Returns the requirements line that offers them."""
+    for number in range(1, count + 1):
+        tiny_wheel(
+            provision.folder / "wheels",
+            "provision_test_lib",
+            str(number),
+            code="old = 1" * (number < gone_in),
+        )
+    return f"-f {provision.folder / 'wheels'}\n"
+
+
+def test_a_bisection_is_done_once_for_the_whole_team(provision):
+    files = {"requirements.txt": releases(provision, 60, 23) + "provision_test_lib\n"}
+    project = provision.project(files | {"main.py": "import provision_test_lib as lib\nprint(lib.old)"})
+    done = provision("lock", "e", *SMALL, "--verify", cwd=project)
+    assert 0 < done.stderr.count("Trying") <= 8
+    assert "provision-test-lib 22 is the nearest release to 60" in done.stdout
+    teammate = provision("create", "e", *SMALL, cwd=project)
+    assert "Trying" not in teammate.stderr
+    assert teammate.stdout.splitlines()[-1].startswith("The project starts")
+    (project / "requirements.txt").write_text(files["requirements.txt"] + "six\n")
+    assert changes(provision.json("lock", "e", *SMALL, cwd=project)) == [
+        ("provision-test-lib", "hold at <=22")
+    ]
+
+
+def test_a_firm_pin_is_never_broken_and_the_offer_works(provision):
+    tiny_wheel(
+        provision.folder / "wheels", "provision_test_user", "1", code="from provision_test_lib import old"
+    )
+    pins = releases(provision, 4, 3) + "provision_test_lib==4\nprovision_test_user==1\n"
+    project = provision.project(pins)
+    failed = provision.json("create", "e", *SMALL, cwd=project, status=1)
+    assert (changes(failed), "NAME<VERSION" in said(failed)) == ([], False)
+    offer = said(failed).partition("add: --with ")[2].split()[0]
+    assert offer == "provision-test-lib==2"
+    provision("create", "e", *SMALL, "--with", offer, cwd=project)
+
+
+def test_a_missing_package_is_added_only_if_it_is_reached_and_known(provision):
+    files = {
+        "requirements.txt": "six",
+        "README.md": "    python a.py\n    python b.py\n",
+        "plot.py": "import seaborn",
+    }
+    project = provision.project(files | {"a.py": "import termcolor", "b.py": "import attrdict"})
+    plain = provision.json("create", "e", *SMALL, "--no-mend", cwd=project, status=1)
+    assert (plain["verdict"], plain["project"]["status"], changes(plain)) == ("cpu-verified", "broken", [])
+    mended = provision.json("create", "e", *SMALL, cwd=project)
+    assert (mended["project"]["status"], changes(mended)) == ("partly", [("termcolor", "add termcolor")])
+    again = provision("create", "e", *SMALL, cwd=project)
+    assert "Resolving" not in again.stderr and "`attrdict`" in again.stdout
+    assert provision.json("verify", "e", "--entry", "a.py")["project"]["status"] == "starts"
+    assert provision.json("verify", "e", "--no-entry")["project"] == {"status": "unchecked", "entries": []}
+
+
+def test_a_project_that_is_itself_broken_still_gets_its_environment(provision):
+    project = provision.project({"pyproject.toml": PACKAGE, "mine/__init__.py": "\ndef (:\n"})
+    report = provision.json("create", "e", *SMALL, cwd=project, status=1)
+    assert (report["verdict"], causes(report)) == ("cpu-verified", ["project-broken"])
+    assert "mine/__init__.py:2" in said(report)
+    (project / "mine/__init__.py").write_text("")
+    assert provision.json("verify", "e")["project"]["status"] == "starts"
+    project.rename(project.with_name("elsewhere"))
+    assert "has moved" in said(provision.json("verify", "e", status=1))
+
+
+def test_the_name_stays_with_a_generation_in_which_the_project_starts(provision):
+    project = provision.project({"requirements.txt": "six\n", "main.py": "import six"})
+    good = provision.json("create", "e", *SMALL, cwd=project)["prefix"]
+    provision("create", "e", *SMALL, "--without", "six", cwd=project, status=1)
+    assert provision.json("list")["environments"][0]["prefix"] == good
+
+
+def test_a_failing_check_is_mended_from_its_traceback(provision):
+    code = "import importlib\nimportlib.import_module('provision_test_lib').old"
+    project = provision.project(
+        {"requirements.txt": releases(provision, 5, 3) + "provision_test_lib\n", "main.py": code}
+    )
+    provision("create", "e", *SMALL, cwd=project)
+    report = provision.json("create", "e", *SMALL, "--check", "python main.py", cwd=project)
+    assert changes(report) == [("provision-test-lib", "hold at <=2")]
+
+
+def test_a_missing_program_comes_from_conda(provision):
+    code = "import subprocess, sys\nsubprocess.run(['patchelf'], env={'PATH': sys.prefix + '/bin'})"
+    project = provision.project({"requirements.txt": "six", "main.py": "import tool", "tool.py": code})
+    report = provision.json("create", "e", *SMALL, "--entry", "main.py", cwd=project)
+    assert changes(report) == [("patchelf", "add the conda package patchelf")]
