@@ -84,6 +84,8 @@ class Failure(Struct, frozen=True):
     """Whether the missing module is somewhere in the project's tree."""
     latent: bool = False
     """Whether it is in code that may never run."""
+    following: tuple["Failure", ...] = ()
+    """The modules that are sure to be missed next."""
     beside: tuple[Test, ...] = ()
     """All that failed at the time."""
 

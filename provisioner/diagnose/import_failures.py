@@ -46,6 +46,11 @@ class FailureReader:
             last_python=self.catalog.packages.last_python(said) or "",
         )
 
+    def absent(self, test: Test, module: str, file: str, line: int) -> Failure:
+        message = f"No module named '{module}' ({self.place(file, line)})"
+        own = module in self._own_modules
+        return Failure(Kind.MISSING_MODULE, message, Stage.PROBE, test=test, name=module, in_project=own)
+
     def owner(self, module: str) -> str | None:
         """The installed distribution that has the module's package."""
         parts = module.split(".")

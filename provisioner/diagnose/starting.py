@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.causes import Cause
@@ -62,7 +63,9 @@ class Starter:
         for number, entry in enumerate(entries):
             # What an earlier one imported may be the fault. Once an error has shown alone, it is believed.
             if "error" in answers[number] and number and answers[number]["error"] not in confirmed:
-                answers[number] = self._ask([entry], {})[0]
+                found = self._judged(entry, answers[number])[1]
+                if any(each.kind is not Kind.MISSING_MODULE or each.in_project for each in found):
+                    answers[number] = self._ask([entry], {})[0]
             confirmed.add(answers[number].get("error", ""))
         judged = [self._judged(entry, answer) for entry, answer in zip(entries, answers, strict=True)]
         results = tuple(result for result, _ in judged)
@@ -109,7 +112,8 @@ class Starter:
                     return EntryResult(
                         entry.name, "skip", f"importing it needs {need}: {failure.message}"
                     ), []
-            return EntryResult(entry.name, "fail", failure.message), [failure]
+            following = tuple(self.reader.absent(test, *each) for each in answer.get("next", ()))
+            return EntryResult(entry.name, "fail", failure.message), [replace(failure, following=following)]
         failures = [
             Failure(
                 Kind.MISSING_NAME,

@@ -91,6 +91,14 @@ class Proof:
         _ = self.report
         yield from _together(self._failures, [*early, *self._failures])
 
+    def missing_beside(self, failure: Failure) -> list[Failure]:
+        """The other modules that are known to be missing, so that one build can add them all."""
+        if failure.kind is not Kind.MISSING_MODULE:
+            return []
+        every = (*failure.following, *self.started.failures)
+        others = [each for each in every if each.kind is failure.kind and each.name != failure.name]
+        return list(_together(others, self.started.failures))
+
     def retry(self, test: Test, overlay: Path) -> list[Failure]:
         """With the packages in `overlay` in front of the environment's own."""
         path = os.pathsep.join(filter(None, (str(overlay), self.interpreter.environ.get("PYTHONPATH"))))

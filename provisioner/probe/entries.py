@@ -10,7 +10,8 @@ import importlib.util
 import os
 import sys
 import tokenize
-from typing import Any
+import traceback
+from typing import Any, Iterator
 
 from .names import missing_names
 from .preamble import Preamble
@@ -36,7 +37,14 @@ def start(root: str, kind: str, target: str, folder: str, path: list[str], secon
         _looked_up.update(reached)
         lacking = missing_names({**reached, **trees}, _is_installed)
         names = [dict(each, certain=each["certain"] and each["file"] in trees) for each in lacking]
-        return {"names": names, "loaded": [name for name in sys.modules if "." not in name]}
+        loaded = [
+            name for name, module in list(sys.modules.items()) if "." not in name and _is_installed(module)
+        ]
+        return {"names": names, "loaded": loaded}
+    except ModuleNotFoundError as failure:
+        said = {"error": f"ModuleNotFoundError: {failure}", "trace": traceback.format_exc()}
+        files = (frame.filename for frame in traceback.extract_tb(failure.__traceback__))
+        return {**said, "next": [each for file in files if _is_own(file, root) for each in _unfound(file)]}
     finally:
         faulthandler.cancel_dump_traceback_later()
 
@@ -64,6 +72,16 @@ def _run(kind: str, target: str, script: str) -> dict[str, ast.AST] | None:
     return {file: tree}
 
 
+def _unfound(file: str) -> Iterator[tuple[str, str, int]]:
+    """The modules that a file is going to import and that are not there, each with its place."""
+    for node in _parsed(file).body if os.path.isfile(file) else ():
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        names += [str(node.module)] if isinstance(node, ast.ImportFrom) and not node.level else []
+        for top in (name.partition(".")[0] for name in names):
+            if top not in sys.modules and not importlib.util.find_spec(top):
+                yield top, file, node.lineno
+
+
 def _parsed(file: str) -> ast.Module:
     with tokenize.open(file) as stream:
         return ast.parse(stream.read(), file)
@@ -74,7 +92,8 @@ def _is_somewhere(name: str) -> bool:
 
 
 def _is_installed(module: Any) -> bool:
-    return "site-packages" in str(vars(module).get("__file__") or vars(module).get("__path__"))
+    about = getattr(module, "__dict__", {})
+    return "site-packages" in str(about.get("__file__") or about.get("__path__"))
 
 
 def _own_files(root: str) -> dict[str, str]:

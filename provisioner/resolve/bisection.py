@@ -14,12 +14,18 @@ class Outcome(Enum):
 
 
 def nearest_passing(
-    first: Sequence[str], second: Sequence[str], hint: int | None, outcome: Callable[[str], Outcome]
+    first: Sequence[str],
+    second: Sequence[str],
+    hint: int | None,
+    outcome: Callable[[str], Outcome],
+    *,
+    quick: bool = False,
 ) -> str | None:
     """`first` and `second` lead away from the failing release, in its two directions.
 
     `hint` is a place in `first` that is likely to pass. `outcome` must remember its answers. If the failure
-    simply ends at some release, 60 of them take at most 8 trials.
+    simply ends at some release, 60 of them take at most 8 trials. `quick` gives up unless the hint or an
+    end passes.
     """
 
     def boundary(side: Sequence[str], low: int, high: int) -> str | None:
@@ -36,6 +42,11 @@ def nearest_passing(
             )
         return side[high] if high < len(side) and outcome(side[high]) is Outcome.PASSES else None
 
+    if quick:
+        for side, at in ((first, hint), (first, len(first) - 1), (second, len(second) - 1)):
+            if side and at is not None and outcome(side[at]) is Outcome.PASSES:
+                return boundary(side, -1, at)
+        return None
     for side, at in ((first, len(first) - 1 if hint is None else hint), (second, len(second) - 1)):
         if side and outcome(side[at]) is not Outcome.SAME and (found := boundary(side, -1, at)):
             return found

@@ -62,14 +62,15 @@ class BuildStages:
         refetch = self.refetch or bool(attempt.made(Action.DOWNLOAD_AGAIN))
         packages = _packages(stack, refetch)
         if packages not in self._elsewhere and packages not in self._built:
-            self._built = {}
+            whole, self._built = bool(self._built), {}
             with _at(Stage.BUILD):
-                self._build(attempt, lock, stack, refetch=refetch)
+                self._build(attempt, lock, stack, refetch=refetch, whole=whole)
             self._built[packages] = self.verifier(self.prefix, lock, stack) if self.verifier else None
         self.proof = self._elsewhere.get(packages) or self._built[packages]
         return self.proof
 
-    def _build(self, attempt: Attempt, lock: Lock, stack: LockedStack, *, refetch: bool) -> None:
+    def _build(self, attempt: Attempt, lock: Lock, stack: LockedStack, *, refetch: bool, whole: bool) -> None:
+        """`whole` is whether the build before this one came to its end."""
         context, prefix, before = self.context, self.prefix, self._installed
         building.check_buildable(context, stack)
         pip = PipInstallation(
@@ -83,6 +84,9 @@ class BuildStages:
         elif before[0].pip != stack.pip:
             with context.step("Installing the amended packages"):
                 pip.install_wheels()
+            if whole and _from_source(before[0]) == _from_source(stack):
+                self._installed = stack, refetch
+                return
         self._installed = stack, refetch
         # A stack that only resolving needed would be installed once more for nothing.
         own = starting_from(None, (a for a in attempt.made() if a.action is not Action.BUILD_WITH_STACK))
@@ -111,6 +115,10 @@ class BuildStages:
 
 def _packages(stack: LockedStack, refetch: bool) -> object:
     return frozenset(stack.conda), stack.pip, stack.entry.local, refetch
+
+
+def _from_source(stack: LockedStack) -> object:
+    return [package for package in stack.pip if not package.file.endswith(".whl")], stack.entry.local
 
 
 def _only_adds(old: LockedStack, new: LockedStack) -> bool:

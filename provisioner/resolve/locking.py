@@ -60,15 +60,21 @@ def make_lock(
         stages, request = LockStages(planner), planner.first_request()
 
         left: list[Failure] = []
+        waiting: list[tuple[Proof, Failure]] = []
 
         def run(attempt: Attempt) -> Iterator[Failure]:
             left.clear()
             yield from stages.run(attempt)
+            while waiting:
+                stages.probed(waiting[0][0])
+                yield waiting.pop(0)[1]
             lock = freshness.sealed(project, overrides, [stages.stack], context.catalog)
             if proof := then and then(attempt, lock, stages.stack):
                 stages.probed(proof)
                 for failure in (each for each in proof.failures() if mend or each.kind is Kind.DAMAGED_FILES):
+                    waiting.extend((proof, other) for other in proof.missing_beside(failure))
                     yield failure
+                    waiting.clear()
                     left.append(failure)
 
         attempt = starting_from(request, earlier.amendments(planner.decided))

@@ -31,6 +31,8 @@ from provisioner.tools import index
 _MOST_BYTES = 300_000_000
 """What one trial may download."""
 
+_USUAL_LAG = datetime.timedelta(days=730)
+"""How much older a release to try first, if no other package suggests a time."""
 _FURTHER = (*MENDABLE, Kind.OWN_CODE)
 
 Log = dict[tuple[str, str, str], Outcome]
@@ -76,13 +78,18 @@ class Trials:
         newer = [version for version in allowed if versions.parsed(version) > current]
         # The release of the other package's time is likely to suit it.
         then = next((self.date_of(other) for other in failure.packages if other != name), None)
+        then = then or ((own := self.date_of(name)) and own - _USUAL_LAG)
         likely = next(
             (c.version for c in reversed(every) if then and c.date and c.date <= then + SETTLING), None
         )
         first, second = (newer, older) if likely in newer else (older, newer)
         hint = first.index(likely) if likely in first else None
         found = nearest_passing(
-            first, second, hint, lambda v: self.outcome(attempt, failure, name, allowed[v])
+            first,
+            second,
+            hint,
+            lambda v: self.outcome(attempt, failure, name, allowed[v]),
+            quick=failure.latent,
         )
         return allowed[found] if found else None
 

@@ -148,7 +148,9 @@ def run(case, folder, monkeypatch, tools=None):
         fields = {key: value for key, value in found.items() if key != "entry"}
         failures = [failure(fields, stage=Stage.PROBE, test=test, beside=(test,))] if found else []
         return SimpleNamespace(
-            failures=lambda: iter(failures), report=Report("failed" if found else "cpu-verified", "")
+            failures=lambda: iter(failures),
+            missing_beside=lambda _: [],
+            report=Report("failed" if found else "cpu-verified", ""),
         )
 
     project = replace(read_project(folder), changed=case.get("changed", datetime.date(2024, 5, 2)))

@@ -40,3 +40,9 @@ def test_a_name_that_was_there_only_for_a_while_is_found():
 
 def test_with_no_good_release_there_is_no_answer():
     assert search(30, lambda version: Outcome.SAME if version > 10 else Outcome.OTHER)[0] is None
+
+
+def test_a_quick_search_for_a_name_that_never_existed_takes_three_trials():
+    outcome = functools.cache(lambda version: Outcome.SAME)
+    assert nearest_passing(list("abcdef"), list("gh"), 2, outcome, quick=True) is None
+    assert outcome.cache_info().currsize == 3

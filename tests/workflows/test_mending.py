@@ -1,5 +1,7 @@
 """The project starts, or `create` mends it until it does. Real environments, with tiny packages."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.cli import causes
@@ -65,11 +67,17 @@ def test_a_missing_package_is_added_only_if_it_is_reached_and_known(provision):
         "README.md": "    python a.py\n    python b.py\n",
         "plot.py": "import seaborn",
     }
-    project = provision.project(files | {"a.py": "import termcolor", "b.py": "import attrdict"})
+    project = provision.project(
+        files | {"a.py": "import termcolor\nimport tabulate", "b.py": "import attrdict"}
+    )
     plain = provision.json("create", "e", *SMALL, "--no-mend", cwd=project, status=1)
     assert (plain["verdict"], plain["project"]["status"], changes(plain)) == ("cpu-verified", "broken", [])
     mended = provision.json("create", "e", *SMALL, cwd=project)
-    assert (mended["project"]["status"], changes(mended)) == ("partly", [("termcolor", "add termcolor")])
+    assert (mended["project"]["status"], changes(mended)) == (
+        "partly",
+        [(name, f"add {name}") for name in ("termcolor", "tabulate")],
+    )
+    assert Path(mended["log"]).read_text().count("Starting a.py") == 2
     again = provision("create", "e", *SMALL, cwd=project)
     assert "Resolving" not in again.stderr and "`attrdict`" in again.stdout
     assert provision.json("verify", "e", "--entry", "a.py")["project"]["status"] == "starts"
