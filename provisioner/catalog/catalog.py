@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
+from msgspec.structs import replace
 
 from provisioner import files, versions
 from provisioner.catalog import published, tables
@@ -108,7 +108,7 @@ class Catalog:
             if self.overlay and (path := self.overlay / f"{package}.toml").exists():
                 for release in _published(path, "Delete it, and run `provision catalog refresh`."):
                     derived = release.version not in found
-                    found[release.version] = msgspec.structs.replace(release, derived=derived)
+                    found[release.version] = replace(release, derived=derived)
                 found = dict(sorted(found.items(), key=lambda item: versions.parsed(item[0])))
             self._releases[package] = found
         return self._releases[package]

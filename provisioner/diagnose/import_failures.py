@@ -107,7 +107,7 @@ class FailureReader:
     def _owners(self) -> dict[str, str]:
         """By top-level module, or by its first two parts in a namespace package."""
         owners = {}
-        for name, package in inventory.distributions(inventory.site_packages(self.prefix)).items():
+        for name, package in inventory.installed(self.prefix).items():
             paths = [file.path.split("/") for file in package.files() if file.path.endswith((".py", ".so"))]
             regular = {parts[0] for parts in paths if len(parts) < 3 and parts[-1].startswith("__init__.")}
             for parts in paths:

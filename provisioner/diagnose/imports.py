@@ -38,7 +38,7 @@ def check_imports(
     remedy: str,
 ) -> tuple[Check, dict[str, Answer]]:
     """Also gives the required modules that failed. `optional` names distributions that only get a warning."""
-    installed = inventory.distributions(inventory.site_packages(interpreter.prefix))
+    installed = inventory.installed(interpreter.prefix)
     findings: list[Finding] = [
         error(Cause.FILES_DAMAGED, f"{name} is not installed.", "Rebuild the environment.")
         for name in required

@@ -132,7 +132,7 @@ class Starter:
         return EntryResult(entry.name, "pass", "its imports work"), failures
 
     def _console_modules(self, local: Sequence[LocalPackage]) -> Iterator[str]:
-        installed = inventory.distributions(inventory.site_packages(self.interpreter.prefix))
+        installed = inventory.installed(self.interpreter.prefix)
         for package in (installed[p.name] for p in local if p.path == "." and p.name in installed):
             parser = configparser.RawConfigParser(delimiters=("=",))
             with contextlib.suppress(configparser.Error, UnicodeError):

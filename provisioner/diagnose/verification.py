@@ -212,7 +212,7 @@ class Proof:
     def lock_check(self) -> Check:
         prefix, stack = self.job.prefix, self.job.stack
         pip, conda = (
-            inventory.distributions(inventory.site_packages(prefix)),
+            inventory.installed(prefix),
             inventory.conda_packages(prefix),
         )
         pairs: list[tuple[PipPackage | CondaPackage, inventory.Package | None]] = [

@@ -201,4 +201,4 @@ def _pip_packages(path: Path) -> Iterator[PipPackage]:
             )
         except msgspec.ValidationError as failure:
             raise BadInput(f"{path}:{number} is malformed: {failure}.", _REMEDY) from failure
-        yield msgspec.structs.replace(package, name=versions.canonical(package.name))
+        yield replace(package, name=versions.canonical(package.name))

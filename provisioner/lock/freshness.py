@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from urllib.parse import unquote
 
-import msgspec
 from msgspec.structs import replace
 
 from provisioner import sources, versions
@@ -35,11 +34,9 @@ def inputs(project: Project, catalog: Catalog) -> tuple[str, ...]:
     def text(requirement: PipRequirement | CondaRequirement) -> str:
         if isinstance(requirement, CondaRequirement):
             channel = sources.channel_name(requirement.channel)
-            return "conda " + specs.conda_text(msgspec.structs.replace(requirement, channel=channel))
+            return "conda " + specs.conda_text(replace(requirement, channel=channel))
         if requirement.url:
-            requirement = msgspec.structs.replace(
-                requirement, url=f"url {_digest(_public(requirement.url))[:12]}"
-            )
+            requirement = replace(requirement, url=f"url {_digest(_public(requirement.url))[:12]}")
         return specs.pip_text(requirement) + (f"; {requirement.marker}" if requirement.marker else "")
 
     def about_the_stack(hint: PipRequirement | CondaRequirement) -> bool:

@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-import msgspec
+from msgspec.structs import replace
 
 from provisioner import sources, versions
 from provisioner.catalog.catalog import Catalog
@@ -142,9 +142,9 @@ class _Sorter:
                 if specifier_of(requirement):
                     self.notes.append(info(Cause.CHANGED, f"--with outranks {cited(requirement)}."))
                 if isinstance(requirement, PipRequirement):
-                    kept.append(msgspec.structs.replace(requirement, specifier="", url="", path=""))
+                    kept.append(replace(requirement, specifier="", url="", path=""))
                 elif framework_of(requirement, self.catalog):
-                    kept.append(msgspec.structs.replace(requirement, version=""))
+                    kept.append(replace(requirement, version=""))
             else:
                 kept.append(requirement)
         return kept
@@ -206,7 +206,7 @@ class _Sorter:
                 build = (
                     requirement.build if requirement.firm and (channel or "*" in requirement.build) else ""
                 )
-                kept.append(msgspec.structs.replace(requirement, channel=channel, build=build))
+                kept.append(replace(requirement, channel=channel, build=build))
         if replaced:
             self.notes.append(info(Cause.CHANGED, f"The planned stack replaces conda's {listed(replaced)}."))
         if system:

@@ -6,7 +6,7 @@ from enum import Enum
 _WINDOW_PROBES = (0, 3, 10)
 
 
-class Outcome(Enum):
+class TrialResult(Enum):
     PASSES = "passes"
     SAME = "fails in the same way"
     OTHER = "fails in another way"
@@ -17,7 +17,7 @@ def nearest_passing(
     first: Sequence[str],
     second: Sequence[str],
     hint: int | None,
-    outcome: Callable[[str], Outcome],
+    outcome: Callable[[str], TrialResult],
     *,
     quick: bool = False,
 ) -> str | None:
@@ -34,30 +34,30 @@ def nearest_passing(
             middle = (low + high) // 2
             # Far releases often fail for reasons of their own, and the good ones lie before them.
             found = outcome(side[middle])
-            known = high < len(side) and outcome(side[high]) is Outcome.PASSES
+            known = high < len(side) and outcome(side[high]) is TrialResult.PASSES
             low, high = (
                 (low, middle)
-                if found is Outcome.PASSES or not (known or found is Outcome.SAME)
+                if found is TrialResult.PASSES or not (known or found is TrialResult.SAME)
                 else (middle, high)
             )
-        return side[high] if high < len(side) and outcome(side[high]) is Outcome.PASSES else None
+        return side[high] if high < len(side) and outcome(side[high]) is TrialResult.PASSES else None
 
     if quick:
         for side, at in ((first, hint), (first, len(first) - 1), (second, len(second) - 1)):
-            if side and at is not None and outcome(side[at]) is Outcome.PASSES:
+            if side and at is not None and outcome(side[at]) is TrialResult.PASSES:
                 return boundary(side, -1, at)
         return None
     for side, at in ((first, len(first) - 1 if hint is None else hint), (second, len(second) - 1)):
-        if side and outcome(side[at]) is not Outcome.SAME and (found := boundary(side, -1, at)):
+        if side and outcome(side[at]) is not TrialResult.SAME and (found := boundary(side, -1, at)):
             return found
     if (
         hint is not None
-        and outcome(first[hint]) is Outcome.SAME
+        and outcome(first[hint]) is TrialResult.SAME
         and (found := boundary(first, hint, len(first)))
     ):
         return found
     # A name may have been there only for a while, and be missing at both ends.
     for side, at in ((side, at) for at in _WINDOW_PROBES for side in (first, second) if at < len(side)):
-        if outcome(side[at]) is Outcome.PASSES:
+        if outcome(side[at]) is TrialResult.PASSES:
             return boundary(side, -1, at)
     return None

@@ -13,13 +13,13 @@ from provisioner.tools import wheels
 from provisioner.tools.index import IndexFile
 
 
-class Candidate(Struct, frozen=True):
+class TrialRelease(Struct, frozen=True):
     version: str
     date: datetime.date | None
     file: IndexFile
 
 
-def candidates(name: str, files: Iterable[IndexFile], plan: Summary) -> list[Candidate]:
+def candidates(name: str, files: Iterable[IndexFile], plan: Summary) -> list[TrialRelease]:
     """Oldest first: the final releases that have a wheel for this Python, or no wheel for any."""
     usable = frozenset(wheels.tags(plan.python, plan.hosts[0].arch, versions.numbers(plan.oldest_glibc)[-1]))
     fitting, sources, with_wheels = {}, {}, set()
@@ -30,7 +30,7 @@ def candidates(name: str, files: Iterable[IndexFile], plan: Summary) -> list[Can
             runs = versions.overlap(file.requires_python or "", f"=={plan.python}.*")
             if named != name or version.is_prerelease or version.local or file.yanked or not runs:
                 continue
-            candidate = Candidate(str(version), file.upload_time and file.upload_time.date(), file)
+            candidate = TrialRelease(str(version), file.upload_time and file.upload_time.date(), file)
             if not wheel:
                 sources[version] = candidate
             elif wheel[3] & usable:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner import versions
 from provisioner.causes import Cause
@@ -143,12 +143,12 @@ class CondaSolver:
     def spec(self, requirement: CondaRequirement, ease: int) -> str:
         fitting = self.offers.fitting(requirement.name, requirement.version)
         if not requirement.firm and (not fitting or ease >= _DUMP_FREED):
-            return specs.conda_text(msgspec.structs.replace(requirement, version=""))
+            return specs.conda_text(replace(requirement, version=""))
         # mamba cannot solve as of a date, so cap each Python package at the release of the time.
         newest = self.offers.of_the_time(requirement.name, requirement.version)
         if not ease and newest and self.can_move(requirement) and "|" not in requirement.version:
             capped = ",".join(filter(None, (requirement.version, f"<={newest}")))
-            return specs.conda_text(msgspec.structs.replace(requirement, version=capped))
+            return specs.conda_text(replace(requirement, version=capped))
         return specs.conda_text(requirement)
 
     def brings_stack(self, name: str, records: Sequence[CondaRecord]) -> bool:

@@ -30,8 +30,7 @@ def likely_interpreter(context: Context, python: str) -> Path | None:
         (
             prefix
             for prefix in prefixes
-            if (prefix / "bin/python").exists()
-            and not inventory.distributions(inventory.site_packages(prefix))
+            if (prefix / "bin/python").exists() and not inventory.installed(prefix)
         ),
         None,
     )

@@ -93,7 +93,7 @@ class LockStages:
         guessed = self._guess if self._guessed(layer) else None
         prefix = guessed or interpreter(self.context, conda.offers, layer.records)
         owners = inventory.conda_owners(prefix) if layer.python_packages else {}
-        installed = inventory.distributions(inventory.site_packages(prefix))
+        installed = inventory.installed(prefix)
         from_conda = {name: package.version for name, package in installed.items() if name in owners}
         answer = self.pip.solve(attempt, prefix / "bin/python", from_conda, layer.to_pip, self.context.step)
         found = {name: package.version for name, package in answer.resolved.items()}

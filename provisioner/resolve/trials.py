@@ -21,8 +21,8 @@ from provisioner.project.model import PipRequirement, PythonRequirement
 from provisioner.request import specs
 from provisioner.request.model import SETTLING, Bound
 from provisioner.resolve.attempt import Attempt
-from provisioner.resolve.bisection import Outcome, nearest_passing
-from provisioner.resolve.candidates import Candidate, candidates
+from provisioner.resolve.bisection import TrialResult, nearest_passing
+from provisioner.resolve.candidates import TrialRelease, candidates
 from provisioner.resolve.pip_layer import PipLayer, PipSolver
 from provisioner.resolve.planner import MENDING
 from provisioner.stack.solver.search import Search
@@ -35,7 +35,7 @@ _USUAL_LAG = datetime.timedelta(days=730)
 """How much older a release to try first, if no other package suggests a time."""
 _FURTHER = (*MENDABLE, Kind.OWN_CODE)
 
-Log = dict[tuple[str, str, str], Outcome]
+Log = dict[tuple[str, str, str], TrialResult]
 """By symptom, package and release."""
 
 
@@ -49,7 +49,7 @@ class Trials:
     @property
     def count(self) -> int:
         """Those that ran. Finding that a release does not fit takes only the resolver."""
-        return sum(outcome is not Outcome.UNUSABLE for outcome in self.log.values())
+        return sum(outcome is not TrialResult.UNUSABLE for outcome in self.log.values())
 
     def compiles(self, requirement: PipRequirement) -> bool:
         """Whether it compiles CUDA, which takes too long to be done unasked."""
@@ -58,7 +58,7 @@ class Trials:
 
     def nearest(
         self, attempt: Attempt, failure: Failure, name: str, *, past_pins: bool = False
-    ) -> Candidate | None:
+    ) -> TrialRelease | None:
         """`past_pins` looks only at the releases that the project or the user has ruled out."""
         now = self.installed.get(name)
         resolved = self.layer.resolved.get(name)
@@ -156,7 +156,7 @@ class Trials:
             if specifier and origin != MENDING
         ]
 
-    def candidates(self, name: str) -> list[Candidate]:
+    def candidates(self, name: str) -> list[TrialRelease]:
         where = self.layer.where
         pages = (
             *(index.page_of(url, name) for url in (self.context.uv.index_url, *where.indexes)),
@@ -169,24 +169,26 @@ class Trials:
     def date_of(self, name: str) -> datetime.date | None:
         return self.layer.resolved[name].uploaded if name in self.layer.resolved else None
 
-    def outcome(self, attempt: Attempt, failure: Failure, name: str, candidate: Candidate) -> Outcome:
+    def outcome(self, attempt: Attempt, failure: Failure, name: str, candidate: TrialRelease) -> TrialResult:
         if (key := (failure.symptom, name, candidate.version)) not in self.log:
             if not attempt.has_budget(self.count):
-                return Outcome.UNUSABLE
+                return TrialResult.UNUSABLE
             with self.context.step(f"Trying {name} {candidate.version} against {failure.name}"):
                 try:
                     self.log[key] = self._try(failure, name, candidate)
                 except (Unresolvable, NoStack):
-                    self.log[key] = Outcome.UNUSABLE
+                    self.log[key] = TrialResult.UNUSABLE
         return self.log[key]
 
-    def _try(self, failure: Failure, name: str, candidate: Candidate) -> Outcome:
+    def _try(self, failure: Failure, name: str, candidate: TrialRelease) -> TrialResult:
         lacks_it = failure.kind is Kind.MISSING_NAME and name == failure.package
         pins = self._framework_pins(name, candidate) or {name: candidate.version}
         framework = self.catalog.framework_of(name)
         if framework and not self.catalog.frameworks[framework].small:
             return (
-                self._by_listing(failure, candidate) if lacks_it and not failure.latent else Outcome.UNUSABLE
+                self._by_listing(failure, candidate)
+                if lacks_it and not failure.latent
+                else TrialResult.UNUSABLE
             )
         with self._overlay(pins, candidate.date) as overlay:
             # Looking a name up is much quicker than starting the project.
@@ -197,12 +199,12 @@ class Trials:
             each.symptom == failure.symptom or (each.kind is Kind.OTHER and test.kind == "check")
             for each in found
         ):
-            return Outcome.SAME
+            return TrialResult.SAME
         # The program may now get further, to a fault that has nothing to do with this package.
         further = not lacks_it and all(name not in each.packages and each.kind in _FURTHER for each in found)
-        return Outcome.PASSES if not found or further else Outcome.OTHER
+        return TrialResult.PASSES if not found or further else TrialResult.OTHER
 
-    def _framework_pins(self, name: str, candidate: Candidate) -> dict[str, str]:
+    def _framework_pins(self, name: str, candidate: TrialRelease) -> dict[str, str]:
         """The releases that go with it. Raises NoStack if it does not serve the target."""
         framework, request = self.catalog.framework_of(name), self.pip.request
         if not framework:
@@ -225,13 +227,13 @@ class Trials:
             raise NoStack("It does not serve the target.")
         return {n: v for n, v in choice.stack.packages.items() if n == table.core or n in table.companions}
 
-    def _by_listing(self, failure: Failure, candidate: Candidate) -> Outcome:
+    def _by_listing(self, failure: Failure, candidate: TrialRelease) -> TrialResult:
         """A wheel that is too large to download still shows which modules it has."""
         path = failure.name.replace(".", "/")
         members = index.members(candidate.file) if candidate.file.filename.endswith(".whl") else []
         if any(member.startswith((f"{path}.", f"{path}/")) for member in members):
-            return Outcome.PASSES
-        return Outcome.SAME if members else Outcome.UNUSABLE
+            return TrialResult.PASSES
+        return TrialResult.SAME if members else TrialResult.UNUSABLE
 
     @contextlib.contextmanager
     def _overlay(self, pins: Mapping[str, str], date: datetime.date | None) -> Iterator[Path]:

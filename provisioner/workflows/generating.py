@@ -181,7 +181,7 @@ def machine_for(stack: LockedStack) -> Machine | None:
 def installed(prefix: Path) -> tuple[str, ...]:
     found = (
         *inventory.conda_packages(prefix).values(),
-        *inventory.distributions(inventory.site_packages(prefix)).values(),
+        *inventory.installed(prefix).values(),
     )
     return tuple(package.record.name for package in found)
 

@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from provisioner.causes import Cause
 from provisioner.context import Context
@@ -68,6 +68,4 @@ def _remember(found: Environment, report: Report, hosts: tuple[Host, ...], here:
     """Keeps the verdict for `list`. Others may use an environment that they cannot write."""
     with contextlib.suppress(OSError):
         kept = found.record.hosts if report.verdict == "failed" else hosts
-        record.write_record(
-            found.prefix, msgspec.structs.replace(found.record, report=report, hosts=kept, verified_on=here)
-        )
+        record.write_record(found.prefix, replace(found.record, report=report, hosts=kept, verified_on=here))

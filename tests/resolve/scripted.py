@@ -19,7 +19,7 @@ from provisioner.project.read import read_project
 from provisioner.report import Report
 from provisioner.request.model import Overrides
 from provisioner.resolve import lock_stages, locking, source_builds
-from provisioner.resolve.bisection import Outcome
+from provisioner.resolve.bisection import TrialResult
 from provisioner.resolve.build_stages import BuildStages
 from provisioner.resolve.trials import Trials
 from provisioner.settings import load_settings
@@ -132,7 +132,11 @@ def run(case, folder, monkeypatch, tools=None):
         (index, "declared_in_sdist", lambda _, name, version: case.get("recorded", {}).get(name)),
         (source_builds.SourceBuilds, "_build", lambda *_: built),
         (index, "listing", lambda _: [index.IndexFile(file, "") for file in uploads]),
-        (Trials, "_try", lambda _, __, name, found: Outcome[answer(case["trial"], (name, found.version))]),
+        (
+            Trials,
+            "_try",
+            lambda _, __, name, found: TrialResult[answer(case["trial"], (name, found.version))],
+        ),
         (pip_layer.PipInstallation, "install_wheels", lambda _: None),
         (wheels, "requirements", lambda _: []),
         (building, "check_buildable", lambda *_: None),

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from provisioner.resolve.bisection import Outcome, nearest_passing
+from provisioner.resolve.bisection import TrialResult, nearest_passing
 
 RELEASES = 60
 
@@ -21,7 +21,7 @@ def test_sixty_releases_take_at_most_eight_trials_in_either_direction(hint):
 
             def outcome(version, current=current, nearest=nearest):
                 passes = version <= nearest if nearest < current else version >= nearest
-                return Outcome.PASSES if passes else Outcome.SAME
+                return TrialResult.PASSES if passes else TrialResult.SAME
 
             found, trials = search(current, outcome, hint)
             assert (found, trials <= 8) == (nearest, True)
@@ -29,20 +29,24 @@ def test_sixty_releases_take_at_most_eight_trials_in_either_direction(hint):
 
 def test_ancient_releases_that_fail_for_their_own_reasons_do_not_mislead():
     def outcome(version):
-        return Outcome.OTHER if version < 35 else Outcome.PASSES if version <= 41 else Outcome.SAME
+        return (
+            TrialResult.OTHER if version < 35 else TrialResult.PASSES if version <= 41 else TrialResult.SAME
+        )
 
     assert search(59, outcome)[0] == 41
 
 
 def test_a_name_that_was_there_only_for_a_while_is_found():
-    assert search(59, lambda version: Outcome.PASSES if 45 <= version <= 52 else Outcome.SAME)[0] == 52
+    assert (
+        search(59, lambda version: TrialResult.PASSES if 45 <= version <= 52 else TrialResult.SAME)[0] == 52
+    )
 
 
 def test_with_no_good_release_there_is_no_answer():
-    assert search(30, lambda version: Outcome.SAME if version > 10 else Outcome.OTHER)[0] is None
+    assert search(30, lambda version: TrialResult.SAME if version > 10 else TrialResult.OTHER)[0] is None
 
 
 def test_a_quick_search_for_a_name_that_never_existed_takes_three_trials():
-    outcome = functools.cache(lambda version: Outcome.SAME)
+    outcome = functools.cache(lambda version: TrialResult.SAME)
     assert nearest_passing(list("abcdef"), list("gh"), 2, outcome, quick=True) is None
     assert outcome.cache_info().currsize == 3

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from provisioner.project.docs.sections import Context
+from provisioner.project.docs.sections import Surroundings
 from provisioner.project.model import Origin, PipRequirement
 from provisioner.versions import canonical
 
@@ -29,7 +29,7 @@ class Bullet(Struct, frozen=True):
     """Whether its heading says that this is what the project needs, and not just how to install it."""
 
 
-def find_bullets(rows: Sequence[str], around: Sequence[Context], file: str) -> Iterator[Bullet]:
+def find_bullets(rows: Sequence[str], around: Sequence[Surroundings], file: str) -> Iterator[Bullet]:
     optional = False
     for number, (row, context) in enumerate(zip(rows, around, strict=True), 1):
         item = _TITLE.search(context.title) and _ITEM.fullmatch(_MARKUP.sub("", row[:300]))

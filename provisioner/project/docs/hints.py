@@ -13,7 +13,7 @@ from provisioner.files import decode
 from provisioner.project.docs import prose
 from provisioner.project.docs.bullets import Bullet, find_bullets
 from provisioner.project.docs.commands import Command, find_commands
-from provisioner.project.docs.sections import Context, contexts
+from provisioner.project.docs.sections import Surroundings, contexts
 from provisioner.project.formats.conda_spec import checked_channel, parse_conda
 from provisioner.project.formats.lists import is_our_own
 from provisioner.project.formats.pip_spec import parse_requirement
@@ -76,7 +76,7 @@ class Step(Struct):
     """One command of the instructions."""
 
     origin: Origin
-    context: Context
+    context: Surroundings
     command: Command
     packages: list[PipRequirement | CondaRequirement]
     files: list[str] = []

@@ -23,7 +23,7 @@ _CONDITION = re.compile(
 _TEXT_LIMIT = 1000
 
 
-class Context(Struct, frozen=True):
+class Surroundings(Struct, frozen=True):
     """Its words are in lower case."""
 
     section: int
@@ -49,7 +49,7 @@ class Context(Struct, frozen=True):
     def called_optional(self) -> bool:
         return "optional" in self.title + self.lead + self.comment
 
-    def is_required_beside(self, main: "Context") -> bool:
+    def is_required_beside(self, main: "Surroundings") -> bool:
         """Whether whoever follows the step at `main` must follow this one too."""
         if self.section != main.section or self.in_sentence:
             return False
@@ -63,7 +63,7 @@ class Context(Struct, frozen=True):
         return not (self.in_sentence or any(map(_CONDITION.search, (self.title, self.lead, self.comment))))
 
 
-def contexts(rows: Sequence[str], commands: Collection[int]) -> list[Context]:
+def contexts(rows: Sequence[str], commands: Collection[int]) -> list[Surroundings]:
     """One for each row. `commands` are the numbers of the rows on which a command starts."""
     found = []
     headings: list[tuple[int, int, str]] = []
@@ -97,7 +97,9 @@ def contexts(rows: Sequence[str], commands: Collection[int]) -> list[Context]:
                 lead, block = [*(() if after_code else lead[-2:]), own], number
             in_sentence = bool(re.search("[a-z]", own)) and not _NUMBERED.match(row)
             after_code = number in commands
-        found.append(Context(section, title, block, " ".join(lead), f"{comment} {own}".strip(), in_sentence))
+        found.append(
+            Surroundings(section, title, block, " ".join(lead), f"{comment} {own}".strip(), in_sentence)
+        )
     return found
 
 

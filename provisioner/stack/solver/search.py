@@ -5,8 +5,8 @@ import heapq
 import itertools
 from collections.abc import Iterator, Sequence
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner import versions
 from provisioner.catalog.catalog import Catalog
@@ -181,10 +181,10 @@ class Search:
         if len(chosen) > 1 and (faults := rules.violations(base, self.hosts, self.catalog)):
             return faults
         if chosen not in self._libraries:
-            gpu_only = msgspec.structs.replace(base, needs=(), packages={**base.packages, "python": ""})
+            gpu_only = replace(base, needs=(), packages={**base.packages, "python": ""})
 
             def judge(components: tuple[Component, ...], needs: tuple[Need, ...]) -> tuple[Finding, ...]:
-                stack = msgspec.structs.replace(gpu_only, components=components, needs=needs)
+                stack = replace(gpu_only, components=components, needs=needs)
                 return rules.violations(stack, self.hosts, self.catalog)
 
             # Libraries of the framework's own time are the ones that it was tested with.
@@ -195,7 +195,7 @@ class Search:
         found = self._libraries[chosen]
         if not isinstance(found, Libraries):
             return found
-        stack = msgspec.structs.replace(base, components=found.components, needs=(*base.needs, *found.needs))
+        stack = replace(base, components=found.components, needs=(*base.needs, *found.needs))
         # The project's packages stay at its date, or go only as far as they must for wheels of this Python.
         own = max(self.request.date, min(as_of, released + ESTABLISHED))
         return Choice(python, chosen, found, stack, own, as_of if as_of > own else None, rank)
