@@ -120,7 +120,7 @@ def verify(
         if found.findings:
             output.line()
             output.findings(found.findings)
-    return _status(found.visits, failed=found.verdict == "failed")
+    return _status(found.visits, failed=any(report.is_bad for report in found.reports))
 
 
 def _machine(visit: Visit) -> str:

@@ -39,12 +39,13 @@ class LockStages:
     pip: PipSolver
     _facts: Facts
 
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, request: Request) -> None:
         self.planner, self.context = planner, planner.context
         self._releases = Releases(self.context)
         self._solvers: dict[str, tuple[CondaSolver, PipSolver]] = {}
         self._log: Log = {}
         self._guess: Path | None = None
+        self._plan(Attempt(request))  # There are facts even if an earlier lock's amendments leave no plan.
 
     def facts(self) -> Facts:
         return self._facts
@@ -58,6 +59,18 @@ class LockStages:
         self._facts = replace(self._facts, trials=trials)
 
     def run(self, attempt: Attempt) -> Iterator[Failure]:
+        request, plan = self._plan(attempt)
+        self._check_urls(request, plan)
+        plain = (r for r in plan.pip if not (r.marker or r.url or r.path))
+        yield Failure(
+            Kind.PINS, versions={r.name: pin for r in plain if (pin := versions.exact(r.specifier))}
+        )
+        try:
+            yield from self._layers(attempt, request, plan)
+        except PageUnavailable as failure:
+            raise self._with_offer(failure, request) from failure
+
+    def _plan(self, attempt: Attempt) -> tuple[Request, Plan]:
         request, plan = self.planner.plan(attempt)
         self._facts = Facts(
             catalog=self.context.catalog,
@@ -70,15 +83,7 @@ class LockStages:
             python_stated=self.planner.python_stated,
             date_given=bool(self.planner.overrides.as_of),
         )
-        self._check_urls(request, plan)
-        plain = (r for r in plan.pip if not (r.marker or r.url or r.path))
-        yield Failure(
-            Kind.PINS, versions={r.name: pin for r in plain if (pin := versions.exact(r.specifier))}
-        )
-        try:
-            yield from self._layers(attempt, request, plan)
-        except PageUnavailable as failure:
-            raise self._with_offer(failure, request) from failure
+        return request, plan
 
     def _layers(self, attempt: Attempt, request: Request, plan: Plan) -> Iterator[Failure]:
         conda, layer = self._conda_layer(attempt, request, plan)

@@ -57,7 +57,8 @@ def make_lock(
             _earlier(previous, hosts, context), frozenset(map(versions.canonical, upgrade)), tuple(stacks)
         )
         planner = Planner(context, project, overrides, hosts, earlier)
-        stages, request = LockStages(planner), planner.first_request()
+        request = planner.first_request()
+        stages = LockStages(planner, request)
 
         left: list[Failure] = []
         waiting: list[tuple[Proof, Failure]] = []

@@ -1,6 +1,7 @@
 """Builds one new generation. The name moves to it only when all of that worked. The caller holds the name."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -137,12 +138,19 @@ def proof_of(
         machine=machine_for(stack),
         project=order.project.root if order.project else None,
         check=lock.overrides.check,
-        entries=lock.overrides.entries if order.start else None,
+        entries=(lock.overrides.entries or _script(order.project)) if order.start else None,
         remedy=order.remedy or (_SEARCHED if order.mend else _NOT_SEARCHED),
         stored=stored,
         unchanged=unchanged,
     )
     return Proof(context, job)
+
+
+def _script(project: Project | None) -> tuple[str, ...]:
+    """A script that --project names, with its requirements in its header, is its own entry point."""
+    if project and project.file and project.file.suffix == ".py" and project.file.name != "setup.py":
+        return (os.path.relpath(project.file, project.root),)
+    return ()
 
 
 def concluded(order: Order, chosen: Chosen, report: Report, *more: Finding) -> Outcome:

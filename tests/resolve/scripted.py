@@ -106,6 +106,10 @@ class Tools:
 
 def run(case, folder, monkeypatch, tools=None):
     """The lock of the case's project, after a build and a probe."""
+    previous = None
+    if "earlier" in case:
+        with monkeypatch.context() as inner:
+            previous = run({"files": case["files"]} | case["earlier"], folder, inner)[0]
     for name, text in case["files"].items():
         (folder / name).write_text(text)
     monkeypatch.setenv("PROVISION_SOURCES", "pypi,conda-forge")
@@ -160,9 +164,5 @@ def run(case, folder, monkeypatch, tools=None):
     project = replace(read_project(folder), changed=case.get("changed", datetime.date(2024, 5, 2)))
     overrides, groups = Overrides(python=case.get("python")), [[HOST]] * case.get("stacks", 1)
     stages = BuildStages(context, "e", folder / "prefix", project, probe)
-    previous = None
-    if "earlier" in case:
-        with monkeypatch.context() as inner:
-            previous = run({"files": case["files"]} | case["earlier"], folder, inner)[0]
     made = locking.make_lock(context, project, overrides, groups, previous=previous, then=stages.run)
     return made.lock, stages.report

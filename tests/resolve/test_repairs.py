@@ -63,3 +63,9 @@ def test_locking_again_starts_from_what_a_build_showed(tmp_path, monkeypatch):
     (stack,) = scripted.run(case, tmp_path, monkeypatch, tools)[0].stacks
     assert [amendment.change for amendment in stack.entry.amendments] == ["Python at most 3.9"]
     assert not any("3.11" in question for question in tools.questions)
+
+
+def test_an_earlier_amendment_that_the_project_now_rules_out_is_dropped(tmp_path, monkeypatch):
+    first = CASES["take_older_python"]
+    case = {"files": {"requirements.txt": "jax==0.5.0"}, "earlier": first}
+    assert not scripted.run(case, tmp_path, monkeypatch)[0].stacks[0].entry.amendments
