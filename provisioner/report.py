@@ -21,8 +21,8 @@ class EntryResult(Struct, frozen=True):
 class ProjectStart(Struct, frozen=True):
     status: Literal["starts", "partly", "broken", "unchecked"] = "unchecked"
     entries: tuple[EntryResult, ...] = ()
-    proposed_check: str = ""
-    """A command of the README, for a project that has no --check."""
+    proposed_check: str | None = None
+    """A command of the README, or "" if it has none. None for a project that has a --check."""
 
 
 class Report(Struct, frozen=True):

@@ -130,8 +130,12 @@ def project_line(start: ProjectStart) -> str:
         if start.status == "starts"
         else f"The project starts in part ({tried})."
     )
-    proposal = f" To prove a real step, add a short run like: --check {shlex.quote(start.proposed_check)}"
-    return said + (proposal if start.proposed_check else "")
+    if start.proposed_check is None:
+        return said
+    example = f"a short run like: --check {shlex.quote(start.proposed_check)}"
+    return (
+        f"{said} To prove a real step, add {example if start.proposed_check else '--check with a command.'}"
+    )
 
 
 def failure(found: Sequence[Finding], *, as_json: bool, status: int) -> None:

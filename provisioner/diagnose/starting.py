@@ -2,6 +2,7 @@
 
 import configparser
 import contextlib
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -76,14 +77,7 @@ class Starter:
         project = ProjectStart(
             "broken" if broken else "partly" if failed else "starts" if passed else "unchecked",
             results,
-            next(
-                (
-                    e.command or f"python {shlex.quote(e.target)}"
-                    for e in passed
-                    if e.command or e.kind == "script"
-                ),
-                "",
-            ),
+            _proposed_check(passed),
         )
         loaded = next((answer["loaded"] for answer in reversed(answers) if "loaded" in answer), ())
         return Started(project, tuple(_findings(failures, remedy, broken=broken)), failures, tuple(loaded))
@@ -138,6 +132,17 @@ class Starter:
             with contextlib.suppress(configparser.Error, UnicodeError):
                 parser.read(package.record / "entry_points.txt", encoding="utf-8")
                 yield from (target.partition(":")[0].strip() for _, target in parser.items("console_scripts"))
+
+
+def _proposed_check(entries: Sequence[Entry]) -> str:
+    """The command that is likeliest to do the project's own work."""
+    commands = [
+        e.command or f"python {shlex.quote(e.target)}" for e in entries if e.command or e.kind == "script"
+    ]
+    useful = [
+        command for command in commands if not re.search(r"download|prepar|convert|setup|install", command)
+    ]
+    return min(useful, key=lambda c: (not re.search(r"train|main|infer|generate|run", c), len(c)), default="")
 
 
 def _findings(failures: Sequence[Failure], remedy: str, *, broken: bool) -> Iterator[Finding]:

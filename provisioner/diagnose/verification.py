@@ -155,7 +155,7 @@ class Proof:
             str(job.prefix),
             tuple(checks),
             distinct((*rules.findings_of(checks), *started.findings, *self.use.notes, *self.unmet_imports())),
-            replace(started.project, proposed_check="") if job.check else started.project,
+            replace(started.project, proposed_check=None) if job.check else started.project,
         )
 
     def stored_checks(self, stored: Record) -> list[Check]:

@@ -31,6 +31,7 @@ _NO_PROGRAM = re.compile(r"No such file or directory: '([^']+)'|Command '([\w./-
 _NO_NAME = (
     re.compile(r"cannot import name '(?P<name>\w+)' from (?:[a-z ]+ module )?'(?P<module>[\w.]+)'"),
     re.compile(r"module '(?P<module>[\w.]+)' (?:from '[^']+' )?has no attribute '?(?P<name>\w+)"),
+    re.compile(r"^(?P<module>\w+(?:\.\w+)+)\.(?P<name>\w+) does not exist$"),
 )
 _REMOVED = re.compile(r"`?\w+(?P<inner>(?:\.\w+)*)\.(?P<name>\w+)`? (?:was|has been) removed")
 

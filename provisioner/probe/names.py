@@ -21,7 +21,7 @@ def missing_names(trees: Mapping[str, ast.AST], is_installed: Any) -> Iterator[d
         node.attr
         for tree in trees.values()
         for node in ast.walk(tree)
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and _root(node) != "self"
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and root_name(node) != "self"
     }
     known: dict[str, Any] = {}
     for file, tree in trees.items():
@@ -76,7 +76,7 @@ def _uses(node: ast.AST, bindings: Mapping[str, str], certain: bool) -> Iterator
         yield from (
             (f"{node.module}.{each.name}", node.lineno, certain) for each in node.names if each.name != "*"
         )
-    elif isinstance(node, ast.Attribute) and _root(node) in bindings and isinstance(node.ctx, ast.Load):
+    elif isinstance(node, ast.Attribute) and root_name(node) in bindings and isinstance(node.ctx, ast.Load):
         yield _dotted(node, bindings), node.lineno, certain
         return
     for field, value in ast.iter_fields(node):
@@ -85,8 +85,8 @@ def _uses(node: ast.AST, bindings: Mapping[str, str], certain: bool) -> Iterator
                 yield from _uses(child, bindings, certain)
 
 
-def _root(node: ast.AST) -> str | None:
-    return _root(node.value) if isinstance(node, ast.Attribute) else getattr(node, "id", None)
+def root_name(node: ast.AST) -> str | None:
+    return root_name(node.value) if isinstance(node, ast.Attribute) else getattr(node, "id", None)
 
 
 def _dotted(node: Any, bindings: Mapping[str, str]) -> str:

@@ -11,6 +11,8 @@ import site
 import sys
 from typing import Any, Iterator, Sequence
 
+from .names import root_name
+
 _GUARD = "_provision_call"
 _PURE = {
     *(str, len, range, os.getcwd, os.getenv, os.fspath, inspect.getfile, inspect.getsourcefile),
@@ -82,10 +84,26 @@ class Preamble:
                     self._block(node.body)
             elif isinstance(node, ast.If):
                 self._if(node)
+            elif self._is_setting(node):
+                self._execute(node)
             elif isinstance(node, (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr)):
                 self._harmless(node)
             elif not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
                 self._skip(node)
+
+    def _is_setting(self, node: ast.stmt) -> bool:
+        """Such as `torch.backends.cudnn.benchmark = True`, which fails if a release lacks that option."""
+        if (
+            not isinstance(node, ast.Assign)
+            or len(node.targets) > 1
+            or not isinstance(node.targets[0], ast.Attribute)
+        ):
+            return False
+        try:
+            ast.literal_eval(node.value)
+        except (ValueError, TypeError):
+            return False
+        return inspect.ismodule(self.names.get(root_name(node.targets[0]) or ""))
 
     def _try(self, node: ast.Try) -> None:
         try:

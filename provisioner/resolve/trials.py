@@ -66,6 +66,10 @@ class Trials:
             return None
         pins = [specifier for specifier, _ in self.pins(name)]
         held = [each.values[0] for each in attempt.made(Action.HOLD) if each.package == name]
+        framework = self.catalog.framework_of(name)
+        lacks_it = failure.kind is Kind.MISSING_NAME and name == failure.package and not failure.latent
+        if framework and not self.catalog.frameworks[framework].small and not lacks_it:
+            return None
         every = self.candidates(name) if past_pins or not any(map(versions.exact, pins)) else []
         allowed = {
             each.version: each
@@ -106,13 +110,9 @@ class Trials:
         if failure.kind is Kind.MISSING_MODULE and not failure.packages:
             message = f"No package that the project or the catalog names could be added for `{failure.name}`."
             return warning(Cause.UNDECLARED_IMPORT, message, "If you know its package, name it with --with.")
+        ran = [key for key, result in self.log.items() if result is not TrialResult.UNUSABLE]
         tried = {
-            name: [
-                version
-                for symptom, package, version in self.log
-                if (symptom, package) == (failure.symptom, name)
-            ]
-            for name in failure.packages
+            name: [key[2] for key in ran if key[:2] == (failure.symptom, name)] for name in failure.packages
         }
         if not any(tried.values()):
             return None
@@ -185,11 +185,7 @@ class Trials:
         pins = self._framework_pins(name, candidate) or {name: candidate.version}
         framework = self.catalog.framework_of(name)
         if framework and not self.catalog.frameworks[framework].small:
-            return (
-                self._by_listing(failure, candidate)
-                if lacks_it and not failure.latent
-                else TrialResult.UNUSABLE
-            )
+            return self._by_reading(failure, candidate)
         with self._overlay(pins, candidate.date) as overlay:
             # Looking a name up is much quicker than starting the project.
             test = Test("name", failure.name) if lacks_it else failure.test
@@ -227,13 +223,11 @@ class Trials:
             raise NoStack("It does not serve the target.")
         return {n: v for n, v in choice.stack.packages.items() if n == table.core or n in table.companions}
 
-    def _by_listing(self, failure: Failure, candidate: TrialRelease) -> TrialResult:
-        """A wheel that is too large to download still shows which modules it has."""
-        path = failure.name.replace(".", "/")
-        members = index.members(candidate.file) if candidate.file.filename.endswith(".whl") else []
-        if any(member.startswith((f"{path}.", f"{path}/")) for member in members):
-            return TrialResult.PASSES
-        return TrialResult.SAME if members else TrialResult.UNUSABLE
+    def _by_reading(self, failure: Failure, candidate: TrialRelease) -> TrialResult:
+        """A wheel that is too large to download can still be read in part. The next build tells for sure."""
+        if not candidate.file.filename.endswith(".whl"):
+            return TrialResult.UNUSABLE
+        return TrialResult.PASSES if index.mentions(candidate.file, failure.name) else TrialResult.SAME
 
     @contextlib.contextmanager
     def _overlay(self, pins: Mapping[str, str], date: datetime.date | None) -> Iterator[Path]:

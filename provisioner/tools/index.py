@@ -118,9 +118,19 @@ def requirements(wheel: IndexFile) -> list[str]:
         return wheels.requirements(stream)
 
 
-def members(wheel: IndexFile) -> list[str]:
+def mentions(wheel: IndexFile, dotted: str) -> bool:
+    """Whether the wheel has this module, or its last part occurs in the source of the module before it."""
+    path = dotted.replace(".", "/")
+    parent, _, name = path.rpartition("/")
     with _reading(wheel) as stream, zipfile.ZipFile(stream) as archive:
-        return archive.namelist()
+        members = archive.namelist()
+        if any(member.startswith((f"{path}.", f"{path}/")) for member in members):
+            return True
+        sources = {f"{parent}.py", f"{parent}/__init__.py"}.intersection(members)
+        return any(
+            re.search(rb"(?m)^[^#\n]*\b%b\b" % re.escape(name.encode()), archive.read(each))
+            for each in sources
+        )
 
 
 @contextlib.contextmanager

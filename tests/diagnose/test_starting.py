@@ -89,6 +89,7 @@ def test_a_path_that_cannot_be_known_is_no_failure(start):
         ("from packaging.version import Gone", Kind.MISSING_NAME, "packaging.version.Gone", ("packaging",)),
         ("import yaml.gone", Kind.MISSING_NAME, "yaml.gone", ("pyyaml",)),
         ("import yaml as y\ndef f():\n    return y.gone.x()", Kind.MISSING_NAME, "yaml.gone", ("pyyaml",)),
+        ("import yaml\nyaml.gone.option = True", Kind.MISSING_NAME, "yaml.gone", ("pyyaml",)),
         ("import caller", Kind.RAISED, "InvalidVersion", ("packaging",)),
         ("import loader", Kind.MISSING_LIBRARY, "libabsent.so.1", ()),
         ("import runner", Kind.MISSING_PROGRAM, "absent-program", ()),
@@ -164,3 +165,11 @@ def test_what_needs_a_gpu_or_arguments_is_skipped_and_a_crash_fails(start):
     files |= {f"run_{name}": f"import {name[:-3]}" for name in files}
     started = start(files, "run_gpu.py", "run_options.py", "run_crash.py", "run_ask.py")
     assert [entry.status for entry in started.project.entries] == ["skip", "skip", "fail", "fail"]
+
+
+def test_the_proposed_check_is_no_download(start):
+    readme = "    python get.py download\n    python fit.py --train\n"
+    assert (
+        start({"README.md": readme, "get.py": "", "fit.py": ""}).project.proposed_check
+        == "python fit.py --train"
+    )

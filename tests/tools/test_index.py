@@ -79,3 +79,13 @@ def test_the_client_is_loaded_only_to_read_an_index():
     modules = "provisioner.cli.app, provisioner.workflows.planning, provisioner.workflows.creating"
     code = f"import sys, {modules}; sys.exit('httpx2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_wheel_is_searched_for_a_name_without_being_installed(tmp_path):
+    wheel = tiny_wheel(tmp_path, "big", "1", code="def here(): ...  # not elsewhere")
+    file = index.IndexFile(wheel.name, wheel.as_uri())
+    assert [index.mentions(file, name) for name in ("big.here", "big.elsewhere", "big.__init__")] == [
+        True,
+        False,
+        True,
+    ]

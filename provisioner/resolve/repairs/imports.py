@@ -148,6 +148,8 @@ def _provider(module: str, catalog: Catalog) -> str | None:
 
 def _resembles(requirement: PipRequirement, module: str) -> bool:
     """Loosely, which is safe because the project itself names the package."""
-    bare = re.compile(r"^(python-|py-?|dm-)|-(python|py|pytorch|torch|core)$")
     name, top = requirement.known_as, versions.canonical(module.partition(".")[0])
-    return top in (name, bare.sub("", name)) or top.replace("-", "") == name.replace("-", "")
+    ours, theirs = (
+        re.sub(r"^(python-|py-?|dm-)|-(python|py|pytorch|torch|core)$", "", each) for each in (name, top)
+    )
+    return top in (name, ours) or top.replace("-", "") == name.replace("-", "") or theirs.endswith(f"-{name}")
