@@ -132,6 +132,8 @@ def _fault(path: str, claims: list[RecordedFile], deep: bool) -> str | None:
     except OSError:
         # A package may ship a link to a file of another that is not installed.
         return None if os.path.islink(path) and not claims[0].sha256 else "is missing"
+    if size and path.endswith(".pyi"):
+        return None  # Some packages write their type stubs anew each time that they are imported.
     matching = [claim for claim in claims if claim.size in (None, size)]
     if not matching:
         return "has another size"

@@ -287,11 +287,14 @@ class PipSolver:
 
 
 def _slid(resolved: Mapping[str, Resolved], best: Mapping[str, Resolved]) -> dict[str, str]:
-    """A floor for each package that is a breaking release and a long time behind, the furthest first."""
+    """A floor for each package that is a breaking release and a year behind, or two majors. Furthest first."""
     gaps = []
     for name, newest in best.items():
         got = resolved.get(name)
-        if got and got.uploaded and newest.uploaded and newest.uploaded - got.uploaded > _SLIDE:
+        if not (got and got.uploaded and newest.uploaded):
+            continue
+        majors = versions.major(newest.version) - versions.major(got.version)
+        if newest.uploaded - got.uploaded > _SLIDE or majors > 1:
             floor = versions.first(newest.version, 1 if versions.major(newest.version) else 2)
             if versions.older(got.version, floor):
                 gaps.append((got.uploaded - newest.uploaded, name, f">={floor}"))

@@ -29,6 +29,7 @@ REPAIRS: tuple[Repair, ...] = (
     pip.take_later_wheel,
     pip.withdraw_later_wheel,
     pip.avoid_bad_release,
+    pip.withdraw_unbuildable_bound,
     pip.share_versions,
     pip.add_floor,
     conda.move_all_to_pip,

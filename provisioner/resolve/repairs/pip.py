@@ -42,7 +42,11 @@ def pass_date(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | N
 
 def follow_framework(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
     """What is built on a later framework, or conflicts with it, goes to the framework's date."""
-    if failure.kind not in (Kind.BEHIND_FRAMEWORK, Kind.PIP_CONFLICT) or not facts.summary.framework_as_of:
+    if not facts.summary.framework_as_of:
+        return None
+    if failure.kind is Kind.BUILD and failure.stage is Stage.LOCK and attempt.made(Action.FOLLOW):
+        return Amendment(Action.FOLLOW_ALL, reason=f"Between the two dates, {failure.package} does not build.")
+    if failure.kind not in (Kind.BEHIND_FRAMEWORK, Kind.PIP_CONFLICT):
         return None
     left = sorted(set(failure.packages) - set(attempt.values(Action.FOLLOW)))
     if names := tuple(name for name in left if not facts.catalog.framework_of(name)):
@@ -80,6 +84,14 @@ def avoid_bad_release(attempt: Attempt, failure: Failure, facts: Facts) -> Amend
     return None
 
 
+def withdraw_unbuildable_bound(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+    """A correction that leads to a release too old for the Python is for a package that is too old itself."""
+    for step in attempt.in_force.values():
+        if failure.kind is Kind.BUILD and step.amendment.key[:2] == (Action.BOUND, failure.package):
+            return attempt.withdrawal(step)
+    return None
+
+
 def share_versions(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
     if failure.kind is not Kind.DIFFERS_FROM_OTHER_STACKS or attempt.made(Action.SHARE):
         return None
@@ -94,7 +106,7 @@ def add_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | N
     for name in failure.packages[:_MOST_FLOORS]:
         floor = failure.versions[name]
         amendment = Amendment(
-            Action.FLOOR, name, (floor,), f"{name} slid back by years; holding {name}{floor}."
+            Action.FLOOR, name, (floor,), f"{name} slid far back; holding {name}{floor}."
         )
         if not attempt.has_tried(amendment):
             return amendment
@@ -112,7 +124,7 @@ def make_room_for_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Ame
     patches = all(versions.first(v, 2) == versions.first(planned[name], 2) for name, v in others.items())
     if failure.kind is not Kind.RESOLVES_ALONE or not others or not patches:
         return None
-    reason = f"With the planned release, {attempt.made(Action.FLOOR)[-1].package} slides back by years."
+    reason = f"With the planned release, {attempt.made(Action.FLOOR)[-1].package} slides far back."
     return Amendment(
         Action.PREFER_RELEASE, values=tuple(f"{n}=={v}" for n, v in others.items()), reason=reason
     )
