@@ -203,7 +203,7 @@ def test_lock_folders(context, name, changes):
         (path,) = shutil.copytree(RELEASED / "lock", root / "lock").glob(name)
         path.write_bytes(damaged(path.read_bytes(), changes))
         lock = read_lock(root / "lock")
-        freshness.staleness(lock, lock.inputs, lock.overrides)
+        freshness.staleness(lock, None, lock.overrides, context.catalog)
         freshness.misfits(lock.stacks[0], A100.hosts, context.catalog)
         assert plan(context, JAX, lock.overrides, Target(lock.stacks[0].entry.plan.hosts)).plans
 

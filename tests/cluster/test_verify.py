@@ -86,12 +86,12 @@ def test_a_cuda_stack_is_never_gpu_verified_by_a_stand_in(provision, cluster):
         cluster.equip(node, FakeGpu(gpu.name, None, gpu.memory_mib, ((7, "python", gpu.memory_mib - 9),)))
 
     fill("volta1")
+    provision("cluster", "verify", "jax", "--kind", "v100", env=cluster.env)
+    provision("cluster", "verify", "jax", "--kind", "v100", "--require-gpu", env=cluster.env, status=1)
+
     found = provision.json("cluster", "verify", "jax", env=cluster.env, status=1)
     assert verdicts(found) == {"a100": "failed", "v100": "gpu-untested"}
     assert "gpu-memory-exhausted" in causes(found, "warning")
-
-    provision("cluster", "verify", "jax", "--kind", "v100", env=cluster.env)
-    provision("cluster", "verify", "jax", "--kind", "v100", "--require-gpu", env=cluster.env, status=1)
 
     cluster.equip("ampere1", driver="470.82.01")
     found = provision.json("cluster", "verify", "jax", "--kind", "a100", env=cluster.env, status=1)

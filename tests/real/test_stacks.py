@@ -84,8 +84,6 @@ def test_cuda11_is_never_called_good_when_it_is_not(provision):
             "verify", "e", *words, status=status, env=stand_in(nvml, **machine) if machine else NO_GPU
         )
 
-    # A driver answers, yet nothing computes on a GPU.
-    assert verify(driver="470.82.01", gpus=["Tesla V100-SXM2-16GB"], status=1)["verdict"] == "failed"
     busy = FakeGpu("Tesla V100-SXM2-16GB", memory_mib=16384, processes=((4321, "python", 16000),))
     report = verify(driver="470.82.01", gpus=[busy], status=0)
     assert (report["verdict"], causes(report, "warning")) == ("gpu-untested", ["gpu-memory-exhausted"])
@@ -102,6 +100,11 @@ def test_cuda11_is_never_called_good_when_it_is_not(provision):
     assert provision.json("rebuild", "e", env=NO_GPU)["verdict"] == "gpu-untested"
     refused = provision.json("rebuild", "e", "--driver=570.124.06", "--gpu=RTX 5090", status=3)
     assert "--replan" in refused["findings"][0]["remedy"]
+
+    # A driver answers, yet nothing computes on a GPU.
+    assert verify(driver="470.82.01", gpus=["Tesla V100-SXM2-16GB"], status=1)["verdict"] == "failed"
+    # A run that cannot try the kernels does not clear that.
+    assert causes(verify(driver="470.82.01", gpus=[busy], status=1))[0] == "kernel-failed"
 
 
 def test_cuda11_wheel_from_jax_releases_without_gpu_code_is_rejected(provision):

@@ -73,13 +73,13 @@ def test_life_cycle_under_awkward_paths(new_provision):
     files = {
         "pyproject.toml": '[build-system]\nrequires = ["setuptools"]\n'
         '[project]\nname = "mine"\nversion = "1"\ndependencies = ["six"]\n',
-        "mine/__init__.py": "import absent_module\n",
+        "mine/__init__.py": "",
     }
     project = provision.project(files, name="my 'project' #1")
     text = "a 'b' \"c\" $HOME `d` \\"
     create = ("create", "e", "--project", project, *SMALL, "--env", f"TEXT={text}")
     first = provision.json(*create)
-    assert "undeclared-import" in causes(first, "warning")
+    assert first["project"]["status"] == "starts"
     (project / "mine/__init__.py").write_text("EDITED = True\n")
     assert python(provision, "e", "import mine, os; print(mine.EDITED, os.environ['TEXT'])") == f"True {text}"
     assert provision("run", "e", "--", "pip", "--version").stdout.startswith("pip 24.0 ")
@@ -124,7 +124,7 @@ def test_a_dependency_that_does_not_import_fails_the_build(provision):
     assert provision.json("list") == {"environments": []}
 
 
-def test_a_dependency_much_newer_than_its_framework_moves_the_date_back(provision):
+def test_a_dependency_much_newer_than_its_framework_is_held_back(provision):
     folder, links = provision.folder / "served" / "provision-test-drifting", []
     for version, day, code in (("1", "2023-06-01", ""), ("2", "2024-05-01", "from jax import of_next_year")):
         wheel = tiny_wheel(folder, "provision_test_drifting", version, code=code)
@@ -136,9 +136,19 @@ def test_a_dependency_much_newer_than_its_framework_moves_the_date_back(provisio
         commit_all(project, "2024-06-01")
         words = ("--project", project, "--cpu", "--python=3.8", "--sources=pypi,conda-forge,project")
         report = provision.json("create", "e", *words)
-        assert (report["verdict"], report["plan"]["as_of"]) == ("cpu-verified", "2023-07-23")
-        assert any("So the date moved to 2023-07-23" in finding["message"] for finding in report["findings"])
+        assert (report["verdict"], report["plan"]["as_of"]) == ("cpu-verified", "2024-07-01")
+        code = "from importlib.metadata import version; print(version('provision_test_drifting'))"
+        assert python(provision, "e", code) == "1"
         assert provision.json("create", "e", *words)["prefix"] == report["prefix"]
+
+
+def test_a_package_may_rewrite_its_type_stub(provision):
+    prefix = provision.json("create", "e", "--project", provision.project("attrs"), *SMALL)["prefix"]
+    (stub,) = Path(prefix).glob("lib/python3.11/site-packages/attr/filters.pyi")
+    for text, status in (("x: int\n", 0), ("", 1)):
+        stub.unlink()  # It is a hard link into the cache.
+        stub.write_text(text)
+        assert ("files-damaged" in causes(provision.json("verify", "e", status=status))) == bool(status)
 
 
 def test_a_conda_package_that_was_removed_is_missed(provision):

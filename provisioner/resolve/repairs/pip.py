@@ -45,7 +45,9 @@ def follow_framework(attempt: Attempt, failure: Failure, facts: Facts) -> Amendm
     if not facts.summary.framework_as_of:
         return None
     if failure.kind is Kind.BUILD and failure.stage is Stage.LOCK and attempt.made(Action.FOLLOW):
-        return Amendment(Action.FOLLOW_ALL, reason=f"Between the two dates, {failure.package} does not build.")
+        return Amendment(
+            Action.FOLLOW_ALL, reason=f"Between the two dates, {failure.package} does not build."
+        )
     if failure.kind not in (Kind.BEHIND_FRAMEWORK, Kind.PIP_CONFLICT):
         return None
     left = sorted(set(failure.packages) - set(attempt.values(Action.FOLLOW)))
@@ -105,9 +107,7 @@ def add_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | N
         return None
     for name in failure.packages[:_MOST_FLOORS]:
         floor = failure.versions[name]
-        amendment = Amendment(
-            Action.FLOOR, name, (floor,), f"{name} slid far back; holding {name}{floor}."
-        )
+        amendment = Amendment(Action.FLOOR, name, (floor,), f"{name} slid far back; holding {name}{floor}.")
         if not attempt.has_tried(amendment):
             return amendment
     return None
