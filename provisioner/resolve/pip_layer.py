@@ -287,7 +287,7 @@ class PipSolver:
 
 
 def _slid(resolved: Mapping[str, Resolved], best: Mapping[str, Resolved]) -> dict[str, str]:
-    """A floor for each package that is a breaking release and a year behind, or two majors. Furthest first."""
+    """A floor for each package that is a breaking release and a year, or two majors, behind. Worst first."""
     gaps = []
     for name, newest in best.items():
         got = resolved.get(name)
