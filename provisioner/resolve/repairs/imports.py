@@ -5,7 +5,7 @@ import re
 from provisioner import sources, versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import matches
-from provisioner.failures import Failure, Kind
+from provisioner.failures import DEAD_ENDS, Failure, Kind
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.project.model import PipRequirement
 from provisioner.redact import redact
@@ -105,7 +105,7 @@ def move_release(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment 
 
 
 def withdraw_unresolvable_mend(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
-    dead = failure.kind in (Kind.NO_PLAN, Kind.CONDA_CONFLICT, Kind.PIP_CONFLICT, Kind.BUILD)
+    dead = failure.kind in (Kind.NO_PLAN, *DEAD_ENDS)
     return attempt.withdrawal(attempt.on_trial(*_SMALL_MENDS)) if dead else None
 
 

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from provisioner.errors import SourceUnavailable
-from provisioner.failures import Failure, Kind, Stage
+from provisioner.failures import DEAD_ENDS, Failure, Kind, Stage
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.request import specs
 from provisioner.resolve.attempt import LASTING, Attempt
@@ -11,8 +11,6 @@ from provisioner.resolve.facts import Facts
 from provisioner.resolve.planner import name_of_plan
 from provisioner.resolve.wheel_pythons import python_of_wheels
 from provisioner.stack.solver.search import Search
-
-_DEAD_ENDS = (Kind.CONDA_CONFLICT, Kind.PIP_CONFLICT, Kind.BUILD)
 
 
 def prefer_python_with_wheels(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
@@ -83,7 +81,7 @@ def skip_python(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment |
 
 def withdraw_last_hope(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
     """With nothing left to try, goes back to before the latest change that was a matter of choice."""
-    if failure.kind not in (Kind.NO_PLAN, *_DEAD_ENDS):
+    if failure.kind not in (Kind.NO_PLAN, *DEAD_ENDS):
         return None
     chosen = [
         s
@@ -94,7 +92,7 @@ def withdraw_last_hope(attempt: Attempt, failure: Failure, facts: Facts) -> Amen
 
 
 def _is_dead_end(failure: Failure) -> bool:
-    return failure.stage is Stage.LOCK and failure.kind in _DEAD_ENDS
+    return failure.stage is Stage.LOCK and failure.kind in DEAD_ENDS
 
 
 def _frameworks(facts: Facts) -> tuple[str, ...]:
