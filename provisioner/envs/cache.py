@@ -13,12 +13,7 @@ from provisioner.envs.store import remove_tree
 from provisioner.errors import InUse
 
 _LOCK, _TAG, _DOOMED = ".provision-lock", ".made-by-provision", ".provision-deleting"
-_FOLDERS = {
-    "conda": r"cache|urls(\.txt)?|https?|file|.*\.lock|[^-].*-\d[^-]*-[^-]+",
-    "uv": r"CACHEDIR\.TAG|\.gitignore|\.lock|\.tmp\w+|[a-z-]+-v\d+|provision-wheels",
-    "pythons": r"\d[\w.]*-[0-9a-f]{12}(\.lock)?",
-}
-"""With the entries that each has in a cache of release 0.1.0, which left no tags."""
+_FOLDERS = ("conda", "uv", "pythons")
 
 
 def share(cache: Path) -> None:
@@ -26,7 +21,6 @@ def share(cache: Path) -> None:
     ownership.stamp(cache)
     with contextlib.suppress(OSError):
         cache.mkdir(parents=True, exist_ok=True)
-        _tag_earlier(cache)
         with contextlib.suppress(OSError):
             fcntl.flock(os.open(cache / _LOCK, os.O_RDONLY | os.O_CREAT, 0o666), fcntl.LOCK_SH)
         for name in _FOLDERS:
@@ -37,7 +31,6 @@ def share(cache: Path) -> None:
 
 def empty(cache: Path) -> tuple[list[Path], list[Path]]:
     """Returns what was deleted, and the folders that were kept because provision did not make them."""
-    _tag_earlier(cache)
     present = [cache / name for name in _FOLDERS if os.path.lexists(cache / name)]
     own = [path for path in present if not path.is_symlink() and (path / _TAG).exists()]
     kept = [path for path in present if path not in own]
@@ -57,16 +50,6 @@ def empty(cache: Path) -> tuple[list[Path], list[Path]]:
                 path.rename(aside / path.name)
     remove_tree(cache / _DOOMED)
     return own, kept
-
-
-def _tag_earlier(cache: Path) -> None:
-    """Once, before this release has added its own signs of use."""
-    if (cache / _LOCK).exists() or not (_lists_downloads(cache) or any(cache.glob("pythons/*/.complete"))):
-        return
-    for name, pattern in _FOLDERS.items():
-        folder = cache / name
-        if folder.is_dir() and all(re.fullmatch(pattern, entry) for entry in os.listdir(folder)):
-            (folder / _TAG).touch()
 
 
 def _lists_downloads(cache: Path) -> bool:

@@ -62,6 +62,7 @@ def read_lock(folder: Path) -> Lock:
         digest=manifest.digest,
         inputs=manifest.inputs,
         documented=manifest.documented,
+        files=manifest.files,
         overrides=manifest.overrides,
         stacks=stacks,
     )
@@ -115,6 +116,7 @@ def _texts(lock: Lock) -> dict[str, str]:
         digest=lock.digest,
         inputs=lock.inputs,
         documented=lock.documented,
+        files=lock.files,
         overrides=replace(lock.overrides, with_=tuple(map(redact, lock.overrides.with_))),
         stacks=tuple(stack.entry for stack in lock.stacks),
     )

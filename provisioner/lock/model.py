@@ -105,7 +105,9 @@ class Manifest(Struct, frozen=True, kw_only=True):
     inputs: tuple[str, ...]
     """What the project's files said, so that a stale lock can tell what changed."""
     documented: tuple[str, ...] | None = None
-    """The same for its README and the like. The first locks do not say."""
+    """What its README said. Only locks without `files` have this, and the very first have neither."""
+    files: dict[str, str] | None = None
+    """A digest of each dependency file."""
     overrides: Overrides
     stacks: tuple[StackEntry, ...]
 
@@ -137,6 +139,7 @@ class Lock(Struct, frozen=True, kw_only=True):
     digest: str
     inputs: tuple[str, ...]
     documented: tuple[str, ...] | None = None
+    files: dict[str, str] | None = None
     overrides: Overrides
     stacks: tuple[LockedStack, ...]
 

@@ -227,7 +227,7 @@ def covers(first: Reading, second: Reading) -> bool:
 
 def trial(reading: Reading, path: Path) -> Reading:
     """What a file holds, read apart from the project and as far as it can be read."""
-    scratch = Reading(reading.root, reading.recipe)
+    scratch = Reading(reading.root, reading.unsaved)
     try:
         read_list(scratch, path)
     except BadInput:

@@ -13,7 +13,7 @@ from provisioner.versions import canonical
 
 
 def read_history(reading: Reading) -> tuple[datetime.date | None, tuple[str, ...]]:
-    change = git.last_change(reading.files)
+    change = git.last_change(reading.files, reading.unsaved)
     if not change:
         return None, ()
     lines = _NewLines(reading, change.modified)

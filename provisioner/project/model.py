@@ -104,6 +104,8 @@ class Project(Struct, frozen=True, kw_only=True):
     installable: bool = False
     files: tuple[str, ...] = ()
     """The dependency files that were read, relative to the root."""
+    digests: dict[str, str] = {}
+    """A digest of each of those files, and of the other usual dependency files in the root."""
     changed: datetime.date | None = None
     """The last commit that changed those files; None without history."""
     uncommitted: tuple[str, ...] = ()
@@ -113,6 +115,8 @@ class Project(Struct, frozen=True, kw_only=True):
     pythons: tuple[PythonRequirement, ...] = ()
     """Most trusted first."""
     requirements: tuple[PipRequirement, ...] = ()
+    declared: tuple[PipRequirement, ...] = ()
+    """The requirements of the dependency files alone, before the instructions in the docs were followed."""
     optional: tuple[PipRequirement, ...] = ()
     """What the project offers and does not require, most trusted first. A name may come more than once."""
     empty_submodules: tuple[str, ...] = ()

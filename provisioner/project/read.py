@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from provisioner.causes import Cause
 from provisioner.errors import BadInput
 from provisioner.findings import info, listed, warning
+from provisioner.project import digests
 from provisioner.project.code.guesses import adopt_imports
 from provisioner.project.declared import read_declared
 from provisioner.project.discovery import Candidate, ChosenFiles, choose, main_subfolder, trial
@@ -34,11 +35,15 @@ _LOCKED = {"uv.lock": "pyproject.toml", "poetry.lock": "pyproject.toml", "Pipfil
 
 
 def read_project(
-    path: Path, *, extras: Sequence[str] = (), groups: Sequence[str] = (), recipe: bool = True
+    path: Path,
+    *,
+    extras: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    unsaved: Mapping[Path, bytes] | None = None,
 ) -> Project:
-    """Without `recipe`, only what the first release read is read, so that its locks can be compared."""
+    """Reads the project as it will be once the `unsaved` files are written."""
     root, file = _locate(path)
-    reading = Reading(root, recipe)
+    reading = Reading(root, dict(unsaved or {}))
     if os.path.isfile(root / ".python-version"):
         read_python_version(reading, root / ".python-version")
     if file and file.suffix == ".py" and file.name not in PACKAGING_FILES:
@@ -47,36 +52,39 @@ def read_project(
     hints = read_hints(reading, package.name)
     subfolders = Subfolders(root, hints.folders)
     choice = ChosenFiles() if file else choose(reading, package, hints)
-    if recipe and not (file or choice.package_folder or package.installable or package.has_dependencies):
+    is_told_where = False
+    if not (file or choice.package_folder or package.installable or package.has_dependencies):
         choice.package_folder = main_subfolder(hints, subfolders, choice)
+        is_told_where = bool(choice.package_folder)
     if choice.package_folder:
         package, tool = read_metadata(reading, choice.package_folder)
     files = [file] if file and file.name not in PACKAGING_FILES else [chosen.path for chosen in choice.files]
+    files += [new for new in reading.unsaved if not new.exists()]
     with_package = not file or not files
     read_declared(reading, files, package, tool, with_package=with_package, extras=extras, groups=groups)
     reading.raise_problems()
 
     inferred = not file and not files and not package.has_dependencies
-    if inferred and recipe and not package.installable and (script := _only_script(root)):
+    if inferred and not package.installable and (script := _only_script(root)):
         return _read_script(reading, script)
+    declared = () if is_told_where else tuple(reading.requirements)
     instructions = Recipe(reading, hints, package, tool, subfolders, [*extras, *groups])
     if inferred:
         _adopt_hints(reading, hints)
     unlisted = inferred and not reading.files and not package.installable and package.dependencies is None
     if unlisted:
         adopt_imports(reading, hints.mentions)
-    if inferred and recipe:
+    if inferred:
         instructions.follow_bullets()
     if package.folder != root and package.installable:
         _require_subfolder(reading, package)
-    if recipe:
-        instructions.use_checkout()
-        if not file:
-            instructions.follow_steps(inferred=inferred)
-            instructions.add_default_groups()
-        if with_package:
-            instructions.add_machine_extras()
-        instructions.note_compiled()
+    instructions.use_checkout()
+    if not file:
+        instructions.follow_steps(inferred=inferred)
+        instructions.add_default_groups()
+    if with_package:
+        instructions.add_machine_extras()
+    instructions.note_compiled()
     if unlisted and not reading.requirements:
         raise _nothing_found(reading, choice)
     if not inferred and not reading.requirements and not reading.conda:
@@ -85,7 +93,7 @@ def read_project(
     _note_other_packages(reading, hints, instructions.compiled)
     in_root = package.folder == root and package.installable
     optional = _first_of_each(instructions.optional(), _substance)
-    project = replace(_project(reading, hints), file=file, inferred=inferred, optional=optional)
+    project = replace(_project(reading, hints, file), inferred=inferred, declared=declared, optional=optional)
     return replace(project, name=package.name, installable=True) if in_root else project
 
 
@@ -98,7 +106,7 @@ def _read_script(reading: Reading, file: Path) -> Project:
     reading.files, reading.pythons = [file], []
     read_declared(reading, [], *header, with_package=True, extras=(), groups=(), locked=False)
     reading.raise_problems()
-    return replace(_project(reading, Hints()), file=file)
+    return _project(reading, Hints(), file)
 
 
 def _only_script(root: Path) -> Path | None:
@@ -109,10 +117,12 @@ def _only_script(root: Path) -> Path | None:
     return found[0] if len(found) == 1 else None
 
 
-def _project(reading: Reading, hints: Hints) -> Project:
+def _project(reading: Reading, hints: Hints, file: Path | None) -> Project:
     changed, uncommitted = read_history(reading)
     return Project(
         root=reading.root,
+        file=file,
+        digests=digests.of_files(reading, file),
         files=tuple(dict.fromkeys(map(reading.relative, reading.files))),
         changed=changed,
         uncommitted=uncommitted,
@@ -121,6 +131,7 @@ def _project(reading: Reading, hints: Hints) -> Project:
             reading.pythons + hints.pythons, lambda preference: (preference.specifier, preference.firm)
         ),
         requirements=_first_of_each(reading.requirements, _substance),
+        declared=tuple(reading.requirements),
         constraints=_first_of_each(reading.constraints, _substance),
         overrides=tuple(reading.overrides),
         conda=tuple(reading.conda),
@@ -149,7 +160,7 @@ def _locate(path: Path) -> tuple[Path, Path | None]:
 
 def _adopt_hints(reading: Reading, hints: Hints) -> None:
     """With no dependency file, the first mention of each package in an install line is the requirement."""
-    offers = {step.origin for step in hints.steps if step.context.called_optional and reading.recipe}
+    offers = {step.origin for step in hints.steps if step.context.called_optional}
     lines = [hint for hint in hints.packages if hint.origin not in offers] or hints.packages
     packages = _first_of_each(lines, lambda hint: hint.name or getattr(hint, "url", ""))
     if not packages:

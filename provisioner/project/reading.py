@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from provisioner.causes import Cause
 from provisioner.errors import BadInput
-from provisioner.files import read_text
+from provisioner.files import decode, read_text
 from provisioner.findings import Finding, error, info, warning
 from provisioner.project.model import CondaRequirement, Index, Origin, PipRequirement, PythonRequirement
 from provisioner.redact import redact
@@ -41,8 +41,8 @@ def one_line(text: str) -> str:
 
 class Reading(Struct):
     root: Path
-    recipe: bool = True
-    """False to read only as much as the first release did. See `read_project`."""
+    unsaved: dict[Path, bytes] = {}
+    """Contents to read in place of what is on disk, by real path. `--save` writes them only at its end."""
     files: list[Path] = []
     pythons: list[PythonRequirement] = []
     requirements: list[PipRequirement] = []
@@ -65,7 +65,8 @@ class Reading(Struct):
 
     def text(self, path: Path) -> str:
         name = self.relative(path)
-        text = read_text(path)
+        data = self.unsaved.get(path.resolve()) if self.unsaved else None
+        text = read_text(path) if data is None else decode(data)
         if "\0" in text:
             raise BadInput(f"{name} is not text, or mixes encodings.", "Save it as UTF-8.")
         return plain(text)

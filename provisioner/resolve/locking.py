@@ -69,7 +69,7 @@ def make_lock(
             while waiting:
                 stages.probed(waiting[0][0])
                 yield waiting.pop(0)[1]
-            lock = freshness.sealed(project, overrides, [stages.stack], context.catalog)
+            lock = freshness.sealed(project, overrides, [stages.stack])
             if proof := then and then(attempt, lock, stages.stack):
                 stages.probed(proof)
                 for failure in (each for each in proof.failures() if mend or each.kind is Kind.DAMAGED_FILES):
@@ -91,7 +91,7 @@ def make_lock(
         if taken := sum(other.entry.folder.startswith(stack.entry.folder) for other in stacks):
             stack = replace(stack, entry=replace(stack.entry, folder=f"{stack.entry.folder}-{taken + 1}"))
         stacks.append(stack)
-    return Locked(freshness.sealed(project, overrides, stacks, context.catalog), distinct(notes), unmended)
+    return Locked(freshness.sealed(project, overrides, stacks), distinct(notes), unmended)
 
 
 def _earlier(previous: Lock | None, hosts: Sequence[Host], context: Context) -> LockedStack | None:

@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -38,18 +38,23 @@ class LastChange(Struct, frozen=True):
     """The committed text of each file that differs from it."""
 
 
-def last_change(files: Iterable[Path]) -> LastChange | None:
-    """When any of `files` last changed, in UTC: today if one is untracked, None without history."""
+def last_change(files: Iterable[Path], unsaved: Collection[Path] = ()) -> LastChange | None:
+    """When any of `files` last changed, in UTC: today if one is untracked, None without history.
+
+    The `unsaved` ones count as modified, whatever is on disk.
+    """
     by_repository: dict[Path, list[Path]] = {}
     for file in dict.fromkeys(file.resolve() for file in files):
         if top := next((folder for folder in file.parents if os.path.exists(folder / ".git")), None):
             by_repository.setdefault(top, []).append(file)
-    changes = [change for top, inside in by_repository.items() if (change := _last_change(top, inside))]
+    changes = [
+        change for top, inside in by_repository.items() if (change := _last_change(top, inside, unsaved))
+    ]
     modified = {file: text for change in changes for file, text in change.modified.items()}
     return replace(max(changes, key=lambda change: change.date), modified=modified) if changes else None
 
 
-def _last_change(top: Path, files: list[Path]) -> LastChange | None:
+def _last_change(top: Path, files: list[Path], unsaved: Collection[Path]) -> LastChange | None:
     names = [str(file.relative_to(top)) for file in files]
     tree = _query(top, "ls-tree", "-z", "HEAD", "--", *names)
     if not tree.ok:
@@ -62,7 +67,7 @@ def _last_change(top: Path, files: list[Path]) -> LastChange | None:
     modified = {
         file: _query(top, "cat-file", "blob", blob).stdout
         for file, blob in tracked.items()
-        if not _is_blob(file, blob)
+        if file in unsaved or not _is_blob(file, blob)
     }
     last = _query(top, "rev-list", "-1", "--timestamp", "--parents", "HEAD", "--", *names)
     if not last.ok or not last.stdout.strip():

@@ -13,7 +13,7 @@ from provisioner.envs import requirements
 from provisioner.errors import BadInput, NoStack, ProvisionError, Unresolvable
 from provisioner.failures import Kind
 from provisioner.findings import Finding, info, listed, warning
-from provisioner.lock import freshness
+from provisioner.lock import inputs
 from provisioner.lock.model import LockedStack
 from provisioner.project.model import PipRequirement
 from provisioner.report import noting
@@ -46,7 +46,7 @@ def add(context: Context, order: Order, new: Sequence[str], *, save: bool) -> Ou
                 edit.saving.add(spec)
             edit.read_again(added=names)
         # The user may have changed a framework's version in the project's files too.
-        edited = set(freshness.inputs(edit.project, context.catalog)) ^ set(edit.base.inputs)
+        edited = set(inputs.of_project(edit.project)) ^ set(edit.base.inputs)
         words = [
             word for line in edited if re.search(r"[=<>]", line) for word in re.findall(r"[\w.-]+", line)
         ]

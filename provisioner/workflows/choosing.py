@@ -165,7 +165,7 @@ def _nearby(context: Context, lock: Lock, overrides: Overrides, place: Path, pat
     for root in (*([own.parent] if own.name == "lockfiles" else ()), path):
         with contextlib.suppress(BadInput):
             project = read_project(root, extras=overrides.extras, groups=overrides.groups)
-            if freshness.has_inputs_of(lock, project, context.catalog) or (
+            if freshness.has_inputs_of(lock, project) or (
                 project.name and f"package {project.name}" in lock.inputs
             ):
                 return project

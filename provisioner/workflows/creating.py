@@ -18,6 +18,7 @@ from provisioner.envs.store import check_location
 from provisioner.errors import BadInput, ProvisionError
 from provisioner.findings import distinct, info, warning
 from provisioner.lock import freshness
+from provisioner.lock.inputs import of_project
 from provisioner.lock.model import Lock
 from provisioner.lock.selection import Chosen, choose_stack
 from provisioner.project.code.digest import code_digest
@@ -144,9 +145,7 @@ def _kept(context: Context, order: Order, lock: Lock | None) -> Iterator[Environ
     others = [prefix for prefix in reversed(context.store.accepted(order.name)) if prefix != in_use]
     if not others or not project:
         return
-    digest = (
-        lock.digest if lock else freshness.digest(freshness.inputs(project, context.catalog), order.overrides)
-    )
+    digest = lock.digest if lock else freshness.digest(of_project(project), order.overrides)
     for prefix in others:
         with contextlib.suppress(BadInput):
             entry = record.read_record(prefix)
@@ -230,7 +229,7 @@ def _is_another_projects(context: Context, stored: record.Record, order: Order, 
     ours, clones = order.project.root, context.settings.home / "projects"
     if theirs.parent == ours.parent == clones:  # A git URL has a folder for each commit.
         return theirs.name.rpartition("-")[0] != ours.name.rpartition("-")[0]
-    moved = not theirs.exists() and own and freshness.has_inputs_of(own, order.project, context.catalog)
+    moved = not theirs.exists() and own and freshness.has_inputs_of(own, order.project)
     return not moved
 
 

@@ -56,11 +56,7 @@ class Edit:
             else found.stack
         )
         self.project = self._read()
-        if (
-            self.path
-            and not found.record.invocation
-            and not freshness.has_inputs_of(self.base, self.project, context.catalog)
-        ):
+        if self.path and not found.record.invocation and not freshness.has_inputs_of(self.base, self.project):
             again = shlex.join(staleness.create_command(found))
             raise BadInput(
                 f"{order.name} was built from other dependency files.",

@@ -13,25 +13,11 @@ from provisioner.envs.environment import Environment, open_environment
 from provisioner.errors import BadInput
 from provisioner.findings import Finding, warning
 from provisioner.lock import folder, freshness, variables
+from provisioner.project.digests import USUAL_FILES
 from provisioner.project.model import Project
 from provisioner.request import additions
 from provisioner.request.model import Overrides
 from provisioner.workflows import choosing
-
-# A project may gain one of these, or change it, without touching a file that was read.
-_ALWAYS = (
-    "pyproject.toml",
-    "setup.py",
-    "setup.cfg",
-    "requirements.txt",
-    "environment.yml",
-    "README.md",
-    "environment.yaml",
-    "Pipfile",
-    "uv.lock",
-    "poetry.lock",
-    ".python-version",
-)
 
 
 def of(context: Context, prefix: Path) -> Finding | None:
@@ -104,7 +90,7 @@ def _place(entry: record.Record) -> Path | None:
 
 
 def _watched(entry: record.Record, project: Project | None) -> list[Path]:
-    paths = [project.root / name for name in (*project.files, *_ALWAYS)] if project else []
+    paths = [project.root / name for name in (*project.files, *USUAL_FILES)] if project else []
     paths += [Path(entry.project)] if entry.project and not project else []
     return [*paths, *([place / folder.MANIFEST] if (place := _place(entry)) else [])]
 

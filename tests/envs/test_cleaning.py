@@ -90,11 +90,3 @@ def test_folders_that_were_there_before_are_never_deleted(tmp_path):
     touch(tmp_path, "pythons/3.11.9-0123456789ab/.complete")
     assert cache.empty(tmp_path) == ([tmp_path / "pythons"], theirs)
     assert before <= set(tmp_path.rglob("*"))
-
-
-def test_a_cache_of_the_first_release_is_known_by_its_entries(tmp_path):
-    touch(
-        tmp_path, "conda/urls.txt", "conda/six-1.16.0-pyh6c4a22f_0/x", "pythons/3.11.9-0123456789ab/.complete"
-    )
-    touch(tmp_path, "uv/CACHEDIR.TAG", "uv/thesis.tex")
-    assert cache.empty(tmp_path) == ([tmp_path / "conda", tmp_path / "pythons"], [tmp_path / "uv"])

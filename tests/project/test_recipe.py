@@ -44,7 +44,7 @@ MAIN = block("pip install -e .")
 )
 def test_a_required_step_is_planned(repo, readme):
     assert repo.lines({"pyproject.toml": PACKAGE, "README.md": readme}) == ["six", "x==2"]
-    assert [r.name for r in read_project(repo.root, recipe=False).requirements] == ["six"]
+    assert [r.name for r in read_project(repo.root).declared] == ["six"]
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,6 @@ def test_python_in_a_quickstart(repo, page, text):
 def test_a_table_in_setup_py(repo, code):
     text = f"PINS = ['six==1.16.0', 'ray[tune]>=2', 'z']\n{code}\nsetup(name='own', install_requires=R)"
     assert repo.lines({"setup.py": text}) == ["six==1.16.0", "ray[tune]>=2"]
-    assert not read_project(repo.root, recipe=False).requirements
 
 
 def test_a_script_with_a_header(repo):

@@ -122,20 +122,6 @@ def test_an_edited_or_damaged_lock_is_stale_and_the_hint_locks_it_again(provisio
     assert path.read_text() == text
 
 
-def test_a_readme_that_decided_the_framework_is_an_input(provision):
-    project = provision.project({"requirements.txt": "optax\n", "README.md": "Tested with JAX 0.4.25.\n"})
-    provision("lock", "e", *SMALL, cwd=project)
-    (project / "README.md").write_text("Faster than TensorFlow 2.3. Tested with JAX 0.4.25.\n")
-    provision("lock", "e", "--check", cwd=project)
-    (project / "README.md").write_text("Tested with JAX 0.4.20.\n")
-    assert "0.4.20" in said(provision.json("lock", "e", "--check", cwd=project, status=1))
-    manifest = project / "lockfiles/e/lock.toml"
-    manifest.write_text(
-        re.sub(r"(?s)documented = \[.*?\]\n", "", manifest.read_text())
-    )  # As the first locks.
-    provision("lock", "e", "--check", cwd=project)
-
-
 def test_lock_verify_repairs_an_import_for_the_whole_team(provision):
     project = provision.project("attrdict\n")
     locked = provision.json("lock", "e", "--cpu", "--as-of=2024-06-01", "--verify", cwd=project)

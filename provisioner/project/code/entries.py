@@ -49,6 +49,8 @@ class Entry(Struct, frozen=True):
     """As the README has it, if that can be pasted in the project's root."""
     essential: bool = False
     """The project's own package, without which nothing else counts."""
+    documented: bool = False
+    """Whether the project's docs, or the user, run it as a command."""
 
 
 def find_entries(
@@ -63,7 +65,8 @@ def find_entries(
     found += [Entry(module, "module", module) for module in console_modules]
     for readme in (path for path in listing(root)[0] if _README.fullmatch(path.name)):
         text = _text(readme)
-        found += [*_commands(root, text, follow=True), *_code_blocks(readme.name, text)]
+        found += [replace(entry, documented=True) for entry in _commands(root, text, follow=True)]
+        found += _code_blocks(readme.name, text)
     if not found:
         scripts = (
             path
@@ -76,21 +79,22 @@ def find_entries(
     firsts: dict[tuple[str, str], Entry] = {}
     for entry in found:
         first = firsts.setdefault((entry.kind, entry.target), entry)
-        if not first.command:
-            firsts[entry.kind, entry.target] = replace(first, command=entry.command)
+        firsts[entry.kind, entry.target] = replace(
+            first, command=first.command or entry.command, documented=first.documented or entry.documented
+        )
     return list(firsts.values())[:_MOST]
 
 
 def named_entry(root: Path, text: str) -> Entry:
     """For --entry."""
     if os.path.isfile(root / text):
-        return Entry(text, "script", text)
+        return Entry(text, "script", text, documented=True)
     if text.endswith(".py") or not all(part.isidentifier() for part in text.split(".")):
         raise BadInput(
             f"--entry {text!r} is neither a script in {root} nor the name of a module.",
             "Give its path from there.",
         )
-    return Entry(text, "module", text)
+    return Entry(text, "module", text, documented=True)
 
 
 def _packages(folder: Path, name: str, *, essential: bool) -> Iterator[Entry]:

@@ -108,7 +108,7 @@ class Hints(Struct):
 def read_hints(reading: Reading, own_name: str) -> Hints:
     hints = Hints()
     pages = _pages(reading.root)
-    for path in dict.fromkeys(pages + _guides(reading.root) if reading.recipe else pages):
+    for path in dict.fromkeys(pages + _guides(reading.root)):
         text = _text(path)
         if is_our_own(text):
             continue
@@ -119,7 +119,7 @@ def read_hints(reading: Reading, own_name: str) -> Hints:
         around = contexts(rows, {command.line for command in commands})
         for command in commands:
             origin, before = Origin(file, command.line), len(hints.packages)
-            bare = [word for word in command.editables if reading.recipe and not re.search(r"[/:]|^\.", word)]
+            bare = [word for word in command.editables if not re.search(r"[/:]|^\.", word)]
             command.packages = [f"./{word}" if word in bare else word for word in command.packages]
             places = _add_command(hints, command, origin, own_name)
             if not docker:
@@ -128,7 +128,7 @@ def read_hints(reading: Reading, own_name: str) -> Hints:
                 _add_places(hints, reading.root, hints.steps[-1], places, optional="optional" in above)
         hints.bullets += find_bullets(rows, around, file)
         hints.uses_uv_run |= not docker and "uv run " in text
-        _add_versions(hints, text, file, managed=reading.recipe)
+        _add_versions(hints, text, file)
     return hints
 
 
@@ -256,7 +256,7 @@ def _repository_name(url: str) -> str:
     return canonical(re.split("[@#]", url.rstrip("/").rpartition("/")[2])[0].removesuffix(".git"))
 
 
-def _add_versions(hints: Hints, text: str, file: str, *, managed: bool) -> None:
+def _add_versions(hints: Hints, text: str, file: str) -> None:
     """The Python that a command creates an environment with outranks one that a sentence names."""
     commanded: list[PythonRequirement] = []
     mentioned: list[PythonRequirement] = []
@@ -264,7 +264,7 @@ def _add_versions(hints: Hints, text: str, file: str, *, managed: bool) -> None:
         origin = Origin(file, number)
         hints.cuda += [CudaHint(version, origin) for version in prose.cuda_versions(line)]
         hints.mentions += [Mention(*release, origin) for release in prose.releases(line)]
-        for version in prose.managed_pythons(line) if managed else ():
+        for version in prose.managed_pythons(line):
             commanded.append(PythonRequirement(minor_range(version), False, origin))
         for specifier in prose.python_versions(line):
             preferences = commanded if re.search(r"(conda|mamba) create|venv|virtualenv", line) else mentioned

@@ -115,7 +115,7 @@ def _unquoted(value: str) -> str:
 
 def _apply(reading: Reading, option: str, value: str, origin: Origin, context: LineSettings) -> None:
     if option == "--editable":
-        if reading.recipe and locate(value.partition("[")[0], (context.folder, reading.root), reading.root):
+        if locate(value.partition("[")[0], (context.folder, reading.root), reading.root):
             value = value if value.startswith(("/", ".")) else f"./{value}"
         add_requirement(reading, structs.replace(parse_requirement(value, origin), editable=True), context)
     elif option in ("--requirement", "--constraint"):

@@ -14,7 +14,7 @@ from provisioner.project.reading import Malformed, Reading
 
 
 def read_setup_py(reading: Reading, path: Path, package: PackageMetadata) -> None:
-    text, evaluator = reading.text(path), Evaluator(path.parent, tables=reading.recipe)
+    text, evaluator = reading.text(path), Evaluator(path.parent)
     try:
         evaluator.run(parse(text).body)
     except SyntaxError as failure:

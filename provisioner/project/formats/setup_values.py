@@ -36,9 +36,7 @@ Value = Text | File | Opaque | list["Value"] | dict[str, "Value"]
 class Evaluator:
     """Follows assignments in order. At a branch it takes the side that Linux would, or else `else`."""
 
-    def __init__(self, folder: Path, *, tables: bool) -> None:
-        """`tables` follows tables of requirements by name, and the functions that look names up in them."""
-        self._tables = tables
+    def __init__(self, folder: Path) -> None:
         self.arguments: dict[str, Value] | None = None
         """The keyword arguments of the `setup()` call."""
         self._folder = folder
@@ -188,7 +186,7 @@ class Evaluator:
 
     def _by_name(self, source: ast.expr) -> dict[str, Value]:
         """A table whose keys are computed from a list of requirements is taken to hold them by name."""
-        lists = (self._names.get(name) for name in _names_in(source) if self._tables)
+        lists = (self._names.get(name) for name in _names_in(source))
         texts = [
             leaf
             for found in lists
@@ -232,7 +230,7 @@ class Evaluator:
         elif name in ("join", "Path", "joinpath"):
             return _joined(arguments, line)
         receiver = self._value(node.func.value) if isinstance(node.func, ast.Attribute) else Opaque(line)
-        if self._tables and isinstance(receiver, dict):
+        if isinstance(receiver, dict):
             if name == "get" and arguments and isinstance(arguments[0], Text):
                 return receiver.get(arguments[0].text, Opaque(line))
             if name == "items":
@@ -250,7 +248,7 @@ class Evaluator:
         defaults = zip(reversed(names), map(self._value, reversed(function.args.defaults)), strict=False)
         outer = self._names
         self._names = outer | dict(defaults) | dict(zip(names, arguments, strict=False)) | keywords
-        if self._tables and function.args.vararg:
+        if function.args.vararg:
             self._names[function.args.vararg.arg] = arguments[len(names) :]
         self._depth += 1
         result = self.run(function.body)

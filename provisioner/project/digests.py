@@ -1,0 +1,48 @@
+"""Digests of a project's dependency files, which show later whether any of them has changed."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from provisioner.errors import BadInput
+from provisioner.project.model import Project
+from provisioner.project.reading import Reading
+from provisioner.redact import redact
+
+USUAL_FILES = (
+    *("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "environment.yml", "environment.yaml"),
+    *("Pipfile", "Pipfile.lock", "uv.lock", "poetry.lock", ".python-version"),
+)
+"""A project may gain one of these, or change it, without touching a file that was read."""
+_NAMED = "--project"
+"""This key holds no digest, but the name of the one file that the user chose."""
+
+
+def of_files(reading: Reading, named: Path | None) -> dict[str, str]:
+    usual = [reading.root / name for name in USUAL_FILES if os.path.isfile(reading.root / name)]
+    found = {reading.relative(path): _digest(reading, path) for path in {*reading.files, *usual}}
+    return dict(sorted(found.items())) | ({_NAMED: reading.relative(named)} if named else {})
+
+
+def are_unchanged(project: Project, earlier: Mapping[str, str]) -> bool:
+    """Whether the files of that time are the same, even if other files would be read today."""
+    now, reading = project.digests, Reading(project.root)
+    return (
+        now.get(_NAMED) == earlier.get(_NAMED)
+        and earlier.keys() >= now.keys() & {*USUAL_FILES}
+        and all(
+            digest == (now.get(name) or _digest(reading, project.root / name))
+            for name, digest in earlier.items()
+        )
+    )
+
+
+def _digest(reading: Reading, path: Path) -> str:
+    """The same for a clone with other line ends, and for a teammate with another login in a URL."""
+    try:
+        text = reading.text(path)
+    except BadInput:
+        return "unreadable"
+    public = (redact(line, every_login=True) if "@" in line else line for line in text.split("\n"))
+    return hashlib.sha256("\n".join(public).encode(errors="replace")).hexdigest()[:16]
