@@ -13,7 +13,7 @@ LAYERS = [
     ["bundle", "cluster"],
     ["resolve", "exports"],
     ["install", "diagnose"],
-    ["explain"],
+    ["explain", "sandbox"],
     ["context"],
     ["envs"],
     ["lock"],

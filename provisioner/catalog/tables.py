@@ -322,7 +322,16 @@ class Packages(Table, frozen=True):
         return {name: date for name, date in self.editable_from.items() if date > as_of}
 
 
+class SandboxRules(Table, frozen=True):
+    download_folders: tuple[str, ...]
+    download_variables: tuple[str, ...]
+    proxy_variables: tuple[str, ...]
+    refused_programs: tuple[str, ...]
+    self_building: tuple[str, ...]
+
+
 class Starting(Table, frozen=True):
+    sandbox: SandboxRules
     variables: dict[str, str]
     needs: dict[str, tuple[str, ...]]
     about: dict[str, tuple[str, ...]]

@@ -183,7 +183,7 @@ def lock(
     minor = () if verbose or written.failed else plans.minor(stacks, written.findings)
     output.findings(finding for finding in written.findings if finding not in minor)
     for stack, report in zip(stacks, written.reports, strict=False):
-        output.line(f"{stack.entry.folder}: {report.verdict}. {output.project_line(report.project)}")
+        output.line(f"{stack.entry.folder}: {report.verdict}. {output.project_line(report)}")
     ending = "was not written" if written.failed else "is up to date"
     output.line(f"Wrote {place}" if written.is_new and not written.failed else f"{place} {ending}.")
     return int(written.failed)

@@ -15,7 +15,7 @@ import msgspec
 from provisioner.cli.progress import log_path
 from provisioner.findings import Finding
 from provisioner.redact import redact
-from provisioner.report import ProjectStart, Report
+from provisioner.report import Report
 
 if TYPE_CHECKING:
     from provisioner.lock.changes import Change
@@ -150,11 +150,16 @@ def report(
         elif usage and not result.is_bad:
             line(usage)
         if project:
-            line(project_line(start))
+            line(project_line(result))
     return int(result.is_bad)
 
 
-def project_line(start: ProjectStart) -> str:
+def project_line(result: Report) -> str:
+    start = result.project
+    if start.status != "broken" and any(c.name == "check" and c.status == "fail" for c in result.checks):
+        return "The project's check fails."
+    if start.status != "broken" and result.verdict == "failed":
+        return "The project cannot be relied on in this environment."
     passed, failed = (
         [each for each in start.entries if each.status == status] for status in ("pass", "fail")
     )

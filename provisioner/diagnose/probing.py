@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from provisioner.errors import BadInput
+from provisioner.sandbox.sandbox import Sandbox
 from provisioner.tools import process
 
 Step = tuple[str, dict[str, Any]]
@@ -63,6 +64,7 @@ def probe(
     setup: int = 0,
     variables: Mapping[str, str] | None = None,
     extra_seconds: int = 0,
+    sandbox: Sandbox | None = None,
 ) -> list[Answer]:
     """One answer for each step.
 
@@ -71,9 +73,8 @@ def probe(
     answers: list[Answer] = []
     while len(answers) < len(steps):
         again = [step for step, answer in zip(steps[:setup], answers, strict=False) if "error" not in answer]
-        done = _run(
-            interpreter, [*again, *steps[len(answers) :]], variables or {}, _TIME_LIMIT + extra_seconds
-        )
+        remaining = [*again, *steps[len(answers) :]]
+        done = _run(interpreter, remaining, variables or {}, _TIME_LIMIT + extra_seconds, sandbox)
         for line in done.stdout.splitlines():
             if line.startswith("{") and line.endswith("}"):
                 answer = json.loads(line)
@@ -97,12 +98,20 @@ def probe(
 
 
 def _run(
-    interpreter: Interpreter, steps: Sequence[Step], variables: Mapping[str, str], limit: float
+    interpreter: Interpreter,
+    steps: Sequence[Step],
+    variables: Mapping[str, str],
+    limit: float,
+    sandbox: Sandbox | None,
 ) -> process.Completed:
     # An empty working folder, so that no file there is imported in place of a package.
     with tempfile.TemporaryDirectory(prefix="provision-") as folder:
         Path(folder, "steps.json").write_text(json.dumps(steps), encoding="utf-8")
         env = {**interpreter.environ, **variables}
+        if sandbox:
+            return sandbox.run(
+                [interpreter.python, _SCRIPT, Path(folder, "steps.json")], env, time_limit(limit)
+            )
         return process.run(
             [interpreter.python, _SCRIPT, "steps.json"], env=env, cwd=Path(folder), timeout=time_limit(limit)
         )

@@ -20,9 +20,12 @@ from provisioner.findings import Finding, error, listed, warning
 from provisioner.lock.model import LocalPackage
 from provisioner.project.code.entries import Entry, find_entries, named_entry
 from provisioner.report import EntryResult, ProjectStart
+from provisioner.sandbox.sandbox import NoGuard, Sandbox
 
 _SECONDS = 300.0
 _MOST_SHOWN = 5
+_MAIN_SCRIPT = re.compile(r"train|main|infer|generate|run")
+_SIDE_SCRIPT = re.compile(r"download|prepar|preprocess|convert|setup|install|plot|visuali[sz]")
 
 
 class Started(Struct, frozen=True):
@@ -46,11 +49,13 @@ class Starter:
         self.interpreter, self.root, self.catalog, self.gpu = interpreter, root, catalog, gpu
         self.variables = {**variables, **catalog.starting.variables}
         self.reader = FailureReader(interpreter.prefix, root, catalog)
+        self.sandbox = Sandbox(interpreter.prefix, root, catalog.starting.sandbox)
         self.entries: dict[str, Entry] = {}
 
     def find(self, local: Sequence[LocalPackage], named: Sequence[str]) -> None:
         if named:
             found = [named_entry(self.root, text) for text in named]
+            self.sandbox = replace(self.sandbox, asked_for=True)
         else:
             own = [(package.name, package.path) for package in local if not package.path.startswith("..")]
             found = find_entries(self.root, own, list(self._console_modules(local)))
@@ -59,7 +64,10 @@ class Starter:
     def start(self, remedy: str) -> Started:
         """All in one process, so that they share the imports of large packages."""
         entries = list(self.entries.values())
-        answers = self._ask(entries, {})
+        try:
+            answers = self._ask(entries, {})
+        except NoGuard:
+            return _not_started(entries)
         confirmed: set[str] = set()
         for number, entry in enumerate(entries):
             # What an earlier one imported may be the fault. Once an error has shown alone, it is believed.
@@ -71,9 +79,10 @@ class Starter:
         judged = [self._judged(entry, answer) for entry, answer in zip(entries, answers, strict=True)]
         results = tuple(result for result, _ in judged)
         failures = tuple(failure for _, found in judged for failure in found)
-        passed = [entry for entry, result in zip(entries, results, strict=True) if result.status == "pass"]
-        failed = [entry for entry, result in zip(entries, results, strict=True) if result.status == "fail"]
-        broken = bool(failed) and (not passed or any(entry.essential for entry in failed))
+        statuses = {entry: result.status for entry, result in zip(entries, results, strict=True)}
+        passed = [entry for entry, status in statuses.items() if status == "pass"]
+        failed = [entry for entry, status in statuses.items() if status == "fail"]
+        broken = _is_broken(entries, passed, failed)
         project = ProjectStart(
             "broken" if broken else "partly" if failed else "starts" if passed else "unchecked",
             results,
@@ -86,12 +95,12 @@ class Starter:
         return self._judged(self.entries[name], self._ask([self.entries[name]], variables)[0])[1]
 
     def _ask(self, entries: Sequence[Entry], variables: Mapping[str, str]) -> list[Answer]:
-        common = {"root": str(self.root), "seconds": time_limit(_SECONDS)}
+        common = {"seconds": time_limit(_SECONDS)}
         steps = [
             ("start", common | {"kind": e.kind, "target": e.target, "folder": e.folder, "path": e.path})
             for e in entries
         ]
-        return probe(self.interpreter, steps, variables={**self.variables, **variables})
+        return probe(self.interpreter, steps, variables={**self.variables, **variables}, sandbox=self.sandbox)
 
     def _judged(self, entry: Entry, answer: Answer) -> tuple[EntryResult, list[Failure]]:
         test = Test("entry", entry.name)
@@ -99,13 +108,8 @@ class Starter:
             return EntryResult(entry.name, "skip", "its own code sets the path that it imports from"), []
         if "error" in answer:
             failure = self.reader.read(test, answer["trace"], answer["error"][:300])
-            for need, signs in self.catalog.starting.needs.items():
-                if any(sign in failure.message + answer["error"] for sign in signs) and not (
-                    self.gpu and need == "a GPU"
-                ):
-                    return EntryResult(
-                        entry.name, "skip", f"importing it needs {need}: {failure.message}"
-                    ), []
+            if need := self._need(failure, answer["error"]):
+                return EntryResult(entry.name, "skip", f"importing it needs {need}: {failure.message}"), []
             following = tuple(self.reader.absent(test, *each) for each in answer.get("next", ()))
             return EntryResult(entry.name, "fail", failure.message), [replace(failure, following=following)]
         failures = [
@@ -125,6 +129,15 @@ class Starter:
             return EntryResult(entry.name, "fail", failures[0].message), failures
         return EntryResult(entry.name, "pass", "its imports work"), failures
 
+    def _need(self, failure: Failure, error: str) -> str | None:
+        """What the import lacks here, if that is no fault of the project or the environment."""
+        if failure.kind in (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.MISSING_PROGRAM):
+            return None
+        said = failure.message + error
+        needs = [need for need, signs in self.catalog.starting.needs.items() if any(s in said for s in signs)]
+        untrue = {"a GPU": self.gpu, "data": "site-packages" in error}
+        return next((need for need in needs if not untrue.get(need)), None)
+
     def _console_modules(self, local: Sequence[LocalPackage]) -> Iterator[str]:
         installed = inventory.installed(self.interpreter.prefix)
         for package in (installed[p.name] for p in local if p.path == "." and p.name in installed):
@@ -134,15 +147,39 @@ class Starter:
                 yield from (target.partition(":")[0].strip() for _, target in parser.items("console_scripts"))
 
 
+def _not_started(entries: Sequence[Entry]) -> Started:
+    message = "The project was not started, since this machine allows neither user namespaces nor Landlock."
+    remedy = "To run it in a copy of its folder, with nothing else guarded, name a script with --entry."
+    results = tuple(EntryResult(entry.name, "skip", "this machine offers no sandbox") for entry in entries)
+    return Started(ProjectStart("unchecked", results), (warning(Cause.PROJECT_BROKEN, message, remedy),))
+
+
+def _is_broken(entries: Sequence[Entry], passed: Sequence[Entry], failed: Sequence[Entry]) -> bool:
+    """An empty package, or a script that fetches data, may import in a project whose real work is dead."""
+    if not failed:
+        return False
+    scripts = [entry for entry in entries if entry.documented and entry in (*passed, *failed)]
+    scripts = [entry for entry in scripts if not _is_side_script(entry)] or scripts
+    main = next((entry for entry in scripts if _MAIN_SCRIPT.search(entry.command or "")), None)
+    return (
+        not passed
+        or any(entry.essential for entry in failed)
+        or (bool(scripts) and all(entry in failed for entry in scripts))
+        or main in failed
+    )
+
+
+def _is_side_script(entry: Entry) -> bool:
+    return bool(_SIDE_SCRIPT.search(entry.name.rpartition("/")[2]))
+
+
 def _proposed_check(entries: Sequence[Entry]) -> str:
     """The command that is likeliest to do the project's own work."""
     commands = [
         e.command or f"python {shlex.quote(e.target)}" for e in entries if e.command or e.kind == "script"
     ]
-    useful = [
-        command for command in commands if not re.search(r"download|prepar|convert|setup|install", command)
-    ]
-    return min(useful, key=lambda c: (not re.search(r"train|main|infer|generate|run", c), len(c)), default="")
+    useful = [command for command in commands if not _SIDE_SCRIPT.search(command)]
+    return min(useful, key=lambda c: (not _MAIN_SCRIPT.search(c), len(c)), default="")
 
 
 def _findings(failures: Sequence[Failure], remedy: str, *, broken: bool) -> Iterator[Finding]:

@@ -23,14 +23,15 @@ from provisioner.diagnose.observe import observe
 from provisioner.diagnose.probing import Interpreter
 from provisioner.diagnose.rendering import check_rendering
 from provisioner.diagnose.starting import Started, Starter
-from provisioner.envs import inventory
-from provisioner.envs.activation import activated_command, activated_environ
+from provisioner.envs import inventory, store
+from provisioner.envs.activation import activated_environ
 from provisioner.envs.record import Record
 from provisioner.failures import MENDABLE, Failure, Kind, Stage, Test
 from provisioner.findings import Check, Finding, distinct, error, info, judged, listed, warning
 from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
 from provisioner.project.code.imports import imported_modules
 from provisioner.report import ProjectStart, Report, verdict_of
+from provisioner.sandbox.sandbox import Outcome, Sandbox
 from provisioner.stack import rules
 from provisioner.stack.model import Stack
 from provisioner.target.host import Host
@@ -377,6 +378,10 @@ class Proof:
         self._failures += failures
         message = f"`{command}` {done.ending()}:\n{done.tail(8)}".rstrip(":\n")
         remedy = self.job.remedy if any(failure.kind in MENDABLE for failure in failures) else ""
+        if not remedy and done.refused:
+            remedy = (
+                f"A check may not write {done.refused}. Have it write in the project's folder, or in $TMPDIR."
+            )
         where = " on the CPU" if self.wants_gpu and not self.use.gpus else ""
         return judged(
             "check",
@@ -384,15 +389,15 @@ class Proof:
             f"`{command}` passed{where}",
         )
 
-    def run_check(self, variables: Mapping[str, str]) -> tuple[process.Completed, list[Failure]]:
+    def run_check(self, variables: Mapping[str, str]) -> tuple[Outcome, list[Failure]]:
         job = self.job
-        # After the activation, which may set some of them.
-        settings = (f"{name}={value}" for name, value in variables.items() if name == "PYTHONPATH")
-        words = activated_command(job.prefix, ["/usr/bin/env", *settings, "/bin/sh", "-c", job.check or ""])
-        folder = job.project if job.project and job.project.is_dir() else None
-        done = process.run(
-            words, env={**os.environ, **variables}, cwd=folder, timeout=probing.time_limit(_CHECK_TIME_LIMIT)
+        project = job.project if job.project and job.project.is_dir() else None
+        downloads = store.downloads(job.prefix)
+        sandbox = Sandbox(
+            job.prefix, project, self.catalog.starting.sandbox, asked_for=True, downloads=downloads
         )
+        environ = {**self.interpreter.environ, **variables}
+        done = sandbox.run(["/bin/sh", "-c", job.check or ""], environ, probing.time_limit(_CHECK_TIME_LIMIT))
         if done.ok:
             return done, []
         failure = self.reader.read(Test("check"), done.tail(400), f"it {done.ending()}")

@@ -163,6 +163,11 @@ def check_location(folder: Path, variable: str) -> None:
         )
 
 
+def downloads(prefix: Path) -> Path:
+    """Where the checks of an environment keep what they download. Its generations share the folder."""
+    return (prefix.parent if prefix.parent.parent.name == "generations" else prefix / OWN) / "downloads"
+
+
 def number(prefix: Path) -> int:
     return int(prefix.name.rpartition("-")[2])
 

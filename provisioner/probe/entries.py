@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import faulthandler
 import importlib
-import importlib.machinery
 import importlib.util
 import os
 import sys
@@ -17,11 +16,12 @@ from .names import missing_names
 from .preamble import Preamble
 
 _PATH = list(sys.path)
+_ROOT = os.getcwd()  # The sandbox starts us in its copy of the project.
 _looked_up: set[str] = set()
 
 
-def start(root: str, kind: str, target: str, folder: str, path: list[str], seconds: float) -> dict[str, Any]:
-    _write_no_bytecode(root)
+def start(kind: str, target: str, folder: str, path: list[str], seconds: float) -> dict[str, Any]:
+    root = _ROOT
     os.chdir(os.path.join(root, folder))
     script = os.path.join(root, target)
     first = os.path.dirname(os.path.realpath(script)) if kind == "script" else os.getcwd()
@@ -122,13 +122,3 @@ def _forget_others(root: str) -> None:
         else:
             for name in [name for name in sys.modules if name.startswith(f"{top}.")]:
                 del sys.modules[name]
-
-
-def _write_no_bytecode(root: str) -> None:
-    """In the project. That of the installed packages makes the next start much quicker."""
-    loader: Any = importlib.machinery.SourceFileLoader
-    write = vars(loader).get("set_data_anywhere", loader.set_data)
-    loader.set_data_anywhere = write
-    loader.set_data = lambda self, path, *rest, **options: (
-        None if _is_own(os.path.realpath(path), root) else write(self, path, *rest, **options)
-    )

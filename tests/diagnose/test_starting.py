@@ -9,6 +9,8 @@ import pytest
 from provisioner.diagnose.probing import Interpreter
 from provisioner.diagnose.starting import Starter
 from provisioner.failures import Kind
+from provisioner.tools import process
+from tests.support import restricted
 
 
 @pytest.fixture
@@ -173,3 +175,43 @@ def test_the_proposed_check_is_no_download(start):
         start({"README.md": readme, "get.py": "", "fit.py": ""}).project.proposed_check
         == "python fit.py --train"
     )
+
+
+def test_a_script_that_another_imports_runs_only_in_the_copy(start):
+    files = {
+        "train.py": "import shutil\nshutil.rmtree('results')",
+        "eval.py": "import train",
+        "results/a": "",
+    }
+    assert start(files).project.status == "starts"
+
+
+DEAD, FETCH = "import absent_thing", "import urllib.request as r\nr.urlopen('http://127.0.0.1:1/weights')"
+
+
+@pytest.mark.parametrize(
+    ("scripts", "status"),
+    [
+        ({"fit.py": DEAD}, "broken"),
+        ({"download.py": "", "fit.py": DEAD, "score.py": DEAD}, "broken"),
+        ({"train.py": DEAD, "score.py": ""}, "broken"),
+        ({"train.py": "", "score.py": DEAD}, "partly"),
+        ({"download.py": DEAD, "fit.py": ""}, "partly"),
+        ({"fit.py": DEAD, "demo.py": "import fetch"}, "broken"),
+        ({"train.py": "import fetch"}, "starts"),
+        ({"train.py": "import load"}, "starts"),
+    ],
+)
+def test_a_project_whose_documented_scripts_die_is_broken(start, scripts, status):
+    readme = "```\n" + "".join(f"python {name}\n" for name in scripts) + "```\n```python\nimport empty\n```\n"
+    others = {"README.md": readme, "empty.py": "", "fetch.py": FETCH, "load.py": "open('data/train.csv')"}
+    assert start(scripts | others).project.status == status
+
+
+def test_with_no_sandbox_nothing_is_started_and_the_reason_is_given(start, monkeypatch):
+    run = process.run
+    wrapper = [sys.executable, restricted.__file__, "nothing"]
+    monkeypatch.setattr(process, "run", lambda command, **options: run([*wrapper, *command], **options))
+    started = start(DEAD)
+    assert (started.project.status, "Landlock" in started.findings[0].message) == ("unchecked", True)
+    assert start(DEAD, "main.py").project.status == "broken"

@@ -1,0 +1,70 @@
+"""The processes that this one has started, directly or not."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NoReturn
+
+
+def fork(work: Callable[[], int | None]) -> int:
+    """Does `work` in a child, whose status is what `work` returns, or 1 if it raises."""
+    if pid := os.fork():
+        return pid
+    status = 1
+    try:
+        status = work() or 0
+    finally:
+        os._exit(status)
+
+
+def wait(pid: int) -> int:
+    """Its status, or the negative number of the signal that ended it. Collects adopted children meanwhile."""
+    while (ended := os.wait())[0] != pid:
+        pass
+    return os.waitstatus_to_exitcode(ended[1])
+
+
+def become(command: list[str], environ: dict[str, str]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execve(command[0], command, environ)
+    except OSError as failure:
+        os.write(2, os.fsencode(f"{command[0]}: {failure.strerror}\n"))
+        os._exit(127)
+
+
+def end_descendants() -> None:
+    """The caller must have adopted its orphans: then the children of each ended child become its own."""
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            for pid, parent, _ in _everyone():
+                if parent == os.getpid():
+                    os.kill(pid, signal.SIGKILL)
+            os.wait()
+
+
+def is_descendant(pid: int) -> bool:
+    while pid and (pid := _family(pid)[0]) != os.getpid():
+        pass
+    return bool(pid)
+
+
+def has_foreign_member(group: int) -> bool:
+    return any(its_group == group and not is_descendant(pid) for pid, _, its_group in _everyone())
+
+
+def _everyone() -> Iterator[tuple[int, int, int]]:
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        with contextlib.suppress(OSError):
+            yield pid, *_family(pid)
+
+
+def _family(pid: int) -> tuple[int, int]:
+    """Its parent and its group."""
+    _, parent, group, *_ = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    return int(parent), int(group)

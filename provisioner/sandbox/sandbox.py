@@ -1,0 +1,184 @@
+"""Runs one command of a project, in a copy of the project that is thrown away afterwards."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+
+from provisioner.catalog.tables import SandboxRules
+from provisioner.envs import inventory, sought
+from provisioner.errors import InstallFailed
+from provisioner.rendering import render
+from provisioner.sandbox import keeper
+from provisioner.sandbox.spec import RESULT_FILE, SPEC_FILE, Result, Spec, copy_of, is_below
+from provisioner.tools import process
+
+_KEEPER = """import sys
+sys.path.append(sys.argv[1])
+from provisioner.sandbox import keeper
+keeper.main(sys.argv[2])"""
+_ENTRIES, _ENTRIES_WITH_DATA = 20_000, 200_000
+
+
+class NoGuard(Exception):
+    """The command was not run."""
+
+
+class Outcome(process.Completed, frozen=True):
+    refused: str = ""
+    """The last path that the command was not allowed to change, if that is known."""
+
+
+class Sandbox(msgspec.Struct, frozen=True):
+    prefix: Path
+    project: Path | None
+    rules: SandboxRules
+    asked_for: bool = False
+    """Whether the user gave the command. Only then does it run on a machine that offers no guard."""
+    downloads: Path | None = None
+    """Where downloads are kept. With None, the command has no network beyond loopback."""
+
+    def run(self, command: Sequence[str | Path], environ: Mapping[str, str], seconds: float) -> Outcome:
+        """Starts in the project's folder. Paths in the output are those of the real files."""
+        scratch = os.path.realpath(tempfile.mkdtemp(prefix="provision-"))
+        try:
+            spec = self._spec(scratch, [str(word) for word in command], environ, seconds)
+            # Only the standard `json` keeps a variable that is not valid UTF-8.
+            Path(scratch, SPEC_FILE).write_text(json.dumps(vars(spec)))
+            package = Path(__file__).parents[2]
+            done = process.run([sys.executable, "-I", "-S", "-c", _KEEPER, package, scratch])
+            result = Result(error=f"its process {done.ending()}")
+            if Path(scratch, RESULT_FILE).is_file():
+                result = Result(**json.loads(Path(scratch, RESULT_FILE).read_bytes()))
+            self._keep_bytecode(Path(spec.work, "bytecode"))
+        finally:
+            keeper.remove(scratch)
+        if result.unguarded:
+            raise NoGuard
+        if result.error:
+            raise InstallFailed(
+                f"The sandbox for the project's code could not be set up in {scratch}: {result.error}.",
+                "Set TMPDIR to a local folder with free space.",
+            )
+
+        def real(text: str) -> str:
+            if self.project:
+                text = text.replace(copy_of(scratch, os.path.realpath(self.project)), str(self.project))
+            return text.replace(copy_of(scratch, "/"), "")
+
+        return Outcome(
+            result.status, real(done.stdout), real(done.stderr), result.timed_out, real(result.refused)
+        )
+
+    def _spec(self, scratch: str, command: list[str], environ: Mapping[str, str], seconds: float) -> Spec:
+        project = os.path.realpath(self.project) if self.project else None
+        work, prefix = Path(scratch, "work"), os.path.realpath(self.prefix)
+        (work / "tmp").mkdir(parents=True)
+        downloads = self._download_folders(environ)
+        own = {
+            "TMPDIR": str(work / "tmp"),
+            "PATH": self._refusing_path(work / "bin", self._moved(scratch, environ.get("PATH", os.defpath))),
+            "PWD": copy_of(scratch, project) if project else str(work / "tmp"),
+            "PYTHONUSERBASE": self._user_site(work, copy_of(scratch, project) if project else None),
+        }
+        left_out = {"PYTHONNOUSERSITE", *own, *(() if self.downloads else self.rules.proxy_variables)}
+        inherited = {name: value for name, value in environ.items() if name.upper() not in left_out}
+        folders = {
+            name: os.path.realpath(value) for name, value in inherited.items() if self._is_folder(name, value)
+        }
+        return Spec(
+            scratch=scratch,
+            command=[self._moved(scratch, word) for word in command],
+            environ={name: self._moved(scratch, value) for name, value in inherited.items()} | own,
+            seconds=seconds,
+            network=bool(self.downloads),
+            needs_guard=not self.asked_for,
+            project=project,
+            entries=_ENTRIES_WITH_DATA if self.downloads else _ENTRIES,
+            folders=folders,
+            downloads=downloads,
+            writable=[
+                os.path.realpath(path) for path in self._written_by_imports() if os.access(path, os.W_OK)
+            ],
+            needed=[prefix, project or prefix, __file__, *folders.values(), *filter(os.path.isabs, command)],
+        )
+
+    def _is_folder(self, variable: str, value: str) -> bool:
+        """Whether the variable names a folder that the command may expect to write in, as $SCRATCH does."""
+        if not os.path.isabs(value) or variable.endswith("PATH") or is_below(value, str(self.prefix)):
+            return False
+        return variable in self.rules.download_variables or (
+            os.path.isdir(value) and os.access(value, os.W_OK)
+        )
+
+    def _moved(self, scratch: str, text: str) -> str:
+        """With the copy's path for the project's. An environment inside the project stays where it is."""
+        if not self.project:
+            return text
+        real = os.path.realpath(self.project)
+        names = "|".join(map(re.escape, {str(self.project), real}))
+        pattern = rf"(?<![\w./-])(?!{re.escape(str(self.prefix))})(?:{names})(?![\w.-])"
+        return re.sub(pattern, lambda _: copy_of(scratch, real), text)
+
+    def _download_folders(self, environ: Mapping[str, str]) -> dict[str, str]:
+        home = environ.get("HOME", "")
+        named = [os.path.join(home, folder) for folder in self.rules.download_folders]
+        named += [environ.get(variable, "") for variable in self.rules.download_variables]
+        found: dict[str, str] = {}
+        for folder in sorted(os.path.realpath(each) for each in named if os.path.isabs(each)):
+            holds_project = self.project and is_below(os.path.realpath(self.project), folder)
+            if self.downloads and not is_below(folder, *found) and not holds_project:
+                kept = self.downloads / quote(os.fsencode(folder), safe="")[-200:]
+                with contextlib.suppress(OSError):  # The environment may be a colleague's.
+                    kept.mkdir(parents=True, exist_ok=True)
+                if os.access(kept, os.W_OK):
+                    found[folder] = os.path.realpath(kept)
+        return found
+
+    def _written_by_imports(self) -> Iterator[Path]:
+        yield sought.log(self.prefix)
+        for folder in inventory.site_packages(self.prefix):
+            yield from (folder / module for module in self.rules.self_building)
+
+    def _refusing_path(self, folder: Path, path: str) -> str:
+        """Puts a refusal in front of each program that would start work outside the sandbox."""
+        folder.mkdir()
+        for name in self.rules.refused_programs:
+            if shutil.which(name, path=path):
+                (folder / name).write_text(render("refusal.sh", program=name))
+                (folder / name).chmod(0o755)
+        return f"{folder}{os.pathsep}{path}"
+
+    def _user_site(self, work: Path, copy: str | None) -> str:
+        """Unlike PYTHONPATH, which commands set themselves, the user's site folder reaches every Python."""
+        project = os.path.realpath(self.project) if self.project else None
+        hook = render(
+            "usercustomize.py",
+            prefix=os.path.realpath(self.prefix),
+            project=project or "",
+            copy=copy or "",
+            bytecode=work / "bytecode",
+        )
+        for folder in inventory.site_packages(self.prefix):
+            site = work / "user" / "lib" / folder.parent.name / "site-packages"
+            site.mkdir(parents=True, exist_ok=True)
+            (site / "usercustomize.py").write_text(hook)
+        return str(work / "user")
+
+    def _keep_bytecode(self, folder: Path) -> None:
+        """The bytecode of installed packages makes the next start much quicker."""
+        with contextlib.suppress(OSError):
+            for file in folder.rglob("*.pyc"):
+                target = self.prefix / file.relative_to(folder)
+                target.parent.mkdir(exist_ok=True)
+                staged = target.with_suffix(f".{os.getpid()}")
+                shutil.move(file, staged)
+                staged.replace(target)

@@ -1,0 +1,58 @@
+"""What provision asks of the keeper, and what the keeper answers. Both travel as JSON files."""
+
+import dataclasses
+import os
+
+SPEC_FILE, RESULT_FILE = "spec.json", "work/result.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    scratch: str
+    command: list[str]
+    environ: dict[str, str]
+    seconds: float
+    network: bool
+    needs_guard: bool
+    """If so, the command is not run on a machine that offers no guard."""
+    project: str | None
+    entries: int
+    """How many of the project's files and folders its copy may hold. A link stands for the rest."""
+    folders: dict[str, str]
+    """The variables that name a folder, such as HOME. Each is pointed at that folder's copy."""
+    downloads: dict[str, str]
+    """The folders that programs download into, each with the place where its copy is kept."""
+    writable: list[str]
+    """Files and folders outside the scratch folder that the command may really change."""
+    needed: list[str]
+    """Paths that must stay visible when /tmp is replaced."""
+
+    @property
+    def work(self) -> str:
+        """The part of the scratch folder that the command may write."""
+        return os.path.join(self.scratch, "work")
+
+    @property
+    def may_write(self) -> list[str]:
+        return [self.work, *self.writable, *self.downloads.values()]
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    status: int = 0
+    timed_out: bool = False
+    unguarded: bool = False
+    """The command needs a guard, and was not run."""
+    refused: str = ""
+    """The last path that the command was not allowed to change, if that is known."""
+    error: str = ""
+    """Why the sandbox could not be set up."""
+
+
+def copy_of(scratch: str, path: str) -> str:
+    """Copies lie in a mirror of the whole file system, so that `../data` still leads to the data."""
+    return os.path.normpath(os.path.join(scratch, "work", "root") + path)
+
+
+def is_below(path: str, *folders: str) -> bool:
+    return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
