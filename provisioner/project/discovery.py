@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from provisioner.errors import BadInput
 from provisioner.project.code.extensions import compiles_cuda
-from provisioner.project.docs.hints import Hints, is_inside
+from provisioner.project.docs.hints import Hints
 from provisioner.project.formats.lists import Kind, kind_of, read_list
 from provisioner.project.formats.package import FileEntry, PackageMetadata
-from provisioner.project.layout import LIST_FOLDERS, SETUP_FOLDERS, VENDORED, listing, walk
+from provisioner.project.layout import LIST_FOLDERS, SETUP_FOLDERS, VENDORED, is_inside, listing, walk
 from provisioner.project.model import PipRequirement
 from provisioner.project.reading import Reading
 from provisioner.project.subfolders import Subfolders

@@ -3,9 +3,11 @@
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
+README = re.compile(r"readme(\.(md|rst|txt|markdown))?", re.IGNORECASE)
 LIST_FOLDERS = {"requirements", "reqs"}
 SETUP_FOLDERS = LIST_FOLDERS | {
     *("env", "envs", "environment", "environments", "conda", "conda_envs", "install", "installation"),
@@ -24,6 +26,11 @@ VENDORED = {
 _FOREIGN = VENDORED | {"node_modules", "site-packages", "__pycache__", "build", "dist", "vendored", "_vendor"}
 _WALKED_ENTRIES = 500
 _ROOT_SIGNS = ("pyproject.toml", "setup.py", ".git")
+
+
+def is_inside(path: str) -> bool:
+    """Whether a normalised path, relative to the root, stays inside the project."""
+    return path.isprintable() and not path.startswith(("..", "/"))
 
 
 def listing(folder: Path, limit: int = 100_000) -> tuple[list[Path], list[Path]]:

@@ -161,7 +161,9 @@ def _locate(path: Path) -> tuple[Path, Path | None]:
 def _adopt_hints(reading: Reading, hints: Hints) -> None:
     """With no dependency file, the first mention of each package in an install line is the requirement."""
     offers = {step.origin for step in hints.steps if step.context.called_optional}
-    lines = [hint for hint in hints.packages if hint.origin not in offers] or hints.packages
+    branches = {step.origin for step in hints.steps if step.context.in_branch}
+    sure = [hint for hint in hints.packages if hint.origin not in branches]
+    lines = [hint for hint in sure if hint.origin not in offers] or sure
     packages = _first_of_each(lines, lambda hint: hint.name or getattr(hint, "url", ""))
     if not packages:
         return

@@ -16,11 +16,12 @@ from provisioner.project.code.extensions import compiles_cuda
 from provisioner.project.code.guesses import known_packages
 from provisioner.project.declared import is_exact, read_tools
 from provisioner.project.discovery import GPU_WORD, OTHER_MACHINES, SIDE_WORDS, covers, other_lists, trial
-from provisioner.project.docs.hints import Hints, Step, is_inside
+from provisioner.project.docs.hints import Hints, Step
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.lists import kind_of
 from provisioner.project.formats.package import PackageMetadata
 from provisioner.project.formats.selection import Selection
+from provisioner.project.layout import is_inside
 from provisioner.project.model import CondaRequirement, Machine, PipRequirement
 from provisioner.project.reading import Reading, quoted
 from provisioner.project.subfolders import Subfolders
@@ -70,9 +71,7 @@ class Recipe:
         if self._installs_package(main):
             self._require_parts(main)
         for step in self.hints.steps:
-            if step is main or (
-                step.origin.file == main.origin.file and step.context.is_required_beside(main.context)
-            ):
+            if step is main or step.context.is_required_beside(main.context):
                 for file in step.files:
                     self._require_list(self.reading.root / file)
                 self._require_folders(step)

@@ -1,34 +1,36 @@
 """Finds a project's entry points: its packages, its console scripts, and what its README runs."""
 
-import contextlib
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner import files, versions
+from provisioner import versions
 from provisioner.errors import BadInput
-from provisioner.project.layout import listing
+from provisioner.project.docs.markup import Block
+from provisioner.project.docs.pages import Command, read_page
+from provisioner.project.layout import README, listing
 
 _MOST = 40
-_README = re.compile(r"readme(\.(md|rst|txt|markdown))?", re.IGNORECASE)
 _LAUNCHER = re.compile(
     r"python[\d.]*|ipython|torchrun|accelerate|deepspeed|streamlit|gradio|uv|\$\{?PYTHON\w*\}?"
 )
-_SHELL = re.compile(r"(ba|z)?sh|sbatch|source")
 _IMPORT = re.compile(
-    r"^(?:>>> )? *(import [\w., ]+$|from \w[\w.]* import (?:\([^()]*\)|[\w*, ]+$))", re.MULTILINE
+    r"^(?:>>> )?(import [\w., ]+$|from \w[\w.]* import (?:\([^()]*\)|[\w*, ]+$))", re.MULTILINE
 )
-_PASTEABLE = re.compile(
-    r"(\w+=\S* )*(python[\d.]*( -[a-zA-Z]+)* (\S+\.py|-m \S+)"
-    r"|torchrun|accelerate|deepspeed|streamlit|gradio|\./\S+)( .*)?"
+_PLACEHOLDER = re.compile(
+    r"""\s[\[{] | [=/]\{ | [=/]\[[A-Za-z_ ]+\] | <[^\s\d=] | \.\.\. | \N{HORIZONTAL ELLIPSIS} | \*\*\* | `
+    | \$(?!\{?(?:PWD|PYTHONPATH)\b|\(pwd\))
+    | (?<![A-Za-z])(?i:path[/_-](?:to|of)[/_-] | your[/_ -] | xxx)
+    | [\s=/"'](?:[A-Z]+_)*(?:PATH|DIR|FILE|NAME|ROOT)(?![\w=])""",
+    re.VERBOSE,
 )
-_PLACEHOLDER = re.compile(r"(^|[ =])[\[<{]|\.\.\.|\$")
 _NOT_ENTRIES = re.compile(r"setup|conftest|noxfile|hubconf|versioneer|_.*|test_.*|.*_test")
 _SIDE_FOLDERS = re.compile(
     r"tests?|docs?|examples?|scripts?|tools?|benchmarks?|configs?|notebooks?|demos?|apps?"
@@ -45,8 +47,12 @@ class Entry(Struct, frozen=True):
     """Where it is run."""
     path: tuple[str, ...] = ()
     """What its command puts on PYTHONPATH, relative to the root."""
-    command: str = ""
-    """As the README has it, if that can be pasted in the project's root."""
+    command: str | None = None
+    """The documented command line, to be pasted into a shell in the project's root.
+
+    It has the `cd` and the variables that the docs give it. It is None if the entry is not from the docs,
+    or if the line has a placeholder, is part of a sentence or needs another program, such as `srun`.
+    """
     essential: bool = False
     """The project's own package, without which nothing else counts."""
     documented: bool = False
@@ -62,11 +68,14 @@ def find_entries(
         for name, folder in packages
         for entry in _packages(root / folder, name, essential=folder == ".")
     ]
-    found += [Entry(module, "module", module) for module in console_modules]
-    for readme in (path for path in listing(root)[0] if _README.fullmatch(path.name)):
-        text = _text(readme)
-        found += [replace(entry, documented=True) for entry in _commands(root, text, follow=True)]
-        found += _code_blocks(readme.name, text)
+    documented: list[Entry] = []
+    for readme in (path for path in listing(root)[0] if README.fullmatch(path.name)):
+        page = read_page(root, readme, script_depth=1)
+        documented += _commands(root, page.commands)
+        documented += _code_blocks(readme.name, page.code)
+    run = {entry.target for entry in documented if entry.kind == "module"}
+    found += [Entry(module, "module", module) for module in console_modules if module not in run]
+    found += documented
     if not found:
         scripts = (
             path
@@ -79,14 +88,12 @@ def find_entries(
     firsts: dict[tuple[str, str], Entry] = {}
     for entry in found:
         first = firsts.setdefault((entry.kind, entry.target), entry)
-        firsts[entry.kind, entry.target] = replace(
-            first, command=first.command or entry.command, documented=first.documented or entry.documented
-        )
+        firsts[entry.kind, entry.target] = replace(first, command=first.command or entry.command)
     return list(firsts.values())[:_MOST]
 
 
 def named_entry(root: Path, text: str) -> Entry:
-    """For --entry."""
+    """The script or module that --entry names."""
     if os.path.isfile(root / text):
         return Entry(text, "script", text, documented=True)
     if text.endswith(".py") or not all(part.isidentifier() for part in text.split(".")):
@@ -98,7 +105,7 @@ def named_entry(root: Path, text: str) -> Entry:
 
 
 def _packages(folder: Path, name: str, *, essential: bool) -> Iterator[Entry]:
-    """The one that bears the distribution's name, or else all that are not plainly beside the point."""
+    """The package with the distribution's name, or else all except `tests`, `docs` and the like."""
     inner = [path for base in (folder, folder / "src") for path in listing(base)[1]]
     names = [path.name for path in inner if path.name.isidentifier() and os.path.isfile(path / "__init__.py")]
     own = [each for each in names if versions.canonical(each) == name]
@@ -106,95 +113,69 @@ def _packages(folder: Path, name: str, *, essential: bool) -> Iterator[Entry]:
     return (Entry(each, "package", each, essential=essential and len(chosen) == 1) for each in chosen)
 
 
-def _commands(root: Path, text: str, *, follow: bool, here: str = ".") -> Iterator[Entry]:
-    """With `follow`, also those of the shell scripts that it runs."""
-    exported: tuple[str, ...] = ()
-    for line in re.sub(r"\\[ \t]*\n", " ", text).split("\n"):
-        for command in re.split(r"&&|[;|`]", line[:2000]):
-            words = _words(command)
-            path = tuple(
-                part for word in words if word.startswith("PYTHONPATH=") for part in _search_path(word)
-            )
-            if words[:1] == ["export"]:
-                exported += path
-            elif words[:1] == ["cd"] and words[1:]:
-                here = next(_inside(root, here, words[1], os.path.isdir), ".")
-            for number, word in enumerate(words):
-                if _LAUNCHER.fullmatch(word.rpartition("/")[2]):
-                    yield from _launched(root, here, words[number + 1 :], (*path, *exported), command)
-                    break
-                run = word.startswith("./") or (number and _SHELL.fullmatch(words[number - 1]))
-                if run and word.endswith(".py"):
-                    yield from _launched(root, here, [word], (*path, *exported), command)
-                elif run and follow and word.endswith((".sh", ".slurm", ".sbatch")):
-                    for script in _inside(root, here, word, os.path.isfile):
-                        lines = re.sub(r"(?m)^\s*#.*", "", _text(root / script))
-                        yield from _commands(root, lines, follow=False, here=here)
+def _commands(root: Path, commands: Sequence[Command]) -> Iterator[Entry]:
+    exports: list[tuple[Command, str]] = []
+    for command in commands:
+        words = command.shell.words
+        if command.shell.is_export:
+            exports = [*exports[-_MOST:], *((command, word) for word in command.shell.settings)]
+        launchers = (n for n, word in enumerate(words) if _LAUNCHER.fullmatch(word.rpartition("/")[2]))
+        start = 0 if words and re.fullmatch(r"\./.*\.py", words[0]) else next(launchers, None)
+        if start is None or not (entry := _launched(root, command, words[start:])):
+            continue
+        settings = [*command.shell.settings, *(word for _, word in exports)]
+        path = tuple(dict.fromkeys(part for setting in settings for part in _search_path(setting)))
+        nearby = [word for export, word in exports if _are_together(export, command)]
+        line = None if start else _command_line(command, nearby, entry.folder)
+        yield replace(entry, path=path, command=line, documented=True)
 
 
-def _launched(
-    root: Path, here: str, words: Sequence[str], path: tuple[str, ...], command: str
-) -> Iterator[Entry]:
+def _launched(root: Path, command: Command, words: Sequence[str]) -> Entry | None:
     """The first of a launcher's arguments that is the project's code."""
-    shown = " ".join(_words(command, unquoted=False)).removeprefix("uv run ")
-    if not _PASTEABLE.fullmatch(shown) or _PLACEHOLDER.search(shown):
-        shown = ""
     for before, word in zip(("", *words), words, strict=False):
-        if word.endswith(".py"):
-            for script in _inside(root, here, word, os.path.isfile):
-                folder = here if os.path.isfile(root / here / word) else "."
-                if Path(script).name != "setup.py":
-                    yield Entry(script, "script", script, folder, path, shown if folder == "." else "")
-                return
-        elif before in ("-m", "--module") and all(part.isidentifier() for part in word.split(".")):
-            for base in (here, ".", "src"):
-                place = root / base / word.replace(".", "/")
-                if os.path.isfile(f"{place}.py") or os.path.isfile(place / "__main__.py"):
-                    folder = "." if base == "src" else base
-                    yield Entry(word, "module", word, folder, path, shown if folder == "." else "")
-                    return
+        if word.endswith(".py") and (found := command.locate(root, word, os.path.isfile)):
+            folder, script = found
+            return None if Path(script).name == "setup.py" else Entry(script, "script", script, folder)
+        if before in ("-m", "--module") and all(part.isidentifier() for part in word.split(".")):
+            for base in ("", "src/"):
+                if found := command.locate(root, base + word.replace(".", "/"), _is_module):
+                    return Entry(word, "module", word, found[0])
             if word in ("pip", "pytest", "unittest", "venv"):
-                return
+                return None
+    return None
 
 
-def _code_blocks(file: str, text: str) -> Iterator[Entry]:
-    for block in re.finditer(
-        r"(?ms)^[ \t]*```[ \t]*(?:python3?|py|pycon)?[ \t]*\n(.*?)^[ \t]*```|^[ \t]*```.*?^[ \t]*```", text
-    ):
-        code = re.sub(r"(?m)[ \t]*(#.*)?$", "", block[1] or "")
-        margin = min((len(line) - len(line.lstrip()) for line in code.split("\n") if line), default=0)
-        # What is indented further is under a condition, or in a function.
-        statements = [
-            found[1] for found in _IMPORT.finditer(code) if len(found[0]) - len(found[0].lstrip()) <= margin
-        ]
-        if statements:
-            yield Entry(f"{file}:{text.count(chr(10), 0, block.start()) + 1}", "code", "\n".join(statements))
+def _is_module(path: Path) -> bool:
+    return os.path.isfile(f"{path}.py") or os.path.isfile(path / "__main__.py")
 
 
-def _words(command: str, *, unquoted: bool = True) -> list[str]:
-    command = re.sub(r"^\s*([$>%]\s|!)|\s#.*", "", command)
-    with contextlib.suppress(ValueError):
-        return shlex.split(command) if unquoted else command.split()
-    return command.split()
+def _are_together(export: Command, command: Command) -> bool:
+    """Whether a variable is always exported, in the script or the block of code that has the command."""
+    same_block = export.context.block == command.context.block
+    return same_block and export.origin.file == command.origin.file and not export.shell.conditional
+
+
+def _command_line(command: Command, exports: Sequence[str], folder: str) -> str | None:
+    # `uv run` would build an environment of its own.
+    text = re.sub(r"^uv run (?=\S+\.py\b)", "python ", command.shell.text).removeprefix("uv run ")
+    line = " ".join([*exports, *command.shell.settings, text])
+    if not text or text.startswith(("uv ", "-")) or _PLACEHOLDER.search(line):
+        return None
+    return line if folder == "." else f"cd {shlex.quote(folder)} && {line}"
+
+
+def _code_blocks(file: str, blocks: Sequence[Block]) -> Iterator[Entry]:
+    for block in blocks:
+        if block.language in ("", "python", "python3", "py", "pycon"):
+            # An import that is still indented is under a condition, or in a function.
+            code = textwrap.dedent(re.sub(r"#.*", "", block.text))
+            if statements := _IMPORT.findall("\n".join(row.rstrip() for row in code.split("\n"))):
+                yield Entry(f"{file}:{block.line - 1}", "code", "\n".join(statements))
 
 
 def _search_path(setting: str) -> Iterator[str]:
-    for part in setting.partition("=")[2].split(":"):
+    name, _, value = setting.partition("=")
+    for part in re.sub("[\"']", "", value).split(":") if name == "PYTHONPATH" else ():
         part = re.sub(r"^(\$\(pwd\)|\$\{?PWD\}?)", ".", part)
         if part and "$" not in part and not part.startswith(("/", "~")):
             yield os.path.normpath(part)
-
-
-def _inside(root: Path, here: str, written: str, is_there: Callable[[Path], bool]) -> Iterator[str]:
-    """At most one path from the root. It may be written from where `cd` has led."""
-    for path in map(os.path.normpath, (os.path.join(here, written), written)):
-        if path.isprintable() and not path.startswith(("..", "/")) and is_there(root / path):
-            yield path
-            return
-
-
-def _text(path: Path) -> str:
-    try:
-        return files.read_text(path)[:500_000]
-    except BadInput:
-        return ""

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from provisioner.project.docs.sections import Surroundings
-from provisioner.project.model import Origin, PipRequirement
+from provisioner.project.docs.pages import Line
+from provisioner.project.model import PipRequirement
 from provisioner.versions import canonical
 
 _NEEDS = re.compile(r"requirement|dependenc|prerequisite")
@@ -29,21 +29,18 @@ class Bullet(Struct, frozen=True):
     """Whether its heading says that this is what the project needs, and not just how to install it."""
 
 
-def find_bullets(rows: Sequence[str], around: Sequence[Surroundings], file: str) -> Iterator[Bullet]:
+def find_bullets(lines: Sequence[Line]) -> Iterator[Bullet]:
     optional = False
-    for number, (row, context) in enumerate(zip(rows, around, strict=True), 1):
+    for line in lines:
+        row, context = line.text, line.context
         item = _TITLE.search(context.title) and _ITEM.fullmatch(_MARKUP.sub("", row[:300]))
         if not item:
             optional = "optional" in row.lower() if row.strip(" `") else optional
             continue
         as_pip = item["operator"] in ("==", ">=", "<=") and item["name"].islower()
         if item["bullet"] or as_pip:
-            package = PipRequirement(
-                name=canonical(item["name"]),
-                specifier=_specifier(item),
-                firm=False,
-                origin=Origin(file, number),
-            )
+            name, specifier = canonical(item["name"]), _specifier(item)
+            package = PipRequirement(name=name, specifier=specifier, firm=False, origin=line.origin)
             offered = optional or context.is_aside or "optional" in context.title + row.lower()
             yield Bullet(package, as_pip, not offered, bool(_NEEDS.search(context.title)))
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from urllib.parse import unquote
 
 _V = r"3\.\d{1,2}(?!\d)(?:\.(?:\d{1,2}|[x*]))?"
 _PYTHON = re.compile(
@@ -9,6 +10,7 @@ _PYTHON = re.compile(
     (?P<operator>>=|≥|==|=|>|~=|)\s?v?(?P<first>{_V})
     (?:
         (?P<open>\s?\+|,?\s\(?(?:or|and)\s(?:later|newer|higher|above|greater|up))
+      | (?P<older>,?\s\(?(?:or|and)\s(?:earlier|older|lower|below))
       | \s?(?:-|\u2013|~|to|through|,?\s?<=)\s?(?P<last>{_V})
       | ,?\s?(?:and\s)?<\s?(?P<below>{_V})
       | (?P<others>(?:\s?(?:,\sor|,\sand|,|/|\||or|and)\s?(?:python\s?)?{_V}){{1,8}})
@@ -20,7 +22,15 @@ _MANAGED_PYTHON = re.compile(
     rf"(?:\buv (?:venv|sync|run)\b.*? -p ?|\buv python (?:install|pin) "
     rf"|\bpyenv (?:install|local|shell|virtualenv) )({_V})"
 )
-_NEGATIVE = re.compile(r"(?i)\b(?:not|no longer|n't|dropped|drop)\s+(?:\w+\s+){0,3}$")
+_NEGATIVE_BEFORE = re.compile(
+    r"(?i)\b(?:not|no longer|never|(?:do|does|is|wo|ca)nt|cannot|dropped|drop|avoid|incompatible)\s+"
+    r"(?:\w+\s+){0,3}$"
+)
+_NEGATIVE_AFTER = re.compile(
+    r"""(?ix)(?:\.x)?\)?:?\s(?:support\s)?(?:(?:is|are|does|do|will|has|was)\s?)?(?:(?:currently|still|now|been)\s)?
+    (?:not\b|nt\b|wont|no\slonger|unsupported|incompatible|broken|dropped|fails|breaks)"""
+)
+_SUPPORT = re.compile(r"(?i)support|compatible|\bwork|broken|fails|breaks|(?:not|nt|never) use|avoid")
 _CUDA = re.compile(
     r"""(?<![a-z])cuda(?:[\s_-]?toolkit)?(?:[\s_]version)?[\s:=>≥(/_-]{0,5}v?
         (?P<major>[89]|1\d)(?:[.-](?P<minor>\d)(?!\d)|(?P<joined>\d))?(?![\d%]|\s?[GM]B)
@@ -31,8 +41,7 @@ _CUDA = re.compile(
 _RELEASE = re.compile(
     r"""(?<![\w./-])(?P<word>[a-z][\w-]{1,30})\]?(?:\sversion)?[\s:(]{0,3}
     (?P<operator>==|>=|≥|=|>|)\s?(?<=[\s:(=>≥])v?(?P<version>\d\.(?:\d{1,2}(?:\.\d{1,2})?|x))(?![\d%])
-    (?P<open>(?:\.x)?\+(?![a-z])|,?\s\(?(?:or|and)\s(?:later|newer|higher|above|greater|up))?
-    (?P<denied>(?:\.x)?\s(?:is|are|does|will)\s?(?:not|n'?t))?""",
+    (?P<open>(?:\.x)?\+(?![a-z])|,?\s\(?(?:or|and)\s(?:later|newer|higher|above|greater|up))?""",
     re.IGNORECASE | re.VERBOSE,
 )
 _IMAGE = re.compile(r"\s*FROM\s(?:.*[\s/])?([\w-]+):(\d\.\d{1,2}(?:\.\d{1,2})?)(?!\d)")
@@ -40,38 +49,43 @@ _DOTTED = re.compile(r"\d\.[\dx]")
 
 
 def _plain(line: str) -> str:
-    text = re.sub(r"[`\"']|\*\*|\]\([^)\s]*\)", "", line[:2000])
-    return (
-        text.replace("%20", " ")
-        .replace("%2B", "+")
-        .replace("%3E%3D", ">=")
-        .replace("%7C", "|")
-        .replace("&gt;", ">")
-    )
+    """Without markup, and with the escapes of badges decoded."""
+    return unquote(re.sub(r"[`\"'\u2019]|\*\*|\]\([^)\s]*\)", "", line[:2000])).replace("&gt;", ">")
 
 
 def python_versions(line: str) -> Iterator[str]:
-    """Specifiers, with `|` between alternatives."""
-    if "py" not in line.lower():
+    """Specifiers, with `|` between alternatives. "Python 3.12 is not supported" gives `!=3.12.*`."""
+    if "py" not in line.lower() and "uv " not in line:
         return
     line = _plain(line)
+    yield from _MANAGED_PYTHON.findall(line)
     if image := _IMAGE_PYTHON.match(line):
         yield f"{image[1]}.{image[2]}"
     for match in _PYTHON.finditer(line):
-        if _is_denied(match):
-            continue
-        first = match["first"]
-        if match["last"] or match["below"]:
-            yield f">={first}," + (f"<={match['last']}" if match["last"] else f"<{match['below']}")
-        elif match["open"] or match["operator"] in (">=", "≥", ">"):
-            yield f">={first}"
-        else:
-            yield "|".join([first, *re.findall(_V, match["others"] or "")])
+        if not (denial := _denial(match)):
+            yield _python_range(match)
+        elif _SUPPORT.search(denial) and not re.search(r"(?i)\bif\b[^.,]*$", line[: match.start()]):
+            yield _other_pythons(_python_range(match))
 
 
-def managed_pythons(line: str) -> list[str]:
-    """Those that a command of uv or pyenv chooses without the word "python" before them."""
-    return _MANAGED_PYTHON.findall(line[:2000])
+def _python_range(match: re.Match[str]) -> str:
+    first = match["first"]
+    if match["last"] or match["below"]:
+        return f">={first}," + (f"<={match['last']}" if match["last"] else f"<{match['below']}")
+    if match["open"] or match["operator"] in (">=", "≥", ">"):
+        return f">={first}"
+    return f"<={first}" if match["older"] else "|".join([first, *re.findall(_V, match["others"] or "")])
+
+
+def _other_pythons(specifier: str) -> str:
+    """The versions that a result of `_python_range` leaves out."""
+    minors = [int(minor) for minor in re.findall(r"(?<![\d.])3\.(\d+)", specifier)]
+    if specifier.startswith("<="):
+        return f">=3.{minors[0] + 1}"
+    if specifier.startswith(">=") and len(minors) == 1:
+        return f"<3.{minors[0]}"
+    denied = range(minors[0], minors[1] + ("<=" in specifier)) if "," in specifier else minors
+    return ",".join(f"!=3.{minor}.*" for minor in denied)
 
 
 def cuda_versions(line: str) -> Iterator[str]:
@@ -80,7 +94,8 @@ def cuda_versions(line: str) -> Iterator[str]:
         if match["major"] and not match["minor"] and ":" in match[0] and " " not in match[0]:
             continue
         minor = match["minor"] or match["joined"] or match["digit"]
-        yield (match["major"] or match["short"]) + (f".{minor}" if minor else "")
+        if not _denial(match):
+            yield (match["major"] or match["short"]) + (f".{minor}" if minor else "")
 
 
 def releases(line: str) -> Iterator[tuple[str, str, bool]]:
@@ -92,7 +107,7 @@ def releases(line: str) -> Iterator[tuple[str, str, bool]]:
         yield image[1].lower(), _series(image[2]), True
         return
     for match in _RELEASE.finditer(line):
-        if match["denied"] or _is_denied(match):
+        if _denial(match):
             continue
         version = match["version"].lower().removesuffix(".x")
         if match["open"] or match["operator"] in (">=", "≥", ">"):
@@ -101,8 +116,12 @@ def releases(line: str) -> Iterator[tuple[str, str, bool]]:
             yield match["word"].lower(), _series(version), match["operator"] == "=="
 
 
-def _is_denied(match: re.Match[str]) -> bool:
-    return bool(_NEGATIVE.search(match.string[max(0, match.start() - 60) : match.start()]))
+def _denial(match: re.Match[str]) -> str:
+    """The words that negate a version, as in "does not run on X 1.0" or "X 1.0 is not supported"."""
+    before, after = match.string[: match.start()][-60:], match.string[match.end() :][:60]
+    if negative := _NEGATIVE_BEFORE.search(before):
+        return negative[0]
+    return re.split(r"[,;]|\.\s", after)[0] if _NEGATIVE_AFTER.match(after) else ""
 
 
 def _series(version: str) -> str:

@@ -1,8 +1,7 @@
-"""Loads TOML together with the line of each value, which the parser does not keep."""
+"""Loads TOML. tomli gives the values, and tree-sitter gives the line of each, which tomli does not keep."""
 
-import re
-from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import tomli
 
@@ -10,11 +9,8 @@ from provisioner.errors import BadInput
 from provisioner.project.formats.document import Key, Node
 from provisioner.project.reading import Reading
 
-_TOKEN = re.compile(
-    r'''\#.*|"""(?:\\[\s\S]|[^\\])*?"{3,5}|\'{3}[\s\S]*?'{3,5}|"[^"\\]*(?:\\.[^"\\]*)*"|'[^']*'
-    |[][{}=,.\n]|[^][{}=,.\s\#"']+''',
-    re.VERBOSE,
-)
+if TYPE_CHECKING:
+    import tree_sitter
 
 
 def load_toml(reading: Reading, path: Path, text: str | None = None) -> Node:
@@ -22,7 +18,7 @@ def load_toml(reading: Reading, path: Path, text: str | None = None) -> Node:
     text, file = reading.text(path) if text is None else text, reading.relative(path)
     try:
         value = tomli.loads(text)
-        return Node(reading, path, file, _Lines(text).found, value)
+        return Node(reading, path, file, _lines(text), value)
     except tomli.TOMLDecodeError as failure:
         message = f"{file}:{failure.lineno}: This is not valid TOML: {failure.msg}."
         raise BadInput(message, "Correct the file.") from failure
@@ -30,65 +26,39 @@ def load_toml(reading: Reading, path: Path, text: str | None = None) -> Node:
         raise BadInput(f"{file} nests too deeply, or has a huge number.", "Correct the file.") from failure
 
 
-class _Lines:
-    """Follows the structure of valid TOML."""
+def _lines(text: str) -> dict[Key, int]:
+    import tree_sitter_toml
+    from tree_sitter import Language, Parser
 
-    def __init__(self, text: str) -> None:
-        self.found: dict[Key, int] = {}
-        self._line = 1
-        self._tokens = self._scan(text)
-        self._counts: dict[Key, int] = {}
-        table: Key = ()
-        for token in self._tokens:
-            if token == "[":
-                table = self._header()
-            elif token != "\n":
-                self._pair(table, token)
-
-    def _scan(self, text: str) -> Iterator[str]:
-        for token in _TOKEN.findall(text):
-            if token[0] != "#":
-                yield token
-                self._line += token.count("\n")
-
-    def _names(self, token: str, end: str) -> list[str]:
-        names = []
-        while token not in (end, "\n"):
-            if token != ".":
-                names.append(token.strip("\"'"))
-            token = next(self._tokens, end)
-        return names
-
-    def _header(self) -> Key:
-        first = next(self._tokens, "]")
-        names = self._names(next(self._tokens, "]") if first == "[" else first, "]")
+    document = Parser(Language(tree_sitter_toml.language())).parse(text.encode()).root_node
+    lines: dict[Key, int] = {}
+    last_index: dict[Key, int] = {}
+    for node in document.named_children:
         key: Key = ()
+        names = _names(node.named_children[0]) if node.type in ("table", "table_array_element") else []
         for position, name in enumerate(names, 1):
             key = (*key, name)
-            if first == "[" and position == len(names):
-                self._counts[key] = self._counts.get(key, -1) + 1
-                next(self._tokens, "")
-            if key in self._counts:
-                key = (*key, self._counts[key])
-        self.found[key] = self._line
-        return key
+            if node.type == "table_array_element" and position == len(names):
+                last_index[key] = last_index.get(key, -1) + 1
+            key = (*key, last_index[key]) if key in last_index else key
+        _add_lines(node, key, lines)
+    return lines
 
-    def _pair(self, table: Key, first: str) -> str:
-        key = table
-        for name in self._names(first, "="):
-            key = (*key, name)
-            self.found.setdefault(key, self._line)
-        return self._value(key, next(self._tokens, ""))
 
-    def _value(self, key: Key, token: str) -> str:
-        """Consumes a value and the token that ends it, which it returns."""
-        self.found[key] = self._line
-        if token in ("[", "{"):
-            count = 0
-            for inner in self._tokens:
-                if inner not in ("\n", ",", "]", "}"):
-                    inner = self._value((*key, count), inner) if token == "[" else self._pair(key, inner)
-                    count += 1
-                if inner in ("]", "}"):
-                    break
-        return next((token for token in self._tokens if token in ("\n", ",", "]", "}")), "")
+def _add_lines(node: "tree_sitter.Node", key: Key, lines: dict[Key, int]) -> None:
+    line, children = node.start_point[0] + 1, [child for child in node.named_children if not child.is_extra]
+    if node.type == "pair":
+        for name in _names(children[0]):
+            lines.setdefault(key := (*key, name), line)
+        _add_lines(children[-1], key, lines)
+        return
+    lines[key] = line
+    for index, child in enumerate(children):
+        if node.type == "array" or child.type == "pair":
+            _add_lines(child, (*key, index) if node.type == "array" else key, lines)
+
+
+def _names(key: "tree_sitter.Node") -> list[str]:
+    if key.type == "dotted_key":
+        return [name for part in key.named_children for name in _names(part)]
+    return [(key.text or b"").decode().strip("\"'")]

@@ -43,17 +43,55 @@ def test_what_a_readme_runs(tmp_path, line, kind, target):
         ("torchrun --nproc_per_node 4 train.py", "torchrun --nproc_per_node 4 train.py"),
         ("uv run python -m train", "python -m train"),
         ("# `python run train.py`\npython train.py --fast", "python train.py --fast"),
-        ("Usage: python train.py -i infile", ""),
-        ("# You may have to replace it with python3 -m train", ""),
-        ("python train.py [options]", ""),
-        ("python train.py --data <DIR>", ""),
-        ("python train.py --data=$DATA", ""),
-        ("cd tools && python -m fit", ""),
+        ("uv run train.py", "python train.py"),
+        ("(demo) $ python train.py \\\n  --name 'a b' > log &", "python train.py --name 'a b'"),
+        ("python train.py < input.txt", "python train.py < input.txt"),
+        ("```\nexport A='x y'\nN=4\npython train.py -n $N\n```", "A='x y' python train.py -n 4"),
+        ("```\nexport A=1\n```\nLater:\n```\npython train.py\n```", "python train.py"),
+        ("PYTHONPATH=$PWD python train.py", "PYTHONPATH=$PWD python train.py"),
+        ("cd tools && python -m fit", "cd tools && python -m fit"),
+        ("python train.py <DIR>\npython train.py data", "python train.py data"),
+        ("Usage: python train.py -i infile", None),
+        ("srun python train.py", None),
+        ("python train.py [options]", None),
+        ("python train.py --data <DIR>", None),
+        ("python train.py --data <your data, unpacked> --fast", None),
+        ("python train.py --data=$DATA", None),
+        ("python train.py --data /path/to/data", None),
+        ("python train.py --key YOUR_KEY", None),
+        ("python train.py --data DATA_DIR", None),
+        ("python train.py --model {small,large}", None),
+        ("python train.py ...", None),
+        ("python train.py --size (1,2)", None),
+        ("```\nexport DATA=/path/to/data\npython train.py\n```", None),
     ],
 )
 def test_only_a_command_that_can_be_pasted_is_kept(tmp_path, readme, command):
     (entry,) = entries(tmp_path, {"README.md": readme, "train.py": "", "tools/fit.py": ""})
     assert entry.command == command
+
+
+def test_entries_keep_the_order_of_the_docs(tmp_path):
+    readme = "```\npython b.py\nbash go.sh\npython -m tool\npython a.py\n```\n"
+    files = dict.fromkeys(("a.py", "b.py", "c.py", "tool.py"), "") | {"go.sh": "LR=1\npython c.py --lr $LR"}
+    found = entries(tmp_path, files | {"README.md": readme}, console=["tool", "other"])
+    commands = [None, "python b.py", "python c.py --lr 1", "python -m tool", "python a.py"]
+    assert [entry.command for entry in found] == commands
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<!-- python b.py -->",
+        "```\n# python b.py\n```",
+        "Do not run `python b.py`.",
+        "Never run python b.py yourself.",
+        "See [the code](./b.py).",
+    ],
+)
+def test_what_a_readme_does_not_run(tmp_path, text):
+    found = entries(tmp_path, {"README.md": f"python a.py\n\n{text}\n", "a.py": "", "b.py": ""})
+    assert [entry.name for entry in found] == ["a.py"]
 
 
 def test_a_command_keeps_its_folder_and_its_path(tmp_path):

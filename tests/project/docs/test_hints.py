@@ -28,7 +28,7 @@ def test_install_lines_are_hints(repo):
         ("lib", "README.md:4"),
         ("other", "README.md:4"),
         ("lib", "README.md:7"),
-        ("last", "Dockerfile:3"),
+        ("last", "Dockerfile:5"),
     ]
     assert not any(hint.firm for hint in project.hints + project.pythons)
     assert [wish.specifier for wish in project.pythons] == ["==3.8.*", "==3.7.*"]
@@ -53,7 +53,16 @@ def test_install_lines_stand_in_for_a_dependency_file(repo):
         ("Python 3.9 or later", [">=3.9"]),
         ("uv venv --python 3.11", ["==3.11.*"]),
         ("FROM lab/image:1.0-py310", ["==3.10.*"]),
-        ("does not support Python 3.12; see lib/python3.6/site.py or opencv-python==3.4", []),
+        ("see lib/python3.6/site.py or opencv-python==3.4", []),
+        ("It does not support Python 3.12.", ["!=3.12.*"]),
+        ("It doesn't work with Python 3.11 or 3.12.", ["!=3.11.*,!=3.12.*"]),
+        ("**Python 3.12** is not supported. Use Python 3.10.", ["==3.10.*", "!=3.12.*"]),
+        ("Python 3.12+ is currently unsupported", ["<3.12"]),
+        ("Python 3.7 and older are no longer supported", [">=3.8"]),
+        ("Python 3.6-3.7 won't work", ["!=3.6.*,!=3.7.*"]),
+        ("Python 3.12 has not been tested", []),
+        ("If you do not use Python 3.10, expect trouble", []),
+        ("If Python 3.10 does not work, ask us", []),
     ],
 )
 def test_python_in_prose(repo, text, specifiers):
@@ -84,6 +93,7 @@ def test_python_ranges_cover_whole_minor_versions(written, widened):
         ("CUDA 11.6+ or CUDA Toolkit 12", ["11.6", "12"]),
         ("lib[cuda11_pip] from /whl/cu92 and /usr/local/cuda-10.1", ["11", "9.2", "10.1"]),
         ("--device cuda:8 with CUDA_VISIBLE_DEVICES=10, cuDNN 8.9", []),
+        ("CUDA 12 is not supported, so take CUDA 11.8", ["11.8"]),
     ],
 )
 def test_cuda_in_prose(text, versions):
