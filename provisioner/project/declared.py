@@ -92,7 +92,7 @@ def _add_pipfile(reading: Reading, path: Path, package: PackageMetadata, selecti
 
 
 def _defer_to_lists(reading: Reading, listed: int) -> None:
-    """A list's pin, or its conda package, replaces what the package declares, but for the extras."""
+    """A list's pin or conda package replaces what the package declares. The declared extras are kept."""
     first, declared = reading.requirements[:listed], reading.requirements[listed:]
     pinned = {found.name for found in first if found.name and is_exact(found) and fits_linux(found.marker)}
     conda = {found.name.replace("_", "-"): found.version for found in reading.conda}

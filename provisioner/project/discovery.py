@@ -73,7 +73,7 @@ class ChosenFiles(Struct):
     files: list[Candidate] = []
     left: list[Candidate] = []
     package_folder: Path | None = None
-    """A subfolder whose packaging files stand in for the root's."""
+    """A subfolder whose packaging files are read in place of the root's."""
 
 
 def choose(reading: Reading, package: PackageMetadata, hints: Hints) -> ChosenFiles:
@@ -108,7 +108,7 @@ def choose(reading: Reading, package: PackageMetadata, hints: Hints) -> ChosenFi
 
 
 def main_subfolder(hints: Hints, subfolders: Subfolders, choice: ChosenFiles) -> Path | None:
-    """The package that stands for a root which is none: the one that the instructions install."""
+    """If the root is not a package, the package in a subfolder that the instructions install."""
     urls = [subfolders.own_folder(p) for p in hints.packages if isinstance(p, PipRequirement)]
     folders = [folder for folder in urls if folder in subfolders.packages][:1]
     if not folders and (hints.installs_package or "." in urls):
@@ -132,7 +132,7 @@ def other_lists(reading: Reading, hints: Hints) -> list[Path]:
 
 
 def _whole(main: list[Candidate], reading: Reading) -> list[Candidate]:
-    """Without the documented lists of subfolders that serve only a part: they lack the root's packages."""
+    """Drops a subfolder's list if it lacks most of the root's packages: it serves only one part."""
     usual = next((c for c in main if not c.depth and not c.unusual and c.kind == "pip"), None)
     if (
         not usual
@@ -226,7 +226,7 @@ def covers(first: Reading, second: Reading) -> bool:
 
 
 def trial(reading: Reading, path: Path) -> Reading:
-    """What a file holds, read apart from the project and as far as it can be read."""
+    """Reads a file without adding it to the project. A file that cannot be read gives nothing."""
     scratch = Reading(reading.root, reading.unsaved)
     try:
         read_list(scratch, path)

@@ -82,7 +82,7 @@ class Mention(Struct, frozen=True):
     word: str
     specifier: str
     exact: bool
-    """Whether it is written as a pin or an image, and so is more than a figure of speech."""
+    """Whether it is a pin or the tag of an image, which is surer than a version in a sentence."""
     origin: Origin
 
 

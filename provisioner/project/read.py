@@ -226,7 +226,7 @@ def _explain_choice(reading: Reading, choice: ChosenFiles) -> None:
 
 
 def _is_toss_up(choice: ChosenFiles, left: Sequence[Candidate]) -> bool:
-    """Whether another folder has as good a claim to be the project."""
+    """Whether a file in another folder ranks as high as the chosen one."""
     return any(
         other.rank[:4] == chosen.rank[:4] and other.path.parent != chosen.path.parent
         for chosen in choice.files[:1]

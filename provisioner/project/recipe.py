@@ -1,4 +1,4 @@
-"""Adds what the project's instructions require beyond its dependency file, and gathers what they offer."""
+"""Adds what the project's instructions require beyond its dependency file, and lists the optional rest."""
 
 import contextlib
 import itertools
@@ -36,8 +36,10 @@ _NOT_PACKAGES = re.compile(
 
 
 class Recipe:
-    """A required step that is wrongly left out comes back when an import fails, but an offer that is
-    wrongly taken may not install at all. So in doubt a step is an offer.
+    """Sorts the steps of the docs into required and optional ones.
+
+    A doubtful step counts as optional. If it was needed after all, its package is added when an import
+    fails, whereas a package that was wrongly planned may stop the whole installation.
     """
 
     def __init__(
@@ -53,7 +55,7 @@ class Recipe:
         self.reading, self.hints, self.package, self.tool = reading, hints, package, tool
         self.subfolders, self.catalog = subfolders, Catalog()
         self.compiled: list[PipRequirement] = []
-        """What is required but compiles CUDA code. That can take hours, so it waits for a failing import."""
+        """Required packages that compile CUDA code. That takes long, so only a failed import adds them."""
         self._known = known_packages(self.catalog)
         self._machine_chosen = any(_machine(canonical(name)) for name in asked)
 
@@ -64,7 +66,7 @@ class Recipe:
         self.reading.requirements = [self.subfolders.from_checkout(r) if r.url else r for r in found]
 
     def follow_steps(self, *, inferred: bool) -> None:
-        """With `inferred`, the packages of the install lines are requirements already."""
+        """Adds the required steps. With `inferred`, their packages have been added already."""
         main = self._main_step()
         if not main:
             return
@@ -90,7 +92,7 @@ class Recipe:
                     self._require([package])
 
     def add_machine_extras(self) -> None:
-        """The extra `gpu` or `cpu`, unless the user or the instructions chose one of that kind."""
+        """Adds the extra `gpu` or `cpu`, unless the user or the instructions chose such an extra."""
         if any(r.machine == "gpu" for r in self.reading.requirements):
             return
         for machine in ("gpu", "cpu"):
@@ -100,7 +102,7 @@ class Recipe:
                 self._require_part("extra", choices[0])
 
     def optional(self) -> Iterator[PipRequirement]:
-        """Most trusted first."""
+        """The packages that the project mentions and does not require, the most trusted first."""
         steps = [package for step in self.hints.steps for package in step.packages]
         lines = [p for p in (*steps, *self.hints.packages) if isinstance(p, PipRequirement)]
         parts = [("extra", name) for name in self.package.extras] + [
@@ -153,7 +155,7 @@ class Recipe:
         return not {".", self.reading.relative(self.package.folder)}.isdisjoint(step.folders)
 
     def _require_parts(self, step: Step) -> None:
-        """The extras and groups of `pip install -e .[train]` and `uv sync --extra train`."""
+        """Adds the extras and groups of `pip install -e .[train]` and `uv sync --extra train`."""
         extras = [*step.folders.get(".", ()), *step.command.values("--extra", "--extras", "-E")]
         if "--all-extras" in step.command.options:
             extras += [extra for extra in self.package.extras if not _machine(extra)]
@@ -163,7 +165,7 @@ class Recipe:
             self._require_part("group", canonical(group))
 
     def add_default_groups(self) -> None:
-        """Those that `uv sync` and `uv run` install unasked."""
+        """Adds the groups that `uv sync` and `uv run` install by default."""
         syncs = [step.command for step in self.hints.steps if step.command.is_uv_sync]
         if not (syncs or self.hints.uses_uv_run) or (syncs and "--no-default-groups" in syncs[0].options):
             return
@@ -175,7 +177,7 @@ class Recipe:
                 self._require_part("group", canonical(str(group)))
 
     def _part(self, kind: str, name: str) -> Reading:
-        """An extra or a group, read apart from the project and as far as it can be read."""
+        """Reads an extra or a group without adding it to the project. Errors in it are ignored."""
         scratch = Reading(self.reading.root)
         selection = Selection(scratch, self.package)
         with contextlib.suppress(BadInput):
@@ -195,7 +197,7 @@ class Recipe:
             self.reading.indexes += part.indexes if machine != "cpu" else []
 
     def _require_list(self, path: Path) -> None:
-        """A second `-r` file. One that names much the same packages is an alternative."""
+        """Adds a second `-r` file, unless it names much the same packages and so is an alternative."""
         words = set(re.findall(r"[a-z0-9]+", self.reading.relative(path).lower()))
         if path in self.reading.files or words & (SIDE_WORDS | OTHER_MACHINES):
             return
@@ -221,7 +223,7 @@ class Recipe:
 
     def _require_packages(self, step: Step) -> None:
         command, added = step.command, []
-        # These change how a line installs, in a way that one requirement among others cannot.
+        # These options apply to one command only, which a list of requirements cannot express.
         if (
             "--no-deps" in command.options
             or not all(self.catalog.is_source(url) for url, _ in command.indexes)
@@ -254,13 +256,13 @@ class Recipe:
             self.reading.note(package.origin, f"This step adds conda's {package.name}.")
 
     def _require_companion(self, package: PipRequirement) -> None:
-        """Such as torchvision beside torch. Its version is left to the hints, which give way as one."""
+        """Adds, say, torchvision beside torch. It has no version, because that must follow torch's."""
         names = {r.name for r in self.reading.requirements} | self._conda_names()
         if self.catalog.framework_of(package.name) in set(map(self.catalog.framework_of, names)) - {None}:
             self._require([PipRequirement(name=package.name, firm=False, origin=package.origin)])
 
     def _require(self, packages: Iterable[PipRequirement]) -> list[PipRequirement]:
-        """Adds, and returns, those that say something that the dependency files do not."""
+        """Adds and returns the packages that bring a new name, version, extra or source."""
         stated: dict[str, list[PipRequirement]] = {}
         for requirement in self.reading.requirements:
             stated.setdefault(requirement.known_as, []).append(requirement)
@@ -289,7 +291,7 @@ class Recipe:
         return package.known_as in self.catalog.packages.extensions and ".whl" not in package.url
 
     def _local(self, package: PipRequirement) -> PipRequirement | None:
-        """From the checkout if it is there. None for the project itself, and for a file given without -r."""
+        """Prefers the checkout's copy. None for the project itself, and for a file given without -r."""
         if self.subfolders.own_folder(package) == "." or package.name.endswith("-txt"):
             return None
         if not package.url:

@@ -51,7 +51,7 @@ class Subfolders:
 
     @cached_property
     def repository_names(self) -> set[str]:
-        """What the repository is called. An archive's folder ends with its branch."""
+        """The names of the repository. A downloaded archive unpacks to a folder such as `name-main`."""
         names = (re.sub(r"-(main|master)$", "", self.root.name), git.origin_name(self.root))
         return {canonical(name) for name in names if name}
 
@@ -63,7 +63,7 @@ class Subfolders:
         return os.path.normpath(url["folder"] or ".")
 
     def from_checkout(self, requirement: PipRequirement) -> PipRequirement:
-        """A subfolder's package in place of the repository's own URL, and its name for a bare path."""
+        """Replaces the repository's own URL with the subfolder's package, and gives a bare path its name."""
         package = self.packages.get(self.own_folder(requirement) or requirement.path)
         if not package:
             return requirement

@@ -45,7 +45,7 @@ def is_skipped(folder: str, without: Iterable[str]) -> bool:
 
 
 def fetch_submodules(clone: Path, without: Sequence[str]) -> None:
-    """One that cannot be fetched stays empty, and planning names it."""
+    """A submodule that cannot be fetched stays empty, and the plan warns about it."""
     for folder in empty_submodules(clone):
         try:
             if not is_skipped(folder, without):

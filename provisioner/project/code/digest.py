@@ -1,4 +1,4 @@
-"""A digest of a project's code that a switch to another branch and back leaves the same."""
+"""A digest of a project's code. It ignores file times, so switching branches and back keeps it."""
 
 import hashlib
 import os

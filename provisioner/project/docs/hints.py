@@ -1,4 +1,4 @@
-"""What the README, the install pages and the Dockerfile say. Nothing here is firm or an error."""
+"""Gathers what the docs and their install scripts say. All of it is a preference, and none an error."""
 
 import contextlib
 import os

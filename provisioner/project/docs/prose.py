@@ -65,7 +65,8 @@ def python_versions(line: str) -> Iterator[str]:
         if not (denial := _denial(match)):
             yield _python_range(match)
         elif _SUPPORT.search(denial) and not re.search(r"(?i)\bif\b[^.,]*$", line[: match.start()]):
-            yield _other_pythons(_python_range(match))
+            # What is "not yet supported" is too new, and so is every later version.
+            yield _other_pythons(f">={match['first']}" if "yet" in denial else _python_range(match))
 
 
 def _python_range(match: re.Match[str]) -> str:

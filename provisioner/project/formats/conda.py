@@ -63,7 +63,7 @@ def _from_url(line: str) -> str:
 
 
 def _is_export(specs: list[str], *, has_prefix: bool) -> bool:
-    """People edit exports, so nearly all entries having the exported form is enough."""
+    """A file is an export if nearly all entries look exported, because people edit exports by hand."""
     pinned = [spec for spec in specs if _PINNED.fullmatch(spec)]
     built = [spec for spec in pinned if BUILT.fullmatch(spec)]
     incidental = {spec.partition("=")[0].rpartition("::")[2].lower() for spec in pinned} >= _INCIDENTAL

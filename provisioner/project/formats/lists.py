@@ -50,7 +50,7 @@ def _kind_by_name(reading: Reading, path: Path, *, named: bool) -> Kind | None:
 
 
 def _lists_dependencies(reading: Reading, path: Path) -> bool:
-    """Configuration files have names like env.yaml too."""
+    """The content decides, because configuration files have names like env.yaml too."""
     try:
         return _DEPENDENCIES.search(reading.text(path)) is not None
     except BadInput:

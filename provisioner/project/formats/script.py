@@ -13,7 +13,7 @@ _HEADER = re.compile(r"^# /// script *\n((?:#(?: .*)?\n)*?)# /// *$", re.MULTILI
 
 
 def read_script(reading: Reading, path: Path) -> tuple[PackageMetadata, Node] | None:
-    """As `read_metadata` gives them. None if the script has no header."""
+    """The header's package and `[tool]` table, or None if the script has no header."""
     text = reading.text(path)
     header = _HEADER.search(text)
     if not header:

@@ -34,7 +34,7 @@ Value = Text | File | Opaque | list["Value"] | dict[str, "Value"]
 
 
 class Evaluator:
-    """Follows assignments in order. At a branch it takes the side that Linux would, or else `else`."""
+    """Follows assignments in order. At an `if` it takes the side for Linux, or else the `else` side."""
 
     def __init__(self, folder: Path) -> None:
         self.arguments: dict[str, Value] | None = None

@@ -57,6 +57,7 @@ def test_install_lines_stand_in_for_a_dependency_file(repo):
         ("It does not support Python 3.12.", ["!=3.12.*"]),
         ("It doesn't work with Python 3.11 or 3.12.", ["!=3.11.*,!=3.12.*"]),
         ("**Python 3.12** is not supported. Use Python 3.10.", ["==3.10.*", "!=3.12.*"]),
+        ("Python 3.12 is not supported yet", ["<3.12"]),
         ("Python 3.12+ is currently unsupported", ["<3.12"]),
         ("Python 3.7 and older are no longer supported", [">=3.8"]),
         ("Python 3.6-3.7 won't work", ["!=3.6.*,!=3.7.*"]),

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 
@@ -212,3 +215,13 @@ def test_scripts_that_are_not_followed(repo, line):
     (repo.root / "setup.sh").symlink_to(outside)
     files = dict.fromkeys(("download.sh", "install.sh"), "pip install x")
     assert hinted(repo, files | {"README.md": "# Install\n" + fence(line.format(outside=outside))}) == []
+
+
+def test_the_parsers_are_imported_only_when_there_is_something_to_parse(repo):
+    repo.write({"requirements.txt": "six"})
+    code = (
+        "import pathlib, sys; from provisioner.project.read import read_project;"
+        "read_project(pathlib.Path(sys.argv[1])); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", code, repo.root], text=True).split()
+    assert not {"markdown_it", "tree_sitter"}.intersection(modules)
