@@ -161,7 +161,9 @@ def _locate(path: Path) -> tuple[Path, Path | None]:
 def _adopt_hints(reading: Reading, hints: Hints) -> None:
     """With no dependency file, the first mention of each package in an install line is the requirement."""
     offers = {step.origin for step in hints.steps if step.context.called_optional}
-    lines = [hint for hint in hints.packages if hint.origin not in offers] or hints.packages
+    branches = {step.origin for step in hints.steps if step.context.in_branch}
+    sure = [hint for hint in hints.packages if hint.origin not in branches]
+    lines = [hint for hint in sure if hint.origin not in offers] or sure
     packages = _first_of_each(lines, lambda hint: hint.name or getattr(hint, "url", ""))
     if not packages:
         return
@@ -224,7 +226,7 @@ def _explain_choice(reading: Reading, choice: ChosenFiles) -> None:
 
 
 def _is_toss_up(choice: ChosenFiles, left: Sequence[Candidate]) -> bool:
-    """Whether another folder has as good a claim to be the project."""
+    """Whether a file in another folder ranks as high as the chosen one."""
     return any(
         other.rank[:4] == chosen.rank[:4] and other.path.parent != chosen.path.parent
         for chosen in choice.files[:1]
