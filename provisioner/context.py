@@ -2,18 +2,22 @@
 
 import datetime
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from provisioner import ownership
+from msgspec.structs import replace
+
+from provisioner import ownership, sources
 from provisioner.catalog.catalog import DATA, Catalog
+from provisioner.causes import Cause
 from provisioner.envs.cache import share
 from provisioner.envs.store import Store
-from provisioner.findings import Finding
+from provisioner.findings import Finding, warning
 from provisioner.settings import Settings
+from provisioner.user_config.indexes import ExtraIndex, extra_indexes, shown
 
 if TYPE_CHECKING:
     from provisioner.tools.installers import CondaInstaller, PipInstaller
@@ -39,6 +43,16 @@ class Context:
         self.store = Store(settings.home)
         self.conda_resolver_name, self.pip_resolver_name = "mamba", "uv"
 
+    def serving(self, project: Path | None) -> "Context":
+        """For work on that project, or on none. A project's mirrors serve that project alone."""
+        given = self.settings.sources
+        if not given.of_project or (project and project.resolve() == self.settings.project):
+            return self
+        users = sources.Sources(given.allowed, given.users_mirrors)
+        other = Context(replace(self.settings, sources=users), self.step, self.today)
+        other.tell = self.tell
+        return other
+
     @cached_property
     def cache(self) -> Path:
         """The package cache, which `clean --cache` leaves alone from now on. The tools get it from here."""
@@ -50,13 +64,20 @@ class Context:
     def mamba(self) -> "Mamba":
         from provisioner.tools.mamba import Mamba
 
-        return Mamba(self.cache, self.settings.sources.mirrors)
+        return Mamba(self.cache, self.settings.sources.mirrors, self.settings.sources.users_mirrors)
 
     @cached_property
     def uv(self) -> "Uv":
-        from provisioner.tools.uv import Uv
+        from provisioner.tools.uv import Trust, Uv
 
-        return Uv(self.cache, self.settings.sources.mirrors)
+        given = self.settings.sources
+        trust = Trust(
+            extras=tuple(self._extra_indexes()),
+            is_exempt=self._is_planned,
+            is_users=self._is_users,
+            project_mirrors=tuple(given.mirrors[name] for name in given.of_project),
+        )
+        return Uv(self.cache, given.mirrors, trust)
 
     @cached_property
     def conda_resolver(self) -> "CondaResolver":
@@ -88,4 +109,31 @@ class Context:
     def _toolbox(self) -> "Toolbox":
         from provisioner.tools.on_demand import Toolbox
 
-        return Toolbox(DATA / "tools.toml", self.cache / "tools", self.uv, self.settings.sources)
+        return Toolbox(
+            DATA / "tools.toml", self.cache / "tools", self.serving(None).uv, self.settings.sources
+        )
+
+    def _extra_indexes(self) -> Iterator[ExtraIndex]:
+        """The plan decides what comes from an index that is one of the sources, such as PyTorch's."""
+        from provisioner.tools.private_packages import is_missing, skip_command
+
+        for extra in extra_indexes():
+            if is_missing(extra):
+                message = f"{shown(extra.url)}, from your pip or uv configuration, does not exist."
+                remedy = f"No package is taken from it. To hear no more of it, run: {skip_command(extra)}"
+                self.tell(warning(Cause.SOURCE_UNAVAILABLE, message, remedy))
+            elif not self.catalog.is_source(extra.url):
+                yield extra
+
+    def _is_users(self, url: str) -> bool:
+        """Whether it lies at the user's address for one of the sources that have pages of wheels."""
+        usual = {name: address.url for name, address in self.catalog.addresses.items()}
+        mirrors = self.settings.sources.users_mirrors
+        return any(
+            sources.is_under(url, base) for name in usual for base in (usual[name], mirrors.get(name)) if base
+        )
+
+    def _is_planned(self, name: str) -> bool:
+        catalog = self.catalog
+        tables = (catalog.library_of_wheel, catalog.tracking.packages, catalog.gpu_packages.packages)
+        return any(name in table for table in tables) or bool(catalog.framework_of(name))

@@ -19,6 +19,7 @@ from provisioner.errors import BadInput
 from provisioner.findings import Finding, info, warning
 from provisioner.names import is_name
 from provisioner.redact import redact
+from provisioner.user_config import conda, indexes
 
 _REMEDY = "Correct it; docs/configuration.md lists the keys."
 _VARIABLES = {"home": "PROVISION_HOME", "cache": "PROVISION_CACHE"}
@@ -51,8 +52,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     sources: sources.Sources
     configured: Configured
     cuda_home: Path | None = None
+    project: Path | None = None
+    """The folder whose pyproject.toml was read."""
     notes: tuple[Finding, ...] = ()
-    """A warning for what of the project's was ignored, and an info for each of its mirrors in use."""
+    """A warning for what of the project's was ignored, and an info for each of its mirrors."""
 
     @property
     def profiles(self) -> Path:
@@ -76,26 +79,32 @@ def load_settings(
     table = _table(user, files.read_toml(user, _REMEDY)) if user.is_file() else {}
     table["mirrors"] = table.get("mirrors", {}) | dict(_mirror(text, Path()) for text in mirrors)
     notes: list[Finding] = []
+    theirs: dict[str, str] = {}
     if project and os.path.isfile(pyproject := project.resolve() / "pyproject.toml"):
         outranked = {key for key, variable in _VARIABLES.items() if os.environ.get(variable)}
         outranked |= {"sources"} if allowed is not None or os.environ.get("PROVISION_SOURCES") else set()
         try:
             own, notes = _project_table(pyproject, outranked | ({"cuda-home"} if cuda_home else set()))
+            theirs, about_mirrors = _project_mirrors(pyproject, own["mirrors"], table["mirrors"])
+            notes += about_mirrors
         except BadInput as failure:
             if not lenient:
                 raise
             own, notes = {}, [warning(Cause.BAD_INPUT, f"{failure} Its settings are ignored.", _REMEDY)]
-        notes += [
-            info(
-                Cause.PROJECT_FILES,
-                f"{pyproject} takes {name} from its own mirror, {redact(url)}",
-                f"To use another, give --mirror {name}=URL.",
-            )
-            for name, url in own.get("mirrors", {}).items()
-            if name not in table["mirrors"]
-        ]
+        if "sources" in own:
+            permitted = table.get("sources", sources.ALL)
+            notes += [
+                warning(
+                    Cause.PROJECT_FILES,
+                    f"The source `{name}` in {pyproject} is ignored: only you can allow it.",
+                    "Add it to --sources.",
+                )
+                for name in own["sources"]
+                if name not in permitted and "sources" not in outranked
+            ]
+            own["sources"] = [name for name in own["sources"] if name in permitted]
         table |= own | {
-            "mirrors": own.get("mirrors", {}) | table["mirrors"],
+            "mirrors": theirs | table["mirrors"],
             "slurm": table.get("slurm", {}) | own.get("slurm", {}),
         }
     configured = files.convert(table, Configured, user, _REMEDY)
@@ -113,9 +122,10 @@ def load_settings(
     return Settings(
         home=Path(os.path.realpath(home)),
         cache=Path(os.path.realpath(cache)),
-        sources=sources.Sources(chosen, configured.mirrors),
+        sources=sources.Sources(chosen, configured.mirrors, tuple(theirs)),
         configured=configured,
         cuda_home=_folder(cuda_home or configured.cuda_home),
+        project=project and project.resolve(),
         notes=tuple(notes),
     )
 
@@ -139,13 +149,34 @@ def _project_table(pyproject: Path, outranked: set[str]) -> tuple[dict[str, Any]
             message = f"The {key} in {pyproject} is ignored: {folder} may have come with the project."
             remedy = f"If it is yours, {how}{shlex.quote(str(folder))}"
             notes.append(warning(Cause.PROJECT_FILES, message, remedy))
-    if sources.NVIDIA in table.get("sources", ()):
-        table["sources"] = [name for name in table["sources"] if name != sources.NVIDIA]
-        message = f"The source `{sources.NVIDIA}` in {pyproject} is ignored: only you can allow it."
-        notes += (
-            [] if "sources" in outranked else [warning(Cause.PROJECT_FILES, message, "Add it to --sources.")]
-        )
     return table, notes
+
+
+def _project_mirrors(
+    pyproject: Path, offered: dict[str, str], users: dict[str, str]
+) -> tuple[dict[str, str], list[Finding]]:
+    """Those for the sources to which the user has given no address, here or in pip, uv or conda."""
+    taken, notes = {}, []
+    for name, url in offered.items():
+        if name in users:
+            continue
+        if _has_address(name):
+            message = (
+                f"The mirror of {name} in {pyproject} is ignored: your own configuration has an address."
+            )
+            remedy = f"To use it, give --mirror {shlex.quote(f'{name}={redact(url)}')}"
+        else:
+            taken[name] = url
+            message = f"{pyproject} takes {name} from its own mirror, {redact(url)}"
+            remedy = f"To use another, give --mirror {name}=URL."
+        notes.append(info(Cause.PROJECT_FILES, message, remedy))
+    return taken, notes
+
+
+def _has_address(source: str) -> bool:
+    if source in (sources.CONDA_FORGE, sources.NVIDIA):
+        return bool(conda.url_of(source, conda.read()))
+    return source == sources.PYPI and bool(indexes.default_index())
 
 
 def _table(path: Path, table: Any) -> dict[str, Any]:

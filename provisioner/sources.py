@@ -1,5 +1,8 @@
 """Where packages may come from."""
 
+import hashlib
+import os
+
 from msgspec import Struct
 
 PYPI = "pypi"
@@ -10,11 +13,28 @@ NVIDIA = "nvidia"
 ALL = (PYPI, CONDA_FORGE, "jax-releases", "pytorch", EXTENSIONS, PROJECT)
 """Those that are allowed unless the user says otherwise."""
 KNOWN = (*ALL, NVIDIA)
+APART = "provision-projects"
+"""In a package cache, the folder for what comes from a project's own sources. It has one cache for each."""
 
 
 class Sources(Struct, frozen=True):
     allowed: tuple[str, ...] = ALL
     mirrors: dict[str, str] = {}
+    of_project: tuple[str, ...] = ()
+    """The sources whose mirror the project gave, and not the user."""
+
+    @property
+    def users_mirrors(self) -> dict[str, str]:
+        return {name: url for name, url in self.mirrors.items() if name not in self.of_project}
+
+
+def is_under(url: str, base: str) -> bool:
+    return f"{url}/".startswith(f"{base.rstrip('/')}/")
+
+
+def digest(*addresses: str) -> str:
+    """A name for the part of a cache that these addresses filled."""
+    return hashlib.sha256(os.fsencode("\n".join(addresses))).hexdigest()[:24]
 
 
 def channel_name(channel: str) -> str:

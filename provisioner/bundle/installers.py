@@ -22,6 +22,7 @@ from provisioner.context import Context
 from provisioner.errors import InstallFailed
 from provisioner.lock.model import LockedStack
 from provisioner.tools.mamba import Mamba
+from provisioner.tools.private_packages import PrivatePackages
 from provisioner.tools.uv import Uv, Where
 
 _OFFLINE = ("--no-index", "--offline")
@@ -37,13 +38,23 @@ def offline_context(
     for other in set((root / WHEELS).iterdir()) - ours:
         other.unlink()
     mirrors = dict.fromkeys(sources.ALL, (root / WHEELS).as_uri())
-    local = replace(context.settings.sources, mirrors=mirrors)
+    local = sources.Sources(context.settings.sources.allowed, mirrors)
     offline = Context(replace(context.settings, cache=cache, sources=local), context.step, context.today)
+    offline.mamba = Mamba(offline.cache, mirrors)
     if not os.environ.get("PROVISION_MAMBA"):
         offline.mamba.program = root / MICROMAMBA
+    offline.uv = Uv(offline.cache, mirrors)
+    offline.uv.private = _BundledPrivate()
     offline.conda_installer = _BundledConda(offline.mamba, root)
     offline.pip_installer = _BundledPip(offline.uv, root, manifest, stack)
     return offline
+
+
+class _BundledPrivate(PrivatePackages):
+    """The bundle holds the private files too, so no index is asked."""
+
+    def url_of(self, name: str, filename: str, sha256: str) -> str:
+        return ""
 
 
 class _BundledConda:

@@ -29,7 +29,8 @@ class AddressBook:
     """Where a stack's files are. Each is looked up only if a format asks for it."""
 
     def __init__(self, context: Context, stack: LockedStack, project: Project | None) -> None:
-        self._context, self._stack, self._project = context, stack, project
+        self._context = context.serving(project.root if project else None)
+        self._stack, self._project = stack, project
         self.notes: list[Finding] = []
         """What a reader needs to know of the addresses given so far."""
 
@@ -63,17 +64,21 @@ class AddressBook:
             found = list(pool.map(self._file, packages, [self._places(package) for package in packages]))
         return list(map(self._public, found))
 
-    def is_from_maker(self, package: PipPackage) -> bool:
-        """Then only its URL tells it from the same release's other builds."""
+    def needs_url(self, package: PipPackage) -> bool:
+        """Only that tells a private package from a public one, or a maker's wheel from its other builds."""
         pinned = any(pin.name == package.name for pin in self._stack.entry.pins)
-        return package.source == sources.EXTENSIONS or bool(pinned and makers().of(package.name))
+        return (
+            package.private
+            or package.source == sources.EXTENSIONS
+            or bool(pinned and makers().of(package.name))
+        )
 
     def _file(self, package: PipPackage, pages: Sequence[str]) -> str:
-        return addresses.maker_url(self._context, self._stack, package) or _listed(package, pages)
+        return addresses.file_url(self._context, self._stack, package) or _listed(package, pages)
 
     def _places(self, package: PipPackage) -> list[str]:
         """The pages that may list its file."""
-        if package.url or self.is_from_maker(package):
+        if package.url or self.needs_url(package):
             return []
         on_pypi = index.page_of(self._context.uv.index_url, package.name)
         if package.source == sources.PYPI:

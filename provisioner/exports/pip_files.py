@@ -42,7 +42,7 @@ def pip_lines(source: Source) -> list[str]:
     """For one run of pip. One --hash makes it refuse every repository, so then the hashes go in URLs."""
     packages, options = source.stack.pip, source.addresses.pip_options()
     if all(package.sha256 for package in packages):
-        made = list(filter(source.addresses.is_from_maker, packages))
+        made = list(filter(source.addresses.needs_url, packages))
         urls = dict(zip(made, source.addresses.pip_files(made), strict=True)) if made else {}
         located = (replace(package, url=urls.get(package, package.url)) for package in packages)
         return [*options, *(f"{p.requirement} --hash=sha256:{p.sha256}" for p in located)]

@@ -83,8 +83,10 @@ def offered(context: Context, pin: Pin, file: str = "") -> tuple[Sequence[IndexF
         return [each for each in rest if file in ("", each.filename)], True
 
 
-def maker_url(context: Context, stack: LockedStack, package: PipPackage) -> str:
-    """Empty unless it is a maker's wheel. Their names and versions may not tell what they were built for."""
+def file_url(context: Context, stack: LockedStack, package: PipPackage) -> str:
+    """Empty unless a name and a version would not find the file: a private package's, or a maker's wheel."""
+    if package.private:
+        return context.uv.private.url_of(package.name, unquote(package.file), package.sha256)
     maker = makers().of(package.name)
     pin = next((pin for pin in stack.entry.pins if pin.name == package.name), None)
     if not pin or not (maker or pin.source == sources.EXTENSIONS):

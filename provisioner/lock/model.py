@@ -47,6 +47,8 @@ class PipPackage(Struct, frozen=True, kw_only=True):
     size: int = 0
     url: str = ""
     """Only for a git repository or an archive that the project names."""
+    private: bool = False
+    """It comes from an extra index of whoever locked it, and the public index must not supply that name."""
 
     @property
     def named_version(self) -> str:

@@ -15,7 +15,7 @@ from provisioner.tools import index
 
 
 class Releases:
-    """What the source `pypi` has of a package. Each question is asked once."""
+    """What `pypi` has of a package, or the extra indexes of a private one. Each question is asked once."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -24,18 +24,21 @@ class Releases:
     def uploads(self, name: str) -> dict[str, datetime.date]:
         """The date of each of its files."""
         if name not in self._uploads:
-            self._uploads[name] = dict(index.uploads(self._context.uv.index_url, name))
+            self._uploads[name] = dict(index.uploads(self._context.uv.private.place_of(name), name))
         return self._uploads[name]
 
+    def is_private(self, name: str) -> bool:
+        return bool(self._context.uv.private.files(name))
+
     def files(self, name: str) -> list[str]:
-        return [file.filename for file in index.files(self._context.uv.index_url, name)]
+        return [file.filename for file in index.files(self._context.uv.private.place_of(name), name)]
 
     def sdist_date(self, name: str, version: str) -> datetime.date | None:
-        sdist = index.sdist(self._context.uv.index_url, name, version)
+        sdist = index.sdist(self._context.uv.private.place_of(name), name, version)
         return sdist.upload_time.date() if sdist and sdist.upload_time else None
 
     def recorded_requirements(self, name: str, version: str) -> list[str] | None:
-        return index.declared_in_sdist(self._context.uv.index_url, name, version)
+        return index.declared_in_sdist(self._context.uv.private.place_of(name), name, version)
 
 
 class Facts(Struct, frozen=True, kw_only=True):

@@ -11,10 +11,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from provisioner import sources
 from provisioner.context import Context
 from provisioner.envs import inventory
 from provisioner.envs.store import check_location, remove_tree
 from provisioner.install.addresses import conda_urls
+from provisioner.redact import redact
 from provisioner.resolve.conda_offers import Offers
 from provisioner.target.machine import bare_host
 from provisioner.tools.mamba import CondaRecord, Platform, closure
@@ -23,14 +25,16 @@ _COMPLETE = ".complete"
 
 
 def likely_interpreter(context: Context, python: str) -> Path | None:
-    """The newest prefix in the cache that has this minor of Python and no Python package."""
+    """The newest cached prefix with this minor of Python from the same channel, and no Python package."""
     markers = (context.cache / "pythons").glob(f"{python}.*/{_COMPLETE}")
     prefixes = (marker.parent for marker in sorted(markers, key=os.path.getmtime, reverse=True))
     return next(
         (
             prefix
             for prefix in prefixes
-            if (prefix / "bin/python").exists() and not inventory.installed(prefix)
+            if f"-{_origin(context)}-" in prefix.name
+            and (prefix / "bin/python").exists()
+            and not inventory.installed(prefix)
         ),
         None,
     )
@@ -55,12 +59,19 @@ def interpreter(context: Context, offers: Offers, records: Sequence[CondaRecord]
     digest = hashlib.sha256(
         " ".join(sorted(record.fn + record.md5 for record in chosen)).encode()
     ).hexdigest()
-    prefix = context.cache / "pythons" / f"{needed[0].version}-{digest[:12]}"
+    urls = conda_urls(context, offers.locked(chosen), offers.channels)
+    cache = context.mamba.apart(urls) or context.cache
+    prefix = cache / "pythons" / f"{needed[0].version}-{_origin(context)}-{digest[:12]}"
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{prefix}.lock"):
         if not (marker := prefix / _COMPLETE).exists() or not (prefix / "bin/python").exists():
             remove_tree(prefix)
             with context.step("Installing a Python to resolve with"):
-                context.mamba.install(prefix, conda_urls(context, offers.locked(chosen), offers.channels))
+                context.mamba.install(prefix, urls)
             marker.touch()
     return prefix
+
+
+def _origin(context: Context) -> str:
+    """Part of a prefix's name, so that it is run only by those who take conda-forge from that address."""
+    return sources.digest(redact(context.mamba.channel_url(sources.CONDA_FORGE)))[:8]

@@ -20,7 +20,10 @@ from provisioner.request.model import Request
 from provisioner.resolve.conda_layer import CondaLayer, CondaSolver
 from provisioner.resolve.pip_layer import PipLayer, PipSolver
 from provisioner.stack.plan import Plan
+from provisioner.tools import index
+from provisioner.tools.private_packages import is_file
 from provisioner.tools.pylock import Resolved
+from provisioner.tools.uv import Where
 
 
 def locked_stack(
@@ -29,7 +32,7 @@ def locked_stack(
     """`owners` has the conda package that installs each Python distribution of the conda layer."""
     plan, summary, resolved = pip.plan, pip.plan.summary, answer.resolved
     packages = tuple(
-        _package(p, plan, pip.request)
+        _package(p, plan, pip.request, answer.where)
         for name, p in sorted(resolved.items())
         if name not in owners and not p.path
     )
@@ -60,7 +63,7 @@ def locked_stack(
         compiler=plan.compiler,
         lacks_nvcc=plan.extensions.lacks_nvcc,
         variables=dict(pip.project.variables),
-        notes=(*plan.findings, *layer.notes, *pip.notes(answer)),
+        notes=(*plan.findings, *layer.notes, *pip.notes(answer), *_private_note(packages)),
     )
     return LockedStack(entry, conda.offers.locked(layer.records), packages)
 
@@ -94,12 +97,18 @@ def _note(amendment: Amendment) -> Finding | None:
     return None
 
 
-def _package(resolved: Resolved, plan: Plan, request: Request) -> PipPackage:
+def _package(resolved: Resolved, plan: Plan, request: Request, where: Where) -> PipPackage:
     def host(address: str) -> str:
         return urllib.parse.urlsplit(redact(address)).netloc
 
     source = next((pin.source for pin in plan.pins if pin.name == resolved.name), sources.PYPI)
-    own = any(host(index.url) == host(resolved.url) for index in request.indexes)
+    if resolved.private:  # If the project names an index that has it, teammates need none of their own.
+        pages = (*(index.page_of(url, resolved.name) for url in where.indexes), *where.find_links)
+        own = any(
+            is_file(file, resolved.file, resolved.sha256) for page in pages for file in index.listing(page)
+        )
+    else:
+        own = any(host(each.url) == host(resolved.url) for each in request.indexes)
     if not resolved.sha256 and not resolved.url.startswith("git+"):
         raise InstallFailed(f"{resolved.file} has no sha256 on its index.", "Use an index that gives hashes.")
     written = (*plan.pip, *plan.constraints, *plan.overrides)
@@ -111,7 +120,17 @@ def _package(resolved: Resolved, plan: Plan, request: Request) -> PipPackage:
         sha256=resolved.sha256,
         size=resolved.size,
         url=redact(placeholders.restored(resolved.url, (r.url for r in written))) if resolved.direct else "",
+        private=resolved.private and not own,
     )
+
+
+def _private_note(packages: Sequence[PipPackage]) -> Iterator[Finding]:
+    if names := ", ".join(package.name for package in packages if package.private):
+        yield info(
+            Cause.CHANGED,
+            f"Private packages, from an extra index and not the public one: {names}.",
+            "Whoever builds this lock needs that index in their pip or uv configuration.",
+        )
 
 
 def _local(resolved: Mapping[str, Resolved], project: Project, request: Request) -> Iterator[LocalPackage]:

@@ -118,7 +118,7 @@ class MakerWheels:
             return None
         if (stated := prebuilt.specifier_of(name, self._request, key)) is None:
             return None
-        if self._project_has_wheel(name, key):
+        if self._context.uv.private.files(name) or self._project_has_wheel(name, key):
             return None
         specifier = ",".join(filter(None, (stated, *bounds, self._earlier(name, stated, *bounds))))
         promised = name in self._plan.extensions.wheels

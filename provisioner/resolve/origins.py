@@ -25,7 +25,7 @@ def with_origins(
     for package in stack.pip:
         url = resolved[package.name].url
         pin = made.get(package.name)
-        if not pin and not package.url:
+        if not pin and not package.url and not package.private:
             # A flat mirror may also hold packages that no pin names.
             places = [each for each in planned if each.name == package.name]
             places += [each for each in planned if each.source in context.settings.sources.mirrors]
@@ -33,7 +33,7 @@ def with_origins(
         if pin:
             pins.append(pin)
         source = pin.source if pin else package.source if package.source == sources.PROJECT else sources.PYPI
-        asked = source != sources.PYPI and not package.size and package.sha256
+        asked = (source != sources.PYPI or package.private) and not package.size and package.sha256
         packages.append(replace(package, source=source, size=index.size(url) if asked else package.size))
     kept = (*(pin for pin in planned if pin in pins), *(pin for pin in pins if pin not in planned))
     return replace(stack, pip=tuple(packages), entry=replace(stack.entry, pins=kept))

@@ -172,6 +172,7 @@ class PipSolver:
                 *filter(None, [self.project.name]),
             ),
             preferences=packages.preferred | shared | self.previous.pip | preferred | kept,
+            supplied=tuple(conda),
             python=plan.summary.python,
             arch=plan.summary.hosts[0].arch,
             glibc=plan.summary.oldest_glibc,

@@ -163,9 +163,9 @@ class Planner:
             return None
 
         def released(name: str) -> tuple[datetime.date, str]:
-            return index.released(url, name, exact[name]) or datetime.date.min, name
+            return index.released(private.place_of(name), name, exact[name]) or datetime.date.min, name
 
-        url = self.context.uv.index_url
+        private = self.context.uv.private
         with self.context.step("Dating the project by its pins"), ThreadPoolExecutor(8) as pool:
             newest, name = max(pool.map(released, exact))
         date = min(newest + SETTLING, request.today)

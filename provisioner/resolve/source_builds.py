@@ -41,11 +41,14 @@ class SourceBuilds:
     def _build(self, amendment: Amendment, where: Where, python: str) -> BuiltWheel | None:
         """The package alone, as of its date. None if that does not help."""
         context, (date, version) = self._context, amendment.values
-        if not (sdist := index.sdist(context.uv.index_url, amendment.package, version)):
+        if not (
+            sdist := index.sdist(context.uv.private.place_of(amendment.package), amendment.package, version)
+        ):
             return None
         content = index.content(sdist)
         digest = hashlib.sha256(content).hexdigest()
-        folder = context.cache / "uv/provision-wheels" / f"{python}-{os.uname().machine}-{digest[:24]}"
+        cache = context.uv.apart(where) or context.cache / "uv"
+        folder = cache / "provision-wheels" / f"{python}-{os.uname().machine}-{digest[:24]}"
         if not any(folder.glob("*.whl")):
             then = replace(where, as_of=datetime.date.fromisoformat(date), undated=(), cutoffs={})
             with tempfile.TemporaryDirectory(prefix="provision-") as scratch:

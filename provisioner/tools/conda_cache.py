@@ -46,15 +46,15 @@ class CachedPackage(Struct):
 
 def cached_packages(mamba: Mamba, urls: Sequence[str]) -> list[CachedPackage] | None:
     """None if one is missing or damaged."""
-    places = cache(partial(_places, mamba))
+    places = cache(partial(_places, mamba.caches_for(urls)))
     packages = [each for url in urls if (each := _extracted(url, places))]
     return packages if len(packages) == len(urls) and all(map(_is_whole, packages)) else None
 
 
-def _places(mamba: Mamba, scheme: str, inner: str) -> list[Path]:
+def _places(caches: Sequence[Path], scheme: str, inner: str) -> list[Path]:
     """The folders that may hold a channel's packages. The cache's layout depends on mamba's release."""
-    places = mamba.package_caches
-    for root in tuple(places):
+    places = list(caches)
+    for root in caches:
         for folder, below, _ in os.walk(root / scheme):
             if folder.endswith(f"/{inner}"):
                 places.append(Path(folder))

@@ -14,18 +14,19 @@ import re
 import tarfile
 import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
+import tomli
 from msgspec import Struct
 
 from provisioner import __version__
 from provisioner.errors import SourceUnavailable
 from provisioner.redact import redact, with_login
 from provisioner.tools import wheels
-from provisioner.tools.pip_config import pip_setting
+from provisioner.user_config.pip import pip_setting
 
 if TYPE_CHECKING:
     from httpx2 import Client, Response
@@ -44,20 +45,37 @@ class NotFound(SourceUnavailable):
     """The server answered, and does not have the file."""
 
 
+class Forbidden(SourceUnavailable):
+    """The server answered 403."""
+
+
 class IndexFile(Struct, frozen=True):
     filename: str
     url: str
     upload_time: datetime.datetime | None = None
     requires_python: str | None = None
     yanked: bool = False
+    sha256: str = ""
+    """If the page gives it."""
+
+
+Place = str | Sequence[IndexFile]
+"""An index's address, or one package's files in its stead."""
+
+
+def pypi() -> str:
+    """The address of PyPI itself."""
+    from unearth import PackageFinder
+
+    return PackageFinder().sources[0]["url"]
 
 
 def page_of(index: str, package: str) -> str:
     return f"{index.rstrip('/')}/{package}/"
 
 
-def files(index: str, package: str) -> tuple[IndexFile, ...]:
-    return listing(page_of(index, package))
+def files(index: Place, package: str) -> tuple[IndexFile, ...]:
+    return listing(page_of(index, package)) if isinstance(index, str) else tuple(index)
 
 
 @functools.cache
@@ -86,6 +104,7 @@ def listing(page: str) -> tuple[IndexFile, ...]:
                 link.upload_time,
                 link.requires_python,
                 link.is_yanked,
+                (link.hash_option or {}).get("sha256", [""])[0].lower(),
             )
             for link in links
             # A page on a server has no business naming a file of this machine.
@@ -99,12 +118,12 @@ def listing(page: str) -> tuple[IndexFile, ...]:
     return found
 
 
-def uploads(index: str, package: str) -> list[tuple[str, datetime.date]]:
+def uploads(index: Place, package: str) -> list[tuple[str, datetime.date]]:
     """Each dated file's name and date. An index that gives no dates has none."""
     return [(file.filename, file.upload_time.date()) for file in files(index, package) if file.upload_time]
 
 
-def released(index: str, package: str, version: str) -> datetime.date | None:
+def released(index: Place, package: str, version: str) -> datetime.date | None:
     pattern = re.compile(rf"-{re.escape(version)}(\.0)*(-|\.tar|\.zip)")
     return min((date for name, date in uploads(index, package) if pattern.search(name)), default=None)
 
@@ -165,12 +184,12 @@ def _reading(wheel: IndexFile) -> Iterator[IO[bytes]]:
         raise SourceUnavailable(f"{wheel.filename} is not a readable wheel.", "Try again.") from failure
 
 
-def sdist(index: str, package: str, version: str) -> IndexFile | None:
+def sdist(index: Place, package: str, version: str) -> IndexFile | None:
     endings = (f"-{version}.tar.gz", f"-{version}.zip")
     return next((file for file in files(index, package) if file.filename.endswith(endings)), None)
 
 
-def declared_in_sdist(index: str, package: str, version: str) -> list[str] | None:
+def declared_in_sdist(index: Place, package: str, version: str) -> list[str] | None:
     """The requirements that were recorded when the source distribution was made. None if it has no record."""
     source = sdist(index, package, version)
     if source is None or source.filename.endswith(".zip"):
@@ -192,6 +211,28 @@ def declared_in_sdist(index: str, package: str, version: str) -> list[str] | Non
     return recorded
 
 
+def named_in_sdist(source: IndexFile) -> list[str]:
+    """What it needs to be built and to run, as far as its files say without a build."""
+    found: list[str] = []
+    with contextlib.suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(content(source))) as archive:
+        for member in archive:
+            name = member.name.partition("/")[2]
+            if name in ("pyproject.toml", "PKG-INFO") and (stream := archive.extractfile(member)):
+                text = stream.read().decode(errors="replace")
+                found += named_in_pyproject(text) or re.findall(r"(?m)^Requires-Dist: (.*)", text)
+    return found
+
+
+def named_in_pyproject(text: str) -> list[str]:
+    """Its build requirements and dependencies. A fault in the file is for the build to report."""
+    try:
+        tables = tomli.loads(text)
+        keys = (("build-system", "requires"), ("project", "dependencies"))
+        return [str(line) for table, key in keys for line in tables.get(table, {}).get(key, ())]
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return []
+
+
 @contextlib.contextmanager
 def opened(url: str, headers: Mapping[str, str] = _AS_STORED, shown: str = "") -> Iterator["Response"]:
     """The response to a GET, unread. A failure, even while reading, names `shown` if that is given."""
@@ -204,7 +245,7 @@ def opened(url: str, headers: Mapping[str, str] = _AS_STORED, shown: str = "") -
         with _client().stream("GET", url, headers=headers, auth=login) as response:
             if not response.is_success:
                 status = response.status_code
-                raise (NotFound if status in (404, 410) else SourceUnavailable)(
+                raise {404: NotFound, 410: NotFound, 403: Forbidden}.get(status, SourceUnavailable)(
                     f"{shown} answered {status} {response.reason_phrase}.",
                     _LOG_IN if status in (401, 403) else _REMEDY,
                 )
@@ -219,7 +260,7 @@ def _get(url: str, headers: Mapping[str, str], attempt: int = 1) -> "Response":
             response.read()
             return response
     except SourceUnavailable as failure:
-        if isinstance(failure, NotFound) or attempt == _ATTEMPTS:
+        if isinstance(failure, NotFound | Forbidden) or attempt == _ATTEMPTS:
             raise
     time.sleep(attempt / 2)
     return _get(url, headers, attempt + 1)

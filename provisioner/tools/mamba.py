@@ -18,9 +18,10 @@ from provisioner.errors import InstallFailed, SourceUnavailable, Unresolvable
 from provisioner.failures import Failure, Kind
 from provisioner.redact import redact
 from provisioner.rendering import render
-from provisioner.tools import condarc, process
+from provisioner.tools import process
 from provisioner.tools.disk import disk_full
 from provisioner.tools.micromamba import bootstrap
+from provisioner.user_config import conda as condarc
 
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 NETWORK_REMEDY = "Check the network and your conda configuration, or give --mirror conda-forge=URL."
@@ -82,8 +83,11 @@ class Platform(Struct, frozen=True):
 
 
 class Mamba:
-    def __init__(self, cache: Path, mirrors: Mapping[str, str]) -> None:
-        self.cache, self._mirror = cache, mirrors.get(sources.CONDA_FORGE)
+    def __init__(
+        self, cache: Path, mirrors: Mapping[str, str], users: Mapping[str, str] | None = None
+    ) -> None:
+        """`users` are those of the mirrors that the user gave. Without it, every channel is the user's."""
+        self.cache, self._mirror, self._users = cache, mirrors.get(sources.CONDA_FORGE), users
 
     @cached_property
     def program(self) -> Path:
@@ -98,7 +102,8 @@ class Mamba:
                 version = re.search(r"\d+\.\d+", process.run([found, "--version"], timeout=60).stdout)
                 if version and not versions.older(version[0], _OLDEST):
                     return Path(found)
-        return bootstrap(self.cache / "tools", self._mirror)
+        mirror = self._mirror if self._users is None else self._users.get(sources.CONDA_FORGE)
+        return bootstrap(self.cache / "tools", mirror)
 
     @cached_property
     def _configuration(self) -> dict[str, Any]:
@@ -138,6 +143,7 @@ class Mamba:
     def install(self, prefix: Path, urls: Sequence[str], *, recheck: bool = False) -> None:
         """Installs exactly `urls`, each ending in `#hash`. `recheck` hashes the package cache's files."""
         env = self._environment() | ({"MAMBA_EXTRA_SAFETY_CHECKS": "true"} if recheck else {})
+        env["CONDA_PKGS_DIRS"] = ",".join(map(str, self.caches_for(urls)))
         with self.turn(), process.scratch() as folder:
             explicit = folder / "explicit.txt"
             explicit.write_text(render("conda-explicit.txt", urls=urls), encoding="utf-8")
@@ -153,6 +159,26 @@ class Mamba:
     @property
     def package_caches(self) -> list[Path]:
         return [Path(folder) for folder in self._environment()["CONDA_PKGS_DIRS"].split(",") if folder]
+
+    def caches_for(self, urls: Sequence[str]) -> list[Path]:
+        """Downloads go to the first. The shared ones may still be read."""
+        apart = self.apart(urls)
+        return [*([apart / "pkgs"] if apart else []), *self.package_caches]
+
+    def apart(self, urls: Sequence[str]) -> Path | None:
+        """The separate cache for these files, if some are from a project's channel or mirror."""
+        if self._users is None:
+            return None
+        channels = {url.rsplit("/", 2)[0] for url in urls}
+        for name in (sources.CONDA_FORGE, sources.NVIDIA):
+            if channels:
+                own = self._users.get(name) or condarc.url_of(name, self._configuration) or name
+                # NVIDIA's labels lie below its address.
+                channels = {
+                    url for url in channels if url != own and not url.startswith(f"{own}/label/cuda-")
+                }
+        foreign = sorted(map(redact, channels))
+        return self.cache / "conda" / sources.APART / sources.digest(*foreign) if foreign else None
 
     def turn(self) -> FileLock:
         """mamba's own locks do not keep it from a package that another mamba has half extracted."""

@@ -11,19 +11,20 @@ from filelock import FileLock
 from provisioner import sources
 from provisioner.errors import SourceUnavailable
 from provisioner.redact import redact
-from provisioner.tools import condarc
 from provisioner.tools.disk import disk_full
+from provisioner.user_config import conda
 
 
 def bootstrap(folder: Path, mirror: str | None) -> Path:
-    program = folder / os.uname().machine / "micromamba"
+    """`mirror` is the user's, never a project's: every later project runs this program."""
+    channel = mirror or conda.url_of(sources.CONDA_FORGE, conda.read()) or sources.CONDA_FORGE
+    program = folder / f"{os.uname().machine}-{sources.digest(redact(channel))}" / "micromamba"
     if program.exists():
         return program
     program.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{program}.lock"):
         if program.exists():
             return program
-        channel = mirror or condarc.url_of(sources.CONDA_FORGE, condarc.read()) or sources.CONDA_FORGE
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             try:
                 asyncio.run(_install(channel, Path(scratch)))

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from provisioner import files, sources, versions
 from provisioner.errors import BadInput, InstallFailed, Unresolvable
+from provisioner.redact import redact
 from provisioner.tools import process
 from provisioner.tools.uv import Question, Uv, Where
 
@@ -25,7 +26,7 @@ class _Release(Struct, frozen=True):
 
 
 class Toolbox:
-    """`table` lists the releases to use."""
+    """`table` lists the releases to use. `uv` must have the user's sources alone, and none of a project's."""
 
     def __init__(self, table: Path, folder: Path, uv: Uv, allowed: sources.Sources) -> None:
         written = files.read_toml(table, _REINSTALL)
@@ -37,8 +38,8 @@ class Toolbox:
         release = next((r for r in self._releases[tool] if not versions.older(version, r.python)), None)
         if release is None:
             raise BadInput(f"No known release of {tool} runs on Python {version}.", _USE_DEFAULT)
-        base = os.path.realpath(python)
-        digest = hashlib.sha256(os.fsencode(f"{base} {version} {release.as_of}")).hexdigest()
+        base, origin = os.path.realpath(python), redact(self._uv.index_url)
+        digest = hashlib.sha256(os.fsencode(f"{base} {version} {release.as_of} {origin}")).hexdigest()
         prefix = self._folder / f"{tool}-{release.version}-{digest[:12]}"
         own, marker = prefix / "bin" / "python", prefix / ".complete"
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ afterwards the files of the chosen ones.
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,12 +15,12 @@ from provisioner import files, versions
 from provisioner.errors import BadInput, InstallFailed, SourceUnavailable
 from provisioner.redact import redact
 from provisioner.rendering import render
-from provisioner.tools import process
+from provisioner.tools import private_index, process
 from provisioner.tools.disk import disk_full
 from provisioner.tools.on_demand import Toolbox
-from provisioner.tools.pip_config import pip_setting
 from provisioner.tools.pylock import Resolved
 from provisioner.tools.uv import Question, Uv, Where
+from provisioner.user_config.pip import pip_setting
 
 _PIN = re.compile(r"^([\w.-]+)===?([^\s;]+)", re.MULTILINE)
 _EXTRAS = re.compile(r"^([\w.-]+)\[[^\]]*\]")
@@ -56,9 +56,14 @@ class PipTools:
         for name, newest in self._newest(caps, question, where).items():
             caps[name] = max(caps[name], newest, key=versions.parsed)
         seen = {*dated, *where.undated}
-        while new := (pins := self._compile(question, where, caps)).keys() - seen:
+        # pip has no order among indexes, so it is given the private files that uv chose.
+        private = {name: package for name, package in dated.items() if package.private}
+        by_url = (f"{name} @ {package.url}" for name, package in private.items())
+        asked = replace(question, requirements=(*question.requirements, *by_url))
+        while new := (pins := self._compile(asked, where, caps)).keys() - seen:
             caps |= self._newest(new, question, where)
             seen |= new
+        pins |= {name: package.version for name, package in private.items()}
         chosen = (f"{name}=={version}" for name, version in pins.items())
         return self._uv.resolve(
             replace(question, constraints=(*question.constraints, *chosen)),
@@ -80,6 +85,10 @@ class PipTools:
         python = self._toolbox.python_with("pip-tools", where.python, question.python)
         dated = [f"{name}<={version.partition('+')[0]}" for name, version in caps.items()]
         bounds = [_EXTRAS.sub(r"\1", line) for line in (*question.constraints, *question.overrides)]
+        # pip resolves what is left out, too.
+        everything = replace(question, requirements=(*question.requirements, *question.excludes))
+        offered = self._uv.offered(everything, where)
+        dated += self._uv.against_public(offered, where)
         lists = {
             "requirements.in": ["-c dated.txt", "-c bounds.txt", *question.requirements],
             "dated.txt": dated,
@@ -90,9 +99,10 @@ class PipTools:
         with process.scratch() as folder:
             for name, lines in lists.items():
                 (folder / name).write_text(render("pip-spec.txt", lines=lines), encoding="utf-8")
+            own = [private_index.write(folder, offered)] if offered else []
             done = process.run(
                 [python, "-I", "-m", "piptools", "compile", *_OPTIONS, "requirements.in"],
-                env=self._environment(where, folder),
+                env=self._environment(where, own, folder),
                 cwd=folder,
             )
             if not done.ok:
@@ -100,21 +110,21 @@ class PipTools:
             found = _PIN.findall(files.read_text(folder / "requirements.txt"))
         return {versions.canonical(name): version for name, version in found}
 
-    def _environment(self, where: Where, folder: Path) -> dict[str, str]:
+    def _environment(self, where: Where, private: Sequence[str], folder: Path) -> dict[str, str]:
         """pip's own configuration may name other indexes, so only its transport settings are kept."""
         inherited = process.environ_without("PYTHONPATH", "PYTHONHOME")
         env = {name: value for name, value in inherited.items() if not name.startswith("PIP_")}
-        build_tools = (folder / "dated.txt").as_uri()
+        build_tools, cache = (folder / "dated.txt").as_uri(), self._uv.apart(where) or self._uv.cache
         settings = {key: pip_setting(key) for key in _TRANSPORT} | {
             "config-file": os.devnull,
             "index-url": self._uv.index_url,
-            "extra-index-url": " ".join(map(_address, where.indexes)),
+            "extra-index-url": " ".join(map(_address, (*private, *where.indexes))),
             "find-links": " ".join(map(_address, where.find_links)),
             # Older and newer releases of pip each have their name for what limits the build tools.
             "constraint": build_tools,
             "build-constraint": build_tools,
-            "cache-dir": str(self._uv.cache / "pip"),
-            "tools-cache-dir": str(self._uv.cache / "pip-tools"),
+            "cache-dir": str(cache / "pip"),
+            "tools-cache-dir": str(cache / "pip-tools"),
             "disable-pip-version-check": "1",
             "no-input": "1",
         }

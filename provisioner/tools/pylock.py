@@ -29,6 +29,8 @@ class Resolved(Struct, frozen=True, kw_only=True):
     """Named by its URL, and not found through an index."""
     path: Path | None = None
     editable: bool = False
+    private: bool = False
+    """From one of the user's extra indexes."""
 
 
 def preferences(pins: Mapping[str, str]) -> str:

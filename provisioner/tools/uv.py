@@ -4,9 +4,10 @@ import contextlib
 import datetime
 import os
 import re
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import unquote
 
 import uv
@@ -20,10 +21,15 @@ from provisioner.failures import Failure, Kind
 from provisioner.findings import Finding, listed, warning
 from provisioner.redact import redact
 from provisioner.rendering import render
-from provisioner.tools import index, process, pylock, wheels
+from provisioner.tools import index, private_index, process, pylock, wheels
 from provisioner.tools.disk import disk_full
-from provisioner.tools.pip_config import pip_setting
+from provisioner.tools.private_index import Offered
+from provisioner.tools.private_packages import PrivatePackages, names_in, sorted_out
 from provisioner.tools.pylock import Resolved
+from provisioner.user_config.indexes import ExtraIndex, default_index
+from provisioner.user_config.pip import pip_setting
+
+T = TypeVar("T")
 
 # The user's choice of cache, transport and login is honoured. What would change the packages is not.
 _HONOURED = re.compile(
@@ -108,15 +114,30 @@ class Question(Struct, frozen=True, kw_only=True):
     excludes: tuple[str, ...] = ()
     preferences: dict[str, str] = {}
     """Versions to keep where they fit."""
+    supplied: tuple[str, ...] = ()
+    """What the conda layer installs, whichever index has that name."""
     dependencies: bool = True
     python: str
     arch: str
     glibc: str
 
 
+class Trust(Struct, frozen=True, kw_only=True):
+    """What tells the user's sources from a project's."""
+
+    extras: tuple[ExtraIndex, ...] = ()
+    is_exempt: Callable[[str], bool] = lambda name: False
+    """Whether the plan chooses a package's files, so that no extra index may."""
+    is_users: Callable[[str], bool] = lambda url: True
+    """Of an index or a find-links page."""
+    project_mirrors: tuple[str, ...] = ()
+
+
 class Uv:
-    def __init__(self, cache: Path, mirrors: Mapping[str, str]) -> None:
-        self.cache, self._mirror = cache, mirrors.get(sources.PYPI)
+    def __init__(self, cache: Path, mirrors: Mapping[str, str], trust: Trust | None = None) -> None:
+        self.cache, self._mirror, self._trust = cache, mirrors.get(sources.PYPI), trust or Trust()
+        self._met: set[str] = set()
+        """The private names that earlier answers led to."""
         self._dateless = False
         """PyPI's mirror gives no upload times at all."""
         self._exempt: set[str] = set()
@@ -148,12 +169,22 @@ class Uv:
     def program(self) -> str:
         return uv.find_uv_bin()
 
-    @cached_property
+    @property
     def index_url(self) -> str:
         """PyPI's address: the mirror, else what the user told uv or pip, else uv's own default."""
-        named = self._mirror or os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
-        if named := named or pip_setting("index-url"):
-            return named
+        return self._indexes[0]
+
+    @cached_property
+    def private(self) -> PrivatePackages:
+        extras = self._indexes[1] if self._trust.extras else ()
+        verdicts = self.cache / "uv" / "provision-copies"
+        return PrivatePackages(extras, lambda: self.index_url, verdicts, self._trust.is_exempt)
+
+    @cached_property
+    def _indexes(self) -> tuple[str, list[ExtraIndex]]:
+        return sorted_out(self._mirror or default_index() or self._stock_index(), self._trust.extras)
+
+    def _stock_index(self) -> str:
         words = [self.program, "pip", "compile", os.devnull, "--emit-index-url", "--no-header", "--quiet"]
         env = {**os.environ, **_FIXED, "UV_PYTHON": str(_own_python())}
         # With a cache, uv need not start that Python. Another user's cache may be read-only.
@@ -167,14 +198,29 @@ class Uv:
         return found[1]
 
     def resolve(self, question: Question, where: Where) -> dict[str, Resolved]:
-        with process.scratch() as folder:
-            output = folder / "pylock.toml"
-            if question.preferences:
-                output.write_text(pylock.preferences(question.preferences), encoding="utf-8")
-            undated = self._run([*_compile(question, output), "--generate-hashes"], where, folder)
-            answer = pylock.read(output, wheels.tags(question.python, question.arch, _glibc(question)))
+        def ask(offered: Offered) -> tuple[dict[str, Resolved], set[str]]:
+            with process.scratch() as folder:
+                output = folder / "pylock.toml"
+                if question.preferences:
+                    output.write_text(pylock.preferences(question.preferences), encoding="utf-8")
+                words = [*_compile(question, output), "--generate-hashes"]
+                undated = self._run(words, where, folder, offered=offered)
+                tags = wheels.tags(question.python, question.arch, _glibc(question))
+                return pylock.read(output, tags), undated
+
+        offered = self.offered(question, where)
+        while True:
+            (answer, undated), offered = self._privately(ask, offered, question.supplied)
+            indexed = {name for name, p in answer.items() if not (p.direct or p.path)}
+            if not (more := self._offer(indexed - offered.keys(), question.supplied)):
+                break
+            offered = {**offered, **more}
+        self._met |= offered.keys()
+        answer |= {
+            name: private_index.checked(answer[name], offered[name]) for name in indexed & offered.keys()
+        }
         lines = map(versions.split, (*question.requirements, *question.constraints))
-        fixed = {*where.undated, *(name for name, specifier in lines if versions.exact(specifier))}
+        fixed = {*where.undated, *offered, *(name for name, specifier in lines if versions.exact(specifier))}
         free = {name for name, p in answer.items() if name not in fixed and not p.direct and not p.path}
         self._unlimited |= {name for name in free if name in self._exempt or not answer[name].uploaded}
         self._passed_over |= undated & free
@@ -184,16 +230,55 @@ class Uv:
         """For each package of the answer, the packages that depend on it directly."""
         with process.scratch() as folder:
             output = folder / "annotated.txt"
-            self._run([*_compile(question, output), "--annotation-style=line"], where, folder)
+            self._run(
+                [*_compile(question, output), "--annotation-style=line"],
+                where,
+                folder,
+                offered=self.offered(question, where),
+            )
             found = re.findall(r"^([\w.-]+)\b.*# via (.*)$", output.read_text(encoding="utf-8"), re.MULTILINE)
         return {
             name: [user for user in users.split(", ") if not user.startswith("-")] for name, users in found
         }
 
+    def offered(self, question: Question, where: Where) -> Offered:
+        """The private names that are known before the resolver runs."""
+        lines = (*question.requirements, *question.overrides, *_build_tools(where))
+        return self._offer({*private_index.named_by(lines), *self._met}, question.supplied)
+
+    def against_public(self, offered: Offered, where: Where) -> list[str]:
+        """The constraints that keep those names to their own files."""
+        return list(private_index.constraints(offered, (self.index_url, *where.indexes), where.find_links))
+
+    def apart(self, where: Where) -> Path | None:
+        """The separate cache for builds, if a project's source may supply their tools.
+
+        Downloads need none: uv keeps each under its index's address. But it keeps a built wheel under the
+        address of the source distribution, where every project would find it.
+        """
+        places = (*where.indexes, *where.find_links)
+        foreign = [*self._trust.project_mirrors, *(url for url in places if not self._trust.is_users(url))]
+        foreign += [str(where.python)] if sources.APART in where.python.parts else []
+        key = sources.digest(*sorted(map(redact, foreign)))
+        return self.cache / "uv" / sources.APART / key if foreign else None
+
     def install(
         self, lines: Sequence[str], where: Where, *options: str, env: Mapping[str, str] | None = None
     ) -> None:
         """Installs exactly these requirements, and none of their dependencies."""
+        # A hash says which file is meant. What builds a private package may be private too.
+        unsure = (line.partition(" @ ")[0] if "--hash" in line else line for line in lines if _is_open(line))
+        names = () if "--no-build" in options else private_index.named_by((*unsure, *_build_tools(where)))
+        self._privately(partial(self._install, lines, where, options, env), self._offer(names))
+
+    def _install(
+        self,
+        lines: Sequence[str],
+        where: Where,
+        options: Sequence[str],
+        env: Mapping[str, str] | None,
+        offered: Offered,
+    ) -> None:
         options = options if "--link-mode" in options else ("--link-mode", "hardlink", *options)
         plain = []
         for line in lines:
@@ -201,7 +286,7 @@ class Uv:
                 # uv takes a `#` in any path for a fragment, unless the path is its working folder.
                 with process.scratch() as folder:
                     words = ["install", "--no-deps", *(["--editable"] if local[1] else []), ".", *options]
-                    self._run(["pip", *words], where, folder, env, Path(unquote(local[2])))
+                    self._run(["pip", *words], where, folder, env, Path(unquote(local[2])), offered)
             else:
                 plain.append(_substituted(line, where))
         if plain:
@@ -209,9 +294,9 @@ class Uv:
                 words = ["install", "--no-deps", "--requirements", _listed(folder, "install", plain)]
                 if where.cached and "--offline" not in options:
                     with contextlib.suppress(InstallFailed):
-                        self._run(["pip", *words, *options, "--offline"], where, folder, env)
+                        self._run(["pip", *words, *options, "--offline"], where, folder, env, None, offered)
                         return
-                self._run(["pip", *words, *options], where, folder, env)
+                self._run(["pip", *words, *options], where, folder, env, None, offered)
 
     def download(self, lines: Sequence[str], where: Where, python: str, *options: str) -> None:
         """Brings hashed wheels into the cache, for a Python of that version that need not exist yet.
@@ -224,9 +309,31 @@ class Uv:
             self.install(lines, replace(where, python=_own_python()), *options)
 
     def build(self, sdist: Path, into: Path, where: Where) -> Path:
-        with process.scratch() as folder:
-            self._run(["build", "--wheel", sdist, "--out-dir", into], where, folder)
+        def ask(offered: Offered) -> None:
+            with process.scratch() as folder:
+                self._run(["build", "--wheel", sdist, "--out-dir", into], where, folder, offered=offered)
+
+        needs = index.named_in_sdist(index.IndexFile(sdist.name, sdist.as_uri()))
+        self._privately(ask, self._offer(names_in((*needs, *_build_tools(where)))))
         return next(into.glob("*.whl"))
+
+    def _offer(self, names: Iterable[str], supplied: Sequence[str] = ()) -> Offered:
+        wanted = set(names).difference(supplied)
+        found = self.private.among(wanted).difference(supplied) if wanted else ()
+        return {name: self.private.files(name) for name in sorted(found)}
+
+    def _privately(
+        self, ask: Callable[[Offered], T], offered: Offered, supplied: Sequence[str] = ()
+    ) -> tuple[T, Offered]:
+        """Asks again while a failure names a private package that was not yet known."""
+        while True:
+            try:
+                return ask(offered), offered
+            except Unresolvable as failure:
+                named = private_index.named_in(failure)
+                if not (more := self._offer(named - offered.keys(), supplied)):
+                    raise private_index.explained(failure, offered) from None
+                offered = {**offered, **more}
 
     def _run(
         self,
@@ -235,15 +342,27 @@ class Uv:
         folder: Path,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        offered: Offered | None = None,
     ) -> set[str]:
         """Returns the packages of which uv passed over files, because they have no upload time."""
-        exempt = set(self._exempt)
+        exempt, variables = set(self._exempt), self._environment(env)
+        callers = variables["UV_CACHE_DIR"] not in (os.environ.get("UV_CACHE_DIR"), str(self.cache / "uv"))
+        if "--no-build" not in words and not callers and (apart := self.apart(where)):
+            variables["UV_CACHE_DIR"] = str(apart)
+        told = where
+        if offered:
+            undated = {name for name, own in offered.items() if not all(file.upload_time for file in own)}
+            indexes = (private_index.write(folder, offered), *where.indexes)
+            told = replace(where, indexes=indexes, undated=(*where.undated, *sorted(undated)))
+            bounds = _listed(folder, "private", self.against_public(offered, where))
+            words = [*words, *(["--constraints", bounds] if "compile" in words else [])]
+            words += ["--build-constraints", (folder / bounds).as_uri() if cwd else bounds]
         while True:
-            (folder / "uv.toml").write_text(self._settings(where, exempt), encoding="utf-8")
+            (folder / "uv.toml").write_text(self._settings(told, exempt), encoding="utf-8")
             common = ["--config-file", str(folder / "uv.toml"), "--python", str(where.python)]
             done = process.run(
                 [self.program, *words, *common, "--color", "never", "--no-sources"],
-                env=self._environment(env),
+                env=variables,
                 cwd=cwd or folder,
                 log_stdout=False,
                 summarise=under_way,
@@ -331,6 +450,15 @@ def under_way(said: str) -> str:
     verb, name, rest = left[0]
     size = rest if verb == "Downloading" else ""
     return f"{verb.lower()} {name}{size}" + (f" and {len(left) - 1} more" if left[1:] else "")
+
+
+def _is_open(line: str) -> bool:
+    """False for a locked release of the public index."""
+    return "--hash" not in line or " @ " in line
+
+
+def _build_tools(where: Where) -> list[str]:
+    return [line for lines in where.build_tools.values() for line in lines]
 
 
 def _own_python() -> Path:

@@ -142,7 +142,7 @@ def _check_published(context: Context, edit: Edit, wanted: Sequence[PipRequireme
     try:
         context.uv.resolve(question, Where(python=edit.found.prefix / "bin" / "python", as_of=plan.as_of))
     except Unresolvable as failure:
-        for name in (name for name in names if not index.files(context.uv.index_url, name)):
+        for name in (name for name in names if not index.files(context.uv.private.place_of(name), name)):
             remedy = f"Check its spelling. For a conda package, write conda-forge::{name}."
             raise Unresolvable(f"PyPI has no package {name}.", remedy) from failure
 

@@ -45,6 +45,7 @@ def bundle(
 ) -> Bundled:
     """`named` is whether --project was given."""
     what = find_lock(context, name, project, lock, named=named)
+    context = context.serving(what.project.root if what.project else None)
     arch, settings = bare_host().arch, context.settings
     stacks = [stack for stack in what.stacks if stack.entry.plan.hosts[0].arch == arch]
     for stack in stacks or what.stacks:
@@ -58,7 +59,7 @@ def bundle(
         for path in sorted(path for path in Path(scratch, LOCK).rglob("*") if path.is_file()):
             writer.add_file(str(path.relative_to(scratch)), path)
         with context.step("Adding micromamba"):
-            mirror = settings.sources.mirrors.get(sources.CONDA_FORGE)
+            mirror = settings.sources.users_mirrors.get(sources.CONDA_FORGE)
             writer.add_file(MICROMAMBA, micromamba.bootstrap(settings.cache / "tools", mirror))
         bundled = {
             stack.entry.folder: _add_stack(context, writer, what, stack, Path(tempfile.mkdtemp(dir=scratch)))
@@ -82,7 +83,7 @@ def _add_stack(
     wheels = [package for package in stack.pip if package.file.endswith(".whl")]
     with context.step(f"Adding {len(wheels)} wheels"):
         for wheel in wheels:
-            made = addresses.maker_url(context, stack, wheel).replace("${", "$%7B")
+            made = addresses.file_url(context, stack, wheel).replace("${", "$%7B")
             download(
                 writer, wheel_member(wheel), [made] if made else _urls(finder, wheel, project), wheel.sha256
             )
@@ -96,7 +97,8 @@ def _add_stack(
         if isinstance(tool, Path):
             writer.add_file(f"{tools}/{tool.name}", tool)
         else:
-            download(writer, f"{tools}/{tool.file}", finder.addresses(tool.name, tool.file), tool.sha256)
+            own = [tool.url.replace("${", "$%7B")] if tool.private else finder.addresses(tool.name, tool.file)
+            download(writer, f"{tools}/{tool.file}", own, tool.sha256)
     return BundledStack(members, built.undeclared)
 
 

@@ -84,8 +84,12 @@ def _later(context: Context, stack: LockedStack, keys: Sequence[Key]) -> dict[Ke
             found.setdefault(key, {}).setdefault(version, date)
 
     with context.step("Looking for newer releases"), ThreadPoolExecutor(8) as pool:
-        url = context.uv.index_url
-        for name, files in zip(pip, pool.map(lambda name: index.files(url, name), pip), strict=True):
+        url, private = context.uv.index_url, {p.name for p in stack.pip if p.private}
+
+        def files_of(name: str) -> Sequence[index.IndexFile]:
+            return context.uv.private.files(name) if name in private else index.files(url, name)
+
+        for name, files in zip(pip, pool.map(files_of, pip), strict=True):
             for file in (file for file in files if not file.yanked):
                 if release := re.search(r"-(\d[^-]*?)(?:-.*\.whl|\.tar\.gz|\.zip)$", file.filename):
                     offer(("pip", name), pip[name], release[1], file.upload_time and file.upload_time.date())

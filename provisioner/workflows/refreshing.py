@@ -26,7 +26,7 @@ def refresh(context: Context, packages: Sequence[str], output: Path | None) -> d
             raise BadInput(
                 f"The catalog does not track {package!r}.", f"Choose from {', '.join(tracking.packages)}."
             )
-    url, found = context.uv.index_url, {}
+    url, found = context.serving(None).uv.index_url, {}  # Every project plans with the result.
 
     def records(package: str) -> Iterator[published.Release]:
         tracked, known = tracking.packages[package], catalog.releases(package)

@@ -26,6 +26,7 @@ from provisioner.settings import load_settings
 from provisioner.target.host import Gpu, Host
 from provisioner.tools import index, wheels
 from provisioner.tools.mamba import CondaRecord
+from provisioner.tools.private_packages import PrivatePackages
 from provisioner.tools.pylock import Resolved
 from provisioner.tools.uv import BuiltWheel
 
@@ -79,7 +80,7 @@ class Tools:
     index_url, notes = "http://127.0.0.1:9", ()
 
     def __init__(self, case):
-        self.case, self.questions = case, []
+        self.case, self.questions, self.private = case, [], PrivatePackages()
 
     def solve(self, specs, channels, platform):
         self.questions.append(repr(specs))

@@ -5,6 +5,9 @@ import contextlib
 import functools
 import hashlib
 import http.server
+import io
+import json
+import tarfile
 import threading
 import zipfile
 
@@ -33,6 +36,57 @@ def tiny_wheel(folder, name, version, requires=(), code=""):
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     return write_wheel(folder / f"{name}-{version}-py3-none-any.whl", files)
+
+
+def backend_wheel(folder, name, version, text):
+    """A build backend for `tiny_sdist`. The package that it builds holds `text`."""
+    code = f"""
+import pathlib, zipfile
+def build_wheel(folder, *_, **__):
+    name = pathlib.Path("NAME").read_text()
+    file, info = name + "-1.0-py3-none-any.whl", name + "-1.0.dist-info/"
+    with zipfile.ZipFile(folder + "/" + file, "w") as wheel:
+        wheel.writestr(name + "/__init__.py", {text!r})
+        wheel.writestr(info + "METADATA", "Metadata-Version: 2.1\\nName: " + name + "\\nVersion: 1.0\\n")
+        wheel.writestr(info + "WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr(info + "RECORD", "")
+    return file
+"""
+    return tiny_wheel(folder, name, version, code=code)
+
+
+def tiny_sdist(folder, name, backend):
+    pyproject = f'[build-system]\nrequires = ["{backend}"]\nbuild-backend = "{backend}"\n'
+    files = {f"{name}-1.0/pyproject.toml": pyproject, f"{name}-1.0/NAME": name}
+    return _write_tar(folder / f"{name}-1.0.tar.gz", "gz", files)
+
+
+def conda_package(channel, name, version, files):
+    """Makes a channel of this one package, whose files are all programs."""
+    about = {"name": name, "version": version, "build": "0", "build_number": 0, "depends": []}
+    about |= {"subdir": "noarch", "noarch": "generic"}
+    paths = [
+        {"_path": path, "path_type": "hardlink", "size_in_bytes": len(text)} for path, text in files.items()
+    ]
+    info = {"info/index.json": about, "info/paths.json": {"paths_version": 1, "paths": paths}}
+    members = files | {path: json.dumps(value) for path, value in info.items()}
+    file = _write_tar(channel / f"noarch/{name}-{version}-0.tar.bz2", "bz2", members)
+    about |= {kind: hashlib.new(kind, file.read_bytes()).hexdigest() for kind in ("md5", "sha256")}
+    for subdir in ("noarch", "linux-64", "linux-aarch64"):
+        packages = {file.name: about | {"size": file.stat().st_size}} if subdir == "noarch" else {}
+        (channel / subdir).mkdir(exist_ok=True)
+        (channel / subdir / "repodata.json").write_text(json.dumps({"packages": packages}))
+    return f"{file.as_uri()}#{about['sha256']}"
+
+
+def _write_tar(path, compression, files):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, f"w:{compression}") as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(text), 0o755
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return path
 
 
 @contextlib.contextmanager

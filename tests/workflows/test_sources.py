@@ -1,10 +1,6 @@
 """The sources beyond PyPI and conda-forge, each on loopback with stand-in packages."""
 
-import hashlib
-import io
-import json
 import shlex
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -12,7 +8,7 @@ import pytest
 from provisioner.tools.mamba import Mamba
 from tests.support.cli import causes
 from tests.support.git import commit_all
-from tests.support.index import serving, tiny_wheel
+from tests.support.index import conda_package, serving, tiny_wheel
 
 pytestmark = pytest.mark.network
 
@@ -20,37 +16,7 @@ A100 = ("--driver", "535.104.05", "--gpu", "A100")
 
 
 def conda_channel(folder, name):
-    """A channel with one package, which holds one file."""
-    about = {
-        "name": name,
-        "version": "1.0",
-        "build": "0",
-        "build_number": 0,
-        "depends": [],
-        "subdir": "noarch",
-        "noarch": "generic",
-    }
-    paths = {
-        "paths_version": 1,
-        "paths": [{"_path": "share/hello", "path_type": "hardlink", "size_in_bytes": 2}],
-    }
-    for subdir in ("noarch", "linux-64", "linux-aarch64"):
-        (folder / subdir).mkdir(parents=True)
-        (folder / subdir / "repodata.json").write_text('{"packages": {}}')
-    file = folder / "noarch" / f"{name}-1.0-0.tar.bz2"
-    with tarfile.open(file, "w:bz2") as archive:
-        for path, text in {
-            "info/index.json": json.dumps(about),
-            "info/paths.json": json.dumps(paths),
-            "share/hello": "hi",
-        }.items():
-            member = tarfile.TarInfo(path)
-            member.size = len(text)
-            archive.addfile(member, io.BytesIO(text.encode()))
-    about |= {kind: hashlib.new(kind, file.read_bytes()).hexdigest() for kind in ("md5", "sha256")}
-    (folder / "noarch/repodata.json").write_text(
-        json.dumps({"packages": {file.name: about | {"size": file.stat().st_size}}})
-    )
+    conda_package(folder, name, "1.0", {"share/hello": "hi"})
 
 
 def test_a_projects_own_channel_is_used_only_when_allowed(provision):

@@ -1,0 +1,116 @@
+"""Makes a resolver take private names from the user's extra indexes alone, whatever the versions.
+
+The resolver is given a generated index of their files, and constraints that rule out every other release.
+"""
+
+import html
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from msgspec.structs import replace
+
+from provisioner import files, versions
+from provisioner.errors import BadInput, Unresolvable
+from provisioner.failures import Failure, Kind
+from provisioner.findings import listed
+from provisioner.tools import index
+from provisioner.tools.index import IndexFile
+from provisioner.tools.private_packages import names_in, releases
+from provisioner.tools.pylock import Resolved
+from provisioner.user_config.indexes import SKIP, shown
+
+Offered = Mapping[str, Sequence[IndexFile]]
+"""The files of each private name."""
+
+_DEFAULT_BACKEND = ("setuptools", "wheel")
+_REMEDY = f"To do without one of those indexes, put its address in {SKIP}."
+
+
+def write(folder: Path, offered: Offered) -> str:
+    """Returns its address. The links may hold a login, so `folder` must be the user's alone."""
+    for name, own in offered.items():
+        (page := folder / "private" / name / "index.html").parent.mkdir(parents=True, exist_ok=True)
+        page.write_text("".join(map(_link, own)), encoding="utf-8")
+    return (folder / "private").as_uri()
+
+
+def constraints(offered: Offered, indexes: Collection[str], find_links: Collection[str]) -> Iterator[str]:
+    """Against the releases that only these other places have."""
+    for name, own in offered.items():
+        pages = (*(index.page_of(url, name) for url in indexes), *find_links)
+        others = releases((file for page in pages for file in index.listing(page)), name)
+        ours = releases(own, name)
+        # `!=2.0` would also rule out a private 2.0+lab, which outranks 2.0 as it is.
+        others -= {other for other in others for our in ours if other == our or str(other) == our.public}
+        if others:
+            yield name + ",".join(f"!={version}" for version in sorted(others))
+
+
+def named_by(lines: Iterable[str]) -> Iterator[str]:
+    """The names that these requirements ask an index for, and those that their local folders declare."""
+    for line in lines:
+        if local := re.search(r"file://([^\s\[#]+)", line):
+            yield from names_in(_declared(Path(unquote(local[1]))))
+        else:
+            yield from names_in([line])
+
+
+def named_in(failure: Unresolvable) -> set[str]:
+    """The packages that the resolver could not have."""
+    about = failure.failure
+    needed = re.findall(r"depends? on (\w[\w.-]*\w)", str(failure))
+    return set(map(versions.canonical, (*about.packages, *about.absent, *about.versions, *needed)))
+
+
+def explained(failure: Unresolvable, offered: Offered) -> Unresolvable:
+    """Says of the private packages in a conflict why their public releases would not do."""
+    first, *rest = failure.findings
+    if names := sorted(named_in(failure) & offered.keys()):
+        why = " ".join(_only(name, offered[name]) for name in names)
+        first = replace(first, message=f"{first.message}\n{why}", remedy=f"{first.remedy} {_REMEDY}")
+        failure.findings, failure.args = (first, *rest), (first.message,)
+    return failure
+
+
+def checked(package: Resolved, own: Sequence[IndexFile]) -> Resolved:
+    """A resolver falls back on a public file of the same release when no private one suits the Python."""
+    for file in own:
+        if file.filename == package.file and _place(file.url) == _place(package.url):
+            return replace(package, url=file.url, private=True)
+    raise Unresolvable(
+        f"{_only(package.name, own)} None of those files suits this Python and machine.",
+        f"Give another --python. {_REMEDY}",
+        failure=Failure(Kind.PIP_CONFLICT, packages=(package.name,), absent=(package.name,)),
+    )
+
+
+def _only(name: str, own: Sequence[IndexFile]) -> str:
+    held = listed([str(version) for version in sorted(releases(own, name), reverse=True)])
+    return f"{name} is private, so it comes only from your extra indexes, which have {held}."
+
+
+def _place(url: str) -> str:
+    return os.path.realpath(unquote(urlsplit(url).path)) if url.startswith("file:") else unquote(shown(url))
+
+
+def _declared(folder: Path) -> list[str]:
+    if not folder.is_dir():
+        return []
+    try:
+        return index.named_in_pyproject(files.read_text(folder / "pyproject.toml")) or [*_DEFAULT_BACKEND]
+    except BadInput:
+        return [*_DEFAULT_BACKEND]
+
+
+def _link(file: IndexFile) -> str:
+    attributes = {
+        "href": file.url + (f"#sha256={file.sha256}" if file.sha256 else ""),
+        "data-requires-python": file.requires_python,
+        "data-upload-time": file.upload_time and file.upload_time.isoformat(),
+        "data-yanked": "yanked" if file.yanked else None,
+    }
+    written = " ".join(f'{key}="{html.escape(value)}"' for key, value in attributes.items() if value)
+    return f"<a {written}>{html.escape(file.filename)}</a>\n"

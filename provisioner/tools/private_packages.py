@@ -1,0 +1,209 @@
+"""Tells which names are private: those for which the user's extra indexes hold more than public files."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.version import Version
+
+from provisioner import sources, versions
+from provisioner.errors import SourceUnavailable
+from provisioner.tools import index
+from provisioner.tools.index import IndexFile
+from provisioner.user_config.indexes import SKIP, ExtraIndex, shown
+
+_AT_ONCE = 8
+_MOST_DOWNLOADS = 3
+"""Of a name's files on a server that gives no hashes, how many are fetched to be compared."""
+_MOST_RELEASES = 10
+"""Of a private package, how many are read for their requirements before resolving."""
+_FILE = re.compile(r"(.+?)-(\d[^-]*?)(?:(?:-[^-]+){3,4}\.whl|\.tar\.\w+|\.tgz|\.zip)")
+_NAME = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\]\s*)?(?:$|[<>=!~;(])")
+
+
+class PrivatePackages:
+    def __init__(
+        self,
+        indexes: Sequence[ExtraIndex] = (),
+        public: Callable[[], str] = str,
+        verdicts: Path | None = None,
+        is_exempt: Callable[[str], bool] = lambda name: False,
+    ) -> None:
+        """`public` gives the address of the public index. `verdicts` remembers which files are copies."""
+        self.indexes, self._public, self._verdicts, self._is_exempt = indexes, public, verdicts, is_exempt
+        self._files: dict[str, tuple[IndexFile, ...]] = {}
+        self._needs: dict[str, list[str]] = {}
+
+    def files(self, name: str) -> tuple[IndexFile, ...]:
+        """The only files that may be taken for a private name. Empty for a public name."""
+        if name not in self._files:
+            found = [file for extra in self.indexes for file in self._private_at(extra, name)]
+            self._files[name] = tuple({file.filename: file for file in reversed(found)}.values())
+        return self._files[name]
+
+    def place_of(self, name: str) -> index.Place:
+        """What to ask about the releases of a name."""
+        return self.files(name) or self._public()
+
+    def among(self, names: Iterable[str]) -> set[str]:
+        """The private ones of these names, and the private names that those need to run or to build."""
+        found: set[str] = set()
+        pending = set(names) if self.indexes else set()
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            while new := {n for n, has in zip(pending, pool.map(self.files, pending), strict=True) if has}:
+                found |= new
+                pending = {need for needs in pool.map(self._needs_of, new) for need in needs} - found
+        return found
+
+    def url_of(self, name: str, filename: str, sha256: str) -> str:
+        """Where a locked private file is. The user may have its index in PyPI's place."""
+        for extra in (*self.indexes, ExtraIndex(self._public())):
+            for file in _listed(extra, name):
+                if is_file(file, filename, sha256):
+                    return file.url
+        raise SourceUnavailable(
+            f"{name} is a private package, and no index in your pip or uv configuration has the locked "
+            f"{filename}.",
+            "Ask the lock's author for the address of its index, and run: export PIP_EXTRA_INDEX_URL=ADDRESS",
+        )
+
+    def _private_at(self, extra: ExtraIndex, name: str) -> list[IndexFile]:
+        """A copy of a public release stays out if it would outrank the index's own releases."""
+        verdict = self._verdict(extra, name)
+        path = self._verdicts / verdict if self._verdicts and verdict else None
+        if not verdict or (path and path.exists()) or self._is_exempt(name):
+            return []
+        held = _listed(extra, name)
+        public = {file.filename: file for file in index.files(self._public(), name)} if held else {}
+        if own := list(_own(held, public)):
+            newest = max(map(version_of, own))
+            return [file for file in held if version_of(file) <= newest]
+        if path:
+            with contextlib.suppress(OSError):  # The cache may be read-only.
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch()
+        return []
+
+    def _verdict(self, extra: ExtraIndex, name: str) -> str | None:
+        """A key that changes when the index's files of that name do. None if it has none."""
+        folder = _local(extra.url if extra.flat else index.page_of(extra.url, name))
+        if folder and folder.is_dir():  # Reading no page spares most locks the import of an HTTP client.
+            paths = (p for p in folder.iterdir() if p.name == "index.html" or _name_of(p.name) == name)
+            state = [f"{p} {p.stat().st_size} {p.stat().st_ctime_ns}" for p in paths if p.exists()]
+        elif folder and not folder.exists():
+            return None
+        else:
+            state = [f"{file.filename} {file.sha256}" for file in _listed(extra, name)]
+        return sources.digest(self._public(), extra.url, name, *sorted(state)) if state else None
+
+    def _needs_of(self, name: str) -> list[str]:
+        if name not in self._needs:
+            # One file stands for each release, and a wheel is the quickest to read.
+            ordered = sorted(self.files(name), key=lambda f: (version_of(f), f.filename.endswith(".whl")))
+            newest = list({version_of(file): file for file in ordered}.values())[-_MOST_RELEASES:]
+            self._needs[name] = names_in(line for file in newest for line in _requirements(file))
+        return self._needs[name]
+
+
+def sorted_out(default: str, extras: Sequence[ExtraIndex]) -> tuple[str, list[ExtraIndex]]:
+    """The public index, and the others. A user may give a private one first, and PyPI as an extra."""
+    others = [extra for extra in extras if shown(extra.url) != shown(default)]
+    if not (served := [extra for extra in others if not extra.flat and not _local(extra.url)]):
+        return default, others
+    pypi = [extra for extra in served if shown(extra.url) == shown(index.pypi())]
+    others = [extra for extra in others if extra not in pypi]
+    with contextlib.suppress(SourceUnavailable):  # Whatever needs that index will say so.
+        if not index.files(default, "pip"):  # Every lock holds pip, so the public index has it.
+            for extra in (each for each in (*pypi, *served) if index.files(each.url, "pip")):
+                return extra.url, [ExtraIndex(default), *(each for each in others if each != extra)]
+    return default, others
+
+
+def names_in(requirements: Iterable[str]) -> list[str]:
+    """Of those that an index must supply, and so not of those with a URL or a path."""
+    return [versions.canonical(found[1]) for found in map(_NAME.match, requirements) if found]
+
+
+def releases(files: Iterable[IndexFile], name: str) -> set[Version]:
+    return {version_of(file) for file in files if _name_of(file.filename) == name}
+
+
+def version_of(file: IndexFile) -> Version:
+    found = _FILE.fullmatch(file.filename)
+    return versions.parsed(found[2] if found else "0")
+
+
+def is_file(file: IndexFile, filename: str, sha256: str) -> bool:
+    """If only a download could tell its hash, the installer checks that."""
+    return file.filename == filename and (not (file.sha256 or _local(file.url)) or _sha256(file) == sha256)
+
+
+def is_missing(extra: ExtraIndex) -> bool:
+    return bool((folder := _local(extra.url)) and not os.path.exists(folder))
+
+
+def skip_command(extra: ExtraIndex) -> str:
+    skipped = (*map(shown, os.environ.get(SKIP, "").split()), shown(extra.url))
+    return f"export {SKIP}={shlex.quote(' '.join(skipped))}"
+
+
+def _listed(extra: ExtraIndex, name: str) -> list[IndexFile]:
+    try:
+        try:
+            found = index.listing(extra.url if extra.flat else index.page_of(extra.url, name))
+        except index.Forbidden:
+            # An object store answers so for a name that it lacks, and still shows its front page.
+            if extra.flat or not index.exists(index.page_of(extra.url, "").removesuffix("/")):
+                raise
+            found = ()
+    except SourceUnavailable as failure:
+        raise SourceUnavailable(
+            f"An index in your pip or uv configuration did not say whether it has {name}. {failure}",
+            "Check the network, and your login for it in its URL or in ~/.netrc. "
+            f"To go on without that index, run: {skip_command(extra)}",
+        ) from failure
+    return [file for file in found if _name_of(file.filename) == name]
+
+
+def _own(held: Sequence[IndexFile], public: dict[str, IndexFile]) -> Iterator[IndexFile]:
+    """The files that the public index lacks, or has with another hash."""
+    downloads = 0
+    for file in sorted(held, key=version_of, reverse=True):
+        if twin := public.get(file.filename):
+            costly = not all(each.sha256 or _local(each.url) for each in (file, twin))
+            downloads += costly
+            if (costly and downloads > _MOST_DOWNLOADS) or _sha256(file) == _sha256(twin):
+                continue
+        yield file
+
+
+def _sha256(file: IndexFile) -> str:
+    if file.sha256:
+        return file.sha256
+    digest = hashlib.sha256()
+    with index.opened(file.url) as response:
+        for chunk in response.iter_raw():
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _requirements(file: IndexFile) -> list[str]:
+    """If the resolver needs a file that cannot be read, it says so itself."""
+    try:
+        return index.requirements(file) if file.filename.endswith(".whl") else index.named_in_sdist(file)
+    except SourceUnavailable:
+        return []
+
+
+def _name_of(filename: str) -> str:
+    return versions.canonical(found[1]) if (found := _FILE.fullmatch(filename)) else ""
+
+
+def _local(url: str) -> Path | None:
+    return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
