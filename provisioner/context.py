@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ from provisioner.settings import Settings
 from provisioner.user_config.indexes import ExtraIndex, extra_indexes, shown
 
 if TYPE_CHECKING:
+    from provisioner.lock.model import Lock
     from provisioner.tools.installers import CondaInstaller, PipInstaller
     from provisioner.tools.mamba import Mamba
     from provisioner.tools.on_demand import Toolbox
@@ -52,6 +54,11 @@ class Context:
         other = Context(replace(self.settings, sources=users), self.step, self.today)
         other.tell = self.tell
         return other
+
+    def keep_private(self, earlier: "Lock | None") -> None:
+        """Before locking again, so that a user who lacks an index gets no public package in its place."""
+        for package in (p for stack in (earlier.stacks if earlier else ()) for p in stack.pip if p.private):
+            self.uv.private.expect(package.name, unquote(package.file), package.sha256)
 
     @cached_property
     def cache(self) -> Path:

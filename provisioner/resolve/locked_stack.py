@@ -36,6 +36,10 @@ def locked_stack(
         for name, p in sorted(resolved.items())
         if name not in owners and not p.path
     )
+    if private := ", ".join(package.name for package in packages if package.private):
+        message = f"Private packages, from your extra indexes: {private}."
+        remedy = "Whoever builds this lock needs their index in the configuration of pip or uv."
+        pip.context.tell(info(Cause.CHANGED, message, remedy))
     # A dump lists everything that its author had. Only what a person asked for must import.
     asked = {
         r.name: r.firm or not versions.exact(r.specifier)
@@ -63,7 +67,7 @@ def locked_stack(
         compiler=plan.compiler,
         lacks_nvcc=plan.extensions.lacks_nvcc,
         variables=dict(pip.project.variables),
-        notes=(*plan.findings, *layer.notes, *pip.notes(answer), *_private_note(packages)),
+        notes=(*plan.findings, *layer.notes, *pip.notes(answer)),
     )
     return LockedStack(entry, conda.offers.locked(layer.records), packages)
 
@@ -122,15 +126,6 @@ def _package(resolved: Resolved, plan: Plan, request: Request, where: Where) -> 
         url=redact(placeholders.restored(resolved.url, (r.url for r in written))) if resolved.direct else "",
         private=resolved.private and not own,
     )
-
-
-def _private_note(packages: Sequence[PipPackage]) -> Iterator[Finding]:
-    if names := ", ".join(package.name for package in packages if package.private):
-        yield info(
-            Cause.CHANGED,
-            f"Private packages, from an extra index and not the public one: {names}.",
-            "Whoever builds this lock needs that index in their pip or uv configuration.",
-        )
 
 
 def _local(resolved: Mapping[str, Resolved], project: Project, request: Request) -> Iterator[LocalPackage]:

@@ -39,12 +39,19 @@ class PrivatePackages:
         self.indexes, self._public, self._verdicts, self._is_exempt = indexes, public, verdicts, is_exempt
         self._files: dict[str, tuple[IndexFile, ...]] = {}
         self._needs: dict[str, list[str]] = {}
+        self._locked: dict[str, tuple[str, str]] = {}
+
+    def expect(self, name: str, filename: str, sha256: str) -> None:
+        """An earlier lock has this private file. Without its index, asking for the name is an error."""
+        self._locked[name] = (filename, sha256)
 
     def files(self, name: str) -> tuple[IndexFile, ...]:
         """The only files that may be taken for a private name. Empty for a public name."""
         if name not in self._files:
             found = [file for extra in self.indexes for file in self._private_at(extra, name)]
             self._files[name] = tuple({file.filename: file for file in reversed(found)}.values())
+        if not self._files[name] and name in self._locked:
+            self.url_of(name, *self._locked[name])
         return self._files[name]
 
     def place_of(self, name: str) -> index.Place:
@@ -54,7 +61,7 @@ class PrivatePackages:
     def among(self, names: Iterable[str]) -> set[str]:
         """The private ones of these names, and the private names that those need to run or to build."""
         found: set[str] = set()
-        pending = set(names) if self.indexes else set()
+        pending = {name for name in names if self.indexes or name in self._locked}
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             while new := {n for n, has in zip(pending, pool.map(self.files, pending), strict=True) if has}:
                 found |= new

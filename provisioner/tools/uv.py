@@ -490,7 +490,7 @@ def _extras(requirements: Sequence[str]) -> list[str]:
 
 
 def _substituted(line: str, where: Where) -> str:
-    name = versions.split(line)[0]
+    name = versions.split(line.partition(" ")[0])[0]
     wheel = where.wheels.get(name)
     if wheel and line.endswith(f"--hash=sha256:{wheel.source_sha256}"):
         return f"{name} @ {wheel.path.as_uri()} --hash=sha256:{wheel.sha256}"

@@ -1,6 +1,5 @@
 """A channel's address according to the user's conda configuration."""
 
-import contextlib
 import glob
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from provisioner import files
+from provisioner.errors import BadInput
 
 _FOLDERS = (
     *("/etc/conda", "/var/lib/conda", "$CONDA_ROOT", "$MAMBA_ROOT_PREFIX"),
@@ -23,11 +23,14 @@ def read(paths: Sequence[str] = ()) -> dict[str, Any]:
 
     merged: dict[str, Any] = {}
     for path in filter(os.path.isfile, map(os.path.expanduser, paths or _usual())):
-        with contextlib.suppress(yaml.YAMLError):
-            found = yaml.safe_load(os.path.expandvars(files.read_text(Path(path))))
-            for key, value in found.items() if isinstance(found, dict) else ():
-                both = isinstance(value, dict) and isinstance(merged.get(key), dict)
-                merged[key] = merged[key] | value if both else value
+        try:
+            text = files.read_text(Path(path)) if os.access(path, os.R_OK) else ""
+            found = yaml.safe_load(os.path.expandvars(text))
+        except (yaml.YAMLError, ValueError):  # Its text quotes the line, which may hold a login.
+            raise BadInput(f"{path} is not valid YAML.", "Correct your conda configuration.") from None
+        for key, value in found.items() if isinstance(found, dict) else ():
+            both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = merged[key] | value if both else value
     alias = os.environ.get("MAMBA_CHANNEL_ALIAS") or os.environ.get("CONDA_CHANNEL_ALIAS")
     return merged | ({"channel_alias": alias} if alias else {})
 

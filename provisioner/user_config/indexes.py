@@ -2,9 +2,11 @@
 
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from provisioner.errors import BadInput
 from provisioner.redact import redact
 from provisioner.user_config import uv
 from provisioner.user_config.pip import pip_setting
@@ -42,6 +44,13 @@ def shown(url: str) -> str:
 
 
 def _address(place: str) -> str:
+    place = place.strip("'\"")
     if place.startswith("file:") and not place.startswith("file://"):
         place = place.removeprefix("file:")
+    try:
+        if "\0" in place or urlsplit(place).port == 0:
+            raise ValueError
+    except ValueError:
+        message = f"The address of {place.rpartition('@')[2]!r} in your pip or uv configuration is malformed."
+        raise BadInput(message, "Correct it. In a password, write / as %2F and # as %23.") from None
     return place if "://" in place else Path(os.path.abspath(os.path.expanduser(place))).as_uri()

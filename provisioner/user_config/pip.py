@@ -18,7 +18,7 @@ def pip_setting(key: str) -> str | None:
     system = [f"{folder}/pip/pip.conf" for folder in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
     config_home = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
     user = [chosen] if chosen else [f"{Path.home()}/.pip/pip.conf", f"{config_home}/pip/pip.conf"]
-    parser = _Parser(strict=False)
+    parser = _Parser(strict=False, inline_comment_prefixes=("#", ";"))
     for path in map(Path, (*system, "/etc/pip.conf", *user)):
         if path.is_absolute() or chosen:
             parser.add(path)

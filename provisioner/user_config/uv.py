@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -77,6 +77,6 @@ def _with_login(url: str, name: str) -> str:
     user, password = (
         quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD")
     )
-    if not (name and (user or password) and url.startswith("http")) or "@" in urlsplit(url).netloc:
+    if not (name and (user or password) and url.startswith("http")) or "@" in url:
         return url
     return url.replace("://", f"://{user}:{password}@", 1)

@@ -1,5 +1,6 @@
 """Work that is done ahead of time changes no result."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -25,7 +26,8 @@ def test_a_wrong_guess_of_the_python_is_thrown_away(provision):
     assert provision.json(*words)["plans"] == first
     assert len(resolves(provision)) == 1
 
-    other = Path(provision.base_env["PROVISION_CACHE"], "pythons", "3.11.0-other")
+    used = Path(re.search(r"--python (\S+)/bin/python", resolves(provision)[0])[1])
+    other = used.with_name(f"3.11.0-other-{used.name.partition('-')[2]}")
     (other / "bin").mkdir(parents=True)
     (other / "bin/python").write_text("#!/bin/sh\nexec sleep 600\n")
     (other / "bin/python").chmod(0o755)
