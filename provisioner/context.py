@@ -18,7 +18,6 @@ from provisioner.envs.cache import share
 from provisioner.envs.store import Store
 from provisioner.findings import Finding, warning
 from provisioner.settings import Settings
-from provisioner.user_config.indexes import ExtraIndex, extra_indexes, shown
 
 if TYPE_CHECKING:
     from provisioner.lock.model import Lock
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from provisioner.tools.on_demand import Toolbox
     from provisioner.tools.resolvers import CondaResolver, PipResolver
     from provisioner.tools.uv import Uv
+    from provisioner.user_config.indexes import ExtraIndex
 
 Step = Callable[[str], AbstractContextManager[object]]
 """Shows that something long is under way."""
@@ -82,7 +82,7 @@ class Context:
             extras=tuple(self._extra_indexes()),
             is_exempt=self._is_planned,
             is_users=self._is_users,
-            project_mirrors=tuple(given.mirrors[name] for name in given.of_project),
+            project_mirrors={name: given.mirrors[name] for name in given.of_project},
         )
         return Uv(self.cache, given.mirrors, trust)
 
@@ -120,9 +120,10 @@ class Context:
             DATA / "tools.toml", self.cache / "tools", self.serving(None).uv, self.settings.sources
         )
 
-    def _extra_indexes(self) -> Iterator[ExtraIndex]:
+    def _extra_indexes(self) -> Iterator["ExtraIndex"]:
         """The plan decides what comes from an index that is one of the sources, such as PyTorch's."""
         from provisioner.tools.private_packages import is_missing, skip_command
+        from provisioner.user_config.indexes import extra_indexes, shown
 
         for extra in extra_indexes():
             if is_missing(extra):

@@ -19,7 +19,6 @@ from provisioner.errors import BadInput
 from provisioner.findings import Finding, info, warning
 from provisioner.names import is_name
 from provisioner.redact import redact
-from provisioner.user_config import conda, indexes
 
 _REMEDY = "Correct it; docs/configuration.md lists the keys."
 _VARIABLES = {"home": "PROVISION_HOME", "cache": "PROVISION_CACHE"}
@@ -174,6 +173,8 @@ def _project_mirrors(
 
 
 def _has_address(source: str) -> bool:
+    from provisioner.user_config import conda, indexes  # Only now, as `run` must start fast.
+
     if source in (sources.CONDA_FORGE, sources.NVIDIA):
         return bool(conda.url_of(source, conda.read()))
     return source == sources.PYPI and bool(indexes.default_index())

@@ -31,11 +31,16 @@ class PrivatePackages:
     def __init__(
         self,
         indexes: Sequence[ExtraIndex] = (),
+        default: Callable[[], str] = str,
         public: Callable[[], str] = str,
         verdicts: Path | None = None,
         is_exempt: Callable[[str], bool] = lambda name: False,
     ) -> None:
-        """`public` gives the address of the public index. `verdicts` remembers which files are copies."""
+        """`default` gives the index for all other names, and `public` the one that files are compared with.
+
+        `verdicts` is a folder that remembers which files are copies.
+        """
+        self._default = default
         self.indexes, self._public, self._verdicts, self._is_exempt = indexes, public, verdicts, is_exempt
         self._files: dict[str, tuple[IndexFile, ...]] = {}
         self._needs: dict[str, list[str]] = {}
@@ -56,7 +61,7 @@ class PrivatePackages:
 
     def place_of(self, name: str) -> index.Place:
         """What to ask about the releases of a name."""
-        return self.files(name) or self._public()
+        return self.files(name) or self._default()
 
     def among(self, names: Iterable[str]) -> set[str]:
         """The private ones of these names, and the private names that those need to run or to build."""
@@ -70,7 +75,7 @@ class PrivatePackages:
 
     def url_of(self, name: str, filename: str, sha256: str) -> str:
         """Where a locked private file is. The user may have its index in PyPI's place."""
-        for extra in (*self.indexes, ExtraIndex(self._public())):
+        for extra in (*self.indexes, ExtraIndex(self._default())):
             for file in _listed(extra, name):
                 if is_file(file, filename, sha256):
                     return file.url
@@ -100,12 +105,14 @@ class PrivatePackages:
     def _verdict(self, extra: ExtraIndex, name: str) -> str | None:
         """A key that changes when the index's files of that name do. None if it has none."""
         folder = _local(extra.url if extra.flat else index.page_of(extra.url, name))
-        if folder and folder.is_dir():  # Reading no page spares most locks the import of an HTTP client.
-            paths = (p for p in folder.iterdir() if p.name == "index.html" or _name_of(p.name) == name)
-            state = [f"{p} {p.stat().st_size} {p.stat().st_ctime_ns}" for p in paths if p.exists()]
-        elif folder and not folder.exists():
-            return None
-        else:
+        state = None
+        with _asking(extra, name):
+            if folder and folder.is_dir():  # Reading no page spares most locks the import of an HTTP client.
+                paths = (p for p in folder.iterdir() if p.name == "index.html" or _name_of(p.name) == name)
+                state = [f"{p} {p.stat().st_size} {p.stat().st_ctime_ns}" for p in paths if p.exists()]
+            elif folder and not folder.exists():
+                return None
+        if state is None:
             state = [f"{file.filename} {file.sha256}" for file in _listed(extra, name)]
         return sources.digest(self._public(), extra.url, name, *sorted(state)) if state else None
 
@@ -161,21 +168,31 @@ def skip_command(extra: ExtraIndex) -> str:
 
 
 def _listed(extra: ExtraIndex, name: str) -> list[IndexFile]:
-    try:
+    found: Sequence[IndexFile]
+    with _asking(extra, name):
         try:
-            found = index.listing(extra.url if extra.flat else index.page_of(extra.url, name))
+            if extra.flat and _name_of(file := unquote(extra.url.rpartition("/")[2])):
+                found = [IndexFile(file, extra.url)]  # pip takes a single file for a find-links too.
+            else:
+                found = index.listing(extra.url if extra.flat else index.page_of(extra.url, name))
         except index.Forbidden:
             # An object store answers so for a name that it lacks, and still shows its front page.
-            if extra.flat or not index.exists(index.page_of(extra.url, "").removesuffix("/")):
+            if extra.flat or not index.exists(f"{extra.url.rstrip('/')}/"):
                 raise
             found = ()
-    except SourceUnavailable as failure:
+    return [file for file in found if _name_of(file.filename) == name]
+
+
+@contextlib.contextmanager
+def _asking(extra: ExtraIndex, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (SourceUnavailable, OSError) as failure:
         raise SourceUnavailable(
             f"An index in your pip or uv configuration did not say whether it has {name}. {failure}",
             "Check the network, and your login for it in its URL or in ~/.netrc. "
             f"To go on without that index, run: {skip_command(extra)}",
         ) from failure
-    return [file for file in found if _name_of(file.filename) == name]
 
 
 def _own(held: Sequence[IndexFile], public: dict[str, IndexFile]) -> Iterator[IndexFile]:

@@ -130,7 +130,7 @@ class Trust(Struct, frozen=True, kw_only=True):
     """Whether the plan chooses a package's files, so that no extra index may."""
     is_users: Callable[[str], bool] = lambda url: True
     """Of an index or a find-links page."""
-    project_mirrors: tuple[str, ...] = ()
+    project_mirrors: dict[str, str] = {}
 
 
 class Uv:
@@ -172,17 +172,29 @@ class Uv:
     @property
     def index_url(self) -> str:
         """PyPI's address: the mirror, else what the user told uv or pip, else uv's own default."""
-        return self._indexes[0]
+        return self._trust.project_mirrors.get(sources.PYPI) or self._indexes[0]
 
     @cached_property
     def private(self) -> PrivatePackages:
         extras = self._indexes[1] if self._trust.extras else ()
         verdicts = self.cache / "uv" / "provision-copies"
-        return PrivatePackages(extras, lambda: self.index_url, verdicts, self._trust.is_exempt)
+        return PrivatePackages(
+            extras, lambda: self.index_url, lambda: self._public, verdicts, self._trust.is_exempt
+        )
 
     @cached_property
     def _indexes(self) -> tuple[str, list[ExtraIndex]]:
-        return sorted_out(self._mirror or default_index() or self._stock_index(), self._trust.extras)
+        """The user's public index, and their others."""
+        mirror = None if sources.PYPI in self._trust.project_mirrors else self._mirror
+        return sorted_out(mirror or default_index() or self._stock_index(), self._trust.extras)
+
+    @cached_property
+    def _public(self) -> str:
+        """A project's mirror has no say in what is private, unless the user's own index is out of reach."""
+        with contextlib.suppress(SourceUnavailable):
+            if self._indexes[0] != self.index_url and index.files(self._indexes[0], "pip"):
+                return self._indexes[0]
+        return self.index_url
 
     def _stock_index(self) -> str:
         words = [self.program, "pip", "compile", os.devnull, "--emit-index-url", "--no-header", "--quiet"]
@@ -257,7 +269,10 @@ class Uv:
         address of the source distribution, where every project would find it.
         """
         places = (*where.indexes, *where.find_links)
-        foreign = [*self._trust.project_mirrors, *(url for url in places if not self._trust.is_users(url))]
+        foreign = [
+            *self._trust.project_mirrors.values(),
+            *(url for url in places if not self._trust.is_users(url)),
+        ]
         foreign += [str(where.python)] if sources.APART in where.python.parts else []
         key = sources.digest(*sorted(map(redact, foreign)))
         return self.cache / "uv" / sources.APART / key if foreign else None

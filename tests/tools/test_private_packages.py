@@ -91,6 +91,7 @@ def test_it_wins_in_a_folder_of_wheels_and_over_a_projects_index(indexes):
     wheel = tiny_wheel(indexes.folder / "wheel house", "lab_utils", "2.0")
     uv = indexes.uv(ExtraIndex(wheel.parent.as_uri(), flat=True))
     assert resolve(uv, "lab-utils", indexes=(f"{indexes.url}/theirs",)) == {"lab-utils": "2.0*"}
+    assert resolve(indexes.uv(ExtraIndex(wheel.as_uri(), flat=True)), "lab-utils") == {"lab-utils": "2.0*"}
 
 
 def test_it_wins_over_a_public_release_that_its_own_index_passes_on(indexes):
@@ -170,6 +171,16 @@ def test_the_private_index_may_be_the_first_and_the_public_one_an_extra(indexes)
     indexes.add("lab", "lab_utils", "2.0")
     uv = indexes.uv(ExtraIndex(f"{indexes.url}/public"), default="lab")
     assert resolve(uv, "lab-utils", "pip") == {"lab-utils": "2.0*", "pip": "1"}
+
+
+def test_a_projects_mirror_has_no_say_in_what_is_private(indexes, monkeypatch):
+    indexes.copy(indexes.add("public", "six", "2"), "lab")
+    indexes.add("theirs", "six", "1")
+    indexes.copy(indexes.add("lab", "lab_utils", "2.0"), "theirs")
+    indexes.add("theirs", "lab_utils", "9.0")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"{indexes.url}/public")
+    uv = indexes.uv(default="theirs", project_mirrors={"pypi": f"{indexes.url}/theirs"})
+    assert resolve(uv, "six", "lab-utils") == {"six": "1", "lab-utils": "2.0*"}
 
 
 def test_a_login_is_used_and_never_shown(indexes, site):
