@@ -20,7 +20,10 @@ from provisioner.request.model import Request
 from provisioner.resolve.conda_layer import CondaLayer, CondaSolver
 from provisioner.resolve.pip_layer import PipLayer, PipSolver
 from provisioner.stack.plan import Plan
+from provisioner.tools import index
+from provisioner.tools.private_packages import is_file
 from provisioner.tools.pylock import Resolved
+from provisioner.tools.uv import Where
 
 
 def locked_stack(
@@ -29,10 +32,14 @@ def locked_stack(
     """`owners` has the conda package that installs each Python distribution of the conda layer."""
     plan, summary, resolved = pip.plan, pip.plan.summary, answer.resolved
     packages = tuple(
-        _package(p, plan, pip.request)
+        _package(p, plan, pip.request, answer.where)
         for name, p in sorted(resolved.items())
         if name not in owners and not p.path
     )
+    if private := ", ".join(package.name for package in packages if package.private):
+        message = f"Private packages, from your extra indexes: {private}."
+        remedy = "Whoever builds this lock needs their index in the configuration of pip or uv."
+        pip.context.tell(info(Cause.CHANGED, message, remedy))
     # A dump lists everything that its author had. Only what a person asked for must import.
     asked = {
         r.name: r.firm or not versions.exact(r.specifier)
@@ -94,12 +101,18 @@ def _note(amendment: Amendment) -> Finding | None:
     return None
 
 
-def _package(resolved: Resolved, plan: Plan, request: Request) -> PipPackage:
+def _package(resolved: Resolved, plan: Plan, request: Request, where: Where) -> PipPackage:
     def host(address: str) -> str:
         return urllib.parse.urlsplit(redact(address)).netloc
 
     source = next((pin.source for pin in plan.pins if pin.name == resolved.name), sources.PYPI)
-    own = any(host(index.url) == host(resolved.url) for index in request.indexes)
+    if resolved.private:  # If the project names an index that has it, teammates need none of their own.
+        pages = (*(index.page_of(url, resolved.name) for url in where.indexes), *where.find_links)
+        own = any(
+            is_file(file, resolved.file, resolved.sha256) for page in pages for file in index.listing(page)
+        )
+    else:
+        own = any(host(each.url) == host(resolved.url) for each in request.indexes)
     if not resolved.sha256 and not resolved.url.startswith("git+"):
         raise InstallFailed(f"{resolved.file} has no sha256 on its index.", "Use an index that gives hashes.")
     written = (*plan.pip, *plan.constraints, *plan.overrides)
@@ -111,6 +124,7 @@ def _package(resolved: Resolved, plan: Plan, request: Request) -> PipPackage:
         sha256=resolved.sha256,
         size=resolved.size,
         url=redact(placeholders.restored(resolved.url, (r.url for r in written))) if resolved.direct else "",
+        private=resolved.private and not own,
     )
 
 
