@@ -33,6 +33,8 @@ class Kind(Enum):
     KNOWN_BAD_RELEASE = auto()
     DIFFERS_FROM_OTHER_STACKS = auto()
     SLID_BACK = auto()
+    UNNEEDED = auto()
+    """What an earlier lock's repairs did about `packages` was for a package that is gone."""
     NEEDS_COMPILING = auto()
     NEEDS_PROGRAM = auto()
     DAMAGED_FILES = auto()

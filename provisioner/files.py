@@ -1,11 +1,13 @@
 """Reads files as people save them, and writes files so that a crash leaves the old or the new."""
 
+import contextlib
 import datetime
 import os
 import re
 import stat
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 import tomli
@@ -80,17 +82,50 @@ def convert_versioned(data: object, kind: type[T], version: int, path: Path, rem
     return convert(data, kind, path, remedy)
 
 
-def write_text(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+def write_text(path: Path, text: str, *, private: bool = False) -> None:
+    with replacing(path, private=private) as stream:
+        stream.write(text.encode("utf-8", "surrogateescape"))
+
+
+@contextlib.contextmanager
+def replacing(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
+    """`path` appears, or is replaced, only if the block ends well."""
+    partial = partial_path(path)
     try:
-        with partial.open("w", encoding="utf-8", errors="surrogateescape") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
+        with staging(partial, path, private=private) as stream:
+            yield stream
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def partial_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}.partial")
+
+
+@contextlib.contextmanager
+def staging(partial: Path, path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
+    """Puts on disk the file that is to replace `path`, with the same permissions or else `private` ones."""
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    partial.unlink(missing_ok=True)
+    mode = 0o600 if private else 0o666
+    with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+        with contextlib.suppress(OSError):  # It is new, or the disk has no permissions.
+            if not private and stat.S_ISREG((old := path.lstat()).st_mode):
+                os.fchmod(stream.fileno(), stat.S_IMODE(old.st_mode))
+        yield stream
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes a rename in it outlast a power cut, on the file systems that allow this."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def to_toml(value: object) -> str:

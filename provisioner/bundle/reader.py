@@ -1,5 +1,6 @@
 """Unpacks a bundle, trusting nothing in it. No name, mode or link is left to tarfile to act on."""
 
+import contextlib
 import hashlib
 import os
 import shutil
@@ -36,6 +37,12 @@ def unpack(bundle: Path, folder: Path) -> BundleManifest:
             if _copy(stream, entry, folder / entry.name) != manifest.members[entry.name].sha256:
                 raise damaged(bundle, f"{entry.name} does not have its recorded hash")
     return manifest
+
+
+def is_bundle(path: Path) -> bool:
+    with contextlib.suppress(BadInput), path.open("rb") as stream:
+        return {MANIFEST, MICROMAMBA} <= {entry.name for entry in _entries(path, stream)}
+    return False
 
 
 def _entries(bundle: Path, stream: IO[bytes]) -> list[tarfile.TarInfo]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
+from provisioner import files
 from provisioner.bundle.manifest import (
     FORMAT,
     MANIFEST,
@@ -72,17 +73,8 @@ def writing(path: Path) -> Iterator[Writer]:
     """`path` appears, or is replaced, only if the block ends well."""
     if path.exists() and not path.is_file():
         raise BadInput(f"{path} is not a regular file.", "Give --output the name of a file to write.")
-    path = Path(os.path.realpath(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as stream:
-            yield Writer(stream)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with files.replacing(Path(os.path.realpath(path))) as stream:
+        yield Writer(stream)
 
 
 def _header(name: str, size: int) -> bytes:

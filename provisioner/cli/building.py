@@ -103,7 +103,10 @@ def lock(
     name: Name = None,
     command: Annotated[str | None, Argument(hidden=True)] = None,
     output_: Annotated[
-        Path | None, Option("--output", metavar="DIR", help="By default, lockfiles/NAME in the project.")
+        Path | None,
+        Option(
+            "--output", metavar="DIR", help="By default, lockfiles/NAME or .lockfiles/NAME in the project."
+        ),
     ] = None,
     check: Annotated[
         bool, Option("--check", help="Only tell whether the lock is stale. `--check CMD` stores a check.")

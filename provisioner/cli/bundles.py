@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from provisioner.cli import output
-from provisioner.cli.options import Json, Name, ProjectOptions, SourceOptions
+from provisioner.cli.options import Json, Name, Overwrite, ProjectOptions, SourceOptions
 from provisioner.cli.progress import keep_log
 
 
@@ -22,6 +22,7 @@ def bundle(
     project: Annotated[
         str | None, Option(metavar="PATH", help="The project. By default, the environment's, or here.")
     ] = None,
+    force: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Pack an environment for an offline machine. `create --bundle` builds it there.
@@ -30,8 +31,10 @@ def bundle(
       provision bundle my-env --output my-env.tar
       provision bundle my-env --lock lockfiles/my-env --output my-env.tar
     """
-    from provisioner.workflows import bundling
+    from provisioner.bundle.reader import is_bundle
+    from provisioner.workflows import bundling, outputs
 
+    outputs.check_output(output_, is_bundle, force=force)
     usage = f"bundle {{}} --output {shlex.quote(str(output_))}"
     name, path, context = ProjectOptions(project).locate_named(name, usage, sources)
     keep_log(context.settings.home, name)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from provisioner.cli import output
-from provisioner.cli.options import Json, MachineOptions, RequireGpu, here
+from provisioner.cli.options import Json, MachineOptions, Overwrite, RequireGpu, here
 
 
 def doctor(
@@ -48,6 +48,7 @@ def report(
     file: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write it.")] = Path(
         "provision-report.json"
     ),
+    force: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Write one file about an environment, to attach to a bug.
@@ -59,7 +60,8 @@ def report(
     from provisioner.workflows import reporting
 
     context = here()
-    result = reporting.write_report(context, environment, machine.resolve_if_given(context.settings), file)
+    target = machine.resolve_if_given(context.settings)
+    result = reporting.write_report(context, environment, target, file, force=force)
     if json:
         output.document({"file": str(file), "verdict": result.verdict, "findings": result.findings})
     else:

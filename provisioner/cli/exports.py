@@ -7,7 +7,7 @@ from typer import Option
 
 from provisioner.cli import output
 from provisioner.cli.cluster import SlurmOptions
-from provisioner.cli.options import Json, MachineOptions, Name, ProjectOptions, SourceOptions
+from provisioner.cli.options import Json, MachineOptions, Name, Overwrite, ProjectOptions, SourceOptions
 from provisioner.cli.progress import keep_log
 from provisioner.errors import BadInput
 from provisioner.exports import formats
@@ -31,6 +31,7 @@ def export(
     project: Annotated[
         str | None, Option(metavar="PATH", help="The project whose lockfiles/NAME to export.")
     ] = None,
+    force: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Write an environment or its lock in another tool's format.
@@ -64,6 +65,7 @@ def export(
         target=lambda: machine.resolve(context.settings),
         target_named=machine.given,
         slurm=slurm.resolve(context.settings),
+        force=force,
     )
     made = exporting.export(context, order)
     if json:

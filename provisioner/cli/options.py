@@ -20,11 +20,13 @@ from provisioner.envs import locating
 from provisioner.envs.activation import check_variable
 from provisioner.envs.store import Store
 from provisioner.errors import BadInput
+from provisioner.lock.variables import placeholder
 from provisioner.names import checked_name, is_name
+from provisioner.redact import is_secret, remember_secrets
 from provisioner.request.model import Overrides
 from provisioner.settings import Settings, load_settings
 from provisioner.target.resolve import Target, TargetOptions, resolve_target
-from provisioner.workflows import naming
+from provisioner.workflows import naming, save_journal
 from provisioner.workflows.cloning import project_path
 
 
@@ -52,6 +54,9 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document, also on f
 RequireGpu = Annotated[bool, Option("--require-gpu", help="Fail unless kernels ran on a GPU.")]
 NoVerify = Annotated[bool, Option("--no-verify", help="Build without checking.")]
 Force = Annotated[bool, Option("--force", help="Delete even what a job may be using.")]
+Overwrite = Annotated[
+    bool, Option("--force", help="Replace a file that provision did not write, or that was edited since.")
+]
 Many = list[str] | None
 
 
@@ -89,6 +94,7 @@ class SourceOptions:
         output.early(settings.notes)
         context = Context(settings, step)
         context.tell = lambda finding: output.early([finding])
+        output.early(save_journal.recover(context.store))
         return context
 
 
@@ -123,7 +129,9 @@ def here(*, destructive: bool = False, folder: Path | None = None) -> Context:
             "With this folder's settings ignored, it is unclear which home is meant.",
             "Set PROVISION_HOME, or run this in another folder.",
         )
-    return Context(settings, step)
+    context = Context(settings, step)
+    output.early(save_journal.recover(context.store))
+    return context
 
 
 @dataclass
@@ -182,7 +190,13 @@ class ProjectOptions:
         None
     )
     without: Annotated[Many, Option(metavar="PKG", help="Leaves a package out.")] = None
-    env: Annotated[Many, Option(metavar="K=V", help="A variable for the activation.")] = None
+    env: Annotated[
+        Many,
+        Option(
+            metavar="K=V",
+            help="A variable for the activation. A secret's value is not locked.",
+        ),
+    ] = None
     nvcc: Annotated[
         bool,
         Option("--nvcc", help="Add nvcc, a GCC that it accepts and ninja, for kernels built at run time."),
@@ -212,10 +226,11 @@ class ProjectOptions:
         variables = {}
         for text in self.env or ():
             name, equals, value = text.partition("=")
-            if not equals:
+            if not equals and not is_secret(name):
                 raise BadInput(f"--env {text!r} has no value.", "Write it as --env NAME=VALUE.")
             check_variable(name)
-            variables[name] = value
+            variables[name] = value if equals else placeholder(name)
+        remember_secrets(variables)
         python = re.fullmatch(r"(\d\.\d{1,2})(\.\d+)?", self.python or "")
         if self.python is not None and not python:
             raise BadInput(f"--python {self.python!r} is not a Python version.", "Write it as --python 3.11.")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from provisioner import ownership
-from provisioner.redact import redact
+from provisioner.redact import conceal
 from provisioner.tools import process
 
 _KEPT_LOGS = 100
@@ -21,12 +21,12 @@ _log.addHandler(logging.NullHandler())
 
 class _Redacting(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return redact(super().format(record))
+        return conceal(super().format(record))
 
 
 @contextlib.contextmanager
 def step(text: str) -> Iterator[None]:
-    text, started = redact(text), time.monotonic()
+    text, started = conceal(text), time.monotonic()
     _log.info("%s", text)
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         print(f"{text} ...", file=sys.stderr, flush=True)
@@ -78,9 +78,12 @@ def keep_log(home: Path, name: str) -> None:
     ownership.stamp(home)
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):  # A program may print a secret that nothing recognises.
+            folder.chmod(0o700)
         for old in sorted(folder.glob("????????-??????-*.log"))[:-_KEPT_LOGS]:
             old.unlink(missing_ok=True)
         path = folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-{os.getpid()}.log"
+        path.touch(0o600)
         handler = logging.FileHandler(path, encoding="utf-8", errors="replace")
         handler.setFormatter(_Redacting("%(asctime)s %(message)s"))
         logging.raiseExceptions = False  # A full disk is reported by the step that meets it.

@@ -1,5 +1,6 @@
 """The file that `provision report` writes, for a user to attach to a bug."""
 
+import contextlib
 import json
 import os
 import platform
@@ -15,14 +16,12 @@ from msgspec.structs import replace
 from provisioner import __version__, files
 from provisioner.diagnose.evidence import Evidence
 from provisioner.diagnose.probing import Exchange
-from provisioner.redact import redact
+from provisioner.errors import BadInput
+from provisioner.redact import conceal, redact
 from provisioner.report import Report
 from provisioner.stack.plan import Summary
 
 FORMAT = 1
-
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(^|_)(API)?KEY($|_)", re.IGNORECASE)
-_SHORTEST_SECRET = 6  # A switch such as USE_AUTH=1 is none.
 
 
 class BugReport(Struct, frozen=True, kw_only=True):
@@ -45,7 +44,7 @@ def write_bug_report(path: Path, made: BugReport, folders: Mapping[Path, str]) -
     plan = made.plan and replace(made.plan, hosts=tuple(replace(h, name="planned") for h in made.plan.hosts))
     made = replace(made, plan=plan, evidence=replace(evidence, machine=machine, hosts=hosts))
     data = _mapped(msgspec.to_builtins(made), _scrubber(folders))
-    files.write_text(path, json.dumps(data, indent=1) + "\n")
+    files.write_text(Path(os.path.realpath(path)), json.dumps(data, indent=1) + "\n")
 
 
 def read_bug_report(path: Path) -> BugReport:
@@ -53,14 +52,19 @@ def read_bug_report(path: Path) -> BugReport:
     return files.convert_versioned(data, BugReport, FORMAT, path, "Write it again with `provision report`.")
 
 
+def is_bug_report(path: Path) -> bool:
+    with contextlib.suppress(BadInput, ValueError, RecursionError):
+        data = json.loads(files.read_text(path))
+        return isinstance(data, dict) and data.keys() == set(BugReport.__struct_fields__)
+    return False
+
+
 def _scrubber(folders: Mapping[Path, str]) -> Callable[[str], str]:
-    secrets = [v for k, v in os.environ.items() if _SECRET_NAME.search(k) and len(v) >= _SHORTEST_SECRET]
     folders = {**folders, Path(__file__).parents[1]: "$PROVISIONER"}
     spelled = {str(each): word for path, word in folders.items() for each in (path, path.resolve())}
     paths = sorted((path for path in spelled if path != "/"), key=len, reverse=True)
     user = os.environ.get("USER") or Path.home().name or "USER"
     rules = [
-        *((re.escape(secret), "REDACTED") for secret in sorted(secrets, key=len, reverse=True)),
         *((rf"(?<![\w.-]){re.escape(path)}(?![\w-])", spelled[path]) for path in paths),
         (r"(?<![\w.-])/home/[^/\s]+", "/home/USER"),  # Another user's process may be named.
         (rf"(?<=/){re.escape(user)}(?=/)", "USER"),
@@ -70,7 +74,7 @@ def _scrubber(folders: Mapping[Path, str]) -> Callable[[str], str]:
     ]
 
     def scrub(text: str) -> str:
-        text = redact(redact(text), every_login=True)
+        text = redact(conceal(text), every_login=True)
         for pattern, instead in rules:
             text = re.sub(pattern, instead, text)
         return text
@@ -80,7 +84,7 @@ def _scrubber(folders: Mapping[Path, str]) -> Callable[[str], str]:
 
 def _mapped(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {key: _mapped(item, change) for key, item in value.items()}
+        return {_mapped(key, change): _mapped(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_mapped(item, change) for item in value]
     return change(value) if isinstance(value, str) else value

@@ -16,6 +16,7 @@ from provisioner import files
 from provisioner.causes import Cause
 from provisioner.envs.store import OWN
 from provisioner.errors import BadInput, InstallFailed
+from provisioner.redact import is_secret, remember_secrets
 from provisioner.rendering import quote_csh, quote_fish, render, template
 
 SHELLS = {"bash": "sh", "zsh": "sh", "sh": "sh", "dash": "sh", "fish": "fish", "tcsh": "csh", "csh": "csh"}
@@ -96,18 +97,23 @@ def load_templates() -> None:
 
 
 def write_activation(activation: Activation) -> None:
+    from provisioner.envs import secrets  # Not at the top, where every `run` would wait for it.
+
     _check(activation)
     prefix = activation.prefix.absolute()
     own, hooks = prefix / OWN, prefix / "etc" / "conda"
     engine = own / "engine.sh"
     if activation.leases:
         activation.leases.mkdir(parents=True, exist_ok=True)
+    secrets.write(secrets.of_generation(prefix), dict(activation.variables))
+    public = [pair for pair in activation.variables if not is_secret(*pair)]
     text = render(
         "activate-engine.sh",
         prefix=prefix,
         hook=_HOOK,
         leases=activation.leases.absolute() if activation.leases else "",
-        variables=(("PROVISION_ENV", activation.name), *activation.variables),
+        variables=(("PROVISION_ENV", activation.name), *public),
+        secrets=[(k, secrets.of_generation(prefix) / k) for k, v in activation.variables if is_secret(k, v)],
         prepend=activation.prepend,
         flags=activation.flags,
         defaults=activation.defaults,
@@ -219,6 +225,7 @@ def activated_environ(prefix: Path, base: Mapping[str, str]) -> dict[str, str]:
         intact = result.get(name) == os.fsencode(value).decode(errors="replace")
         if intact or name in _SET_BY_THE_SHELL or not _IDENTIFIER.fullmatch(name):
             result[name] = value
+    remember_secrets(result)
     return result
 
 

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from provisioner.causes import Cause
-from provisioner.envs import record
+from provisioner.envs import record, secrets
 from provisioner.errors import BadInput
-from provisioner.lock import folder
+from provisioner.lock import folder, variables
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import Project
 from provisioner.project.read import read_project
@@ -17,6 +18,7 @@ class Environment(msgspec.Struct, frozen=True):
     prefix: Path
     record: record.Record
     lock: Lock
+    """With the values of its secrets, which are taken out again whenever a lock is written."""
     stack: LockedStack
 
 
@@ -27,7 +29,8 @@ def open_environment(prefix: Path) -> Environment:
         raise BadInput(
             f"The lock in {prefix} lacks its stack.", "Create it again.", cause=Cause.FILES_DAMAGED
         )
-    return Environment(prefix, entry, lock, stack)
+    overrides = variables.with_secrets(lock.overrides, secrets.read(secrets.of_generation(prefix)))
+    return Environment(prefix, entry, replace(lock, overrides=overrides), stack)
 
 
 def project_of(environment: Environment) -> Project | None:

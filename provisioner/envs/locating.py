@@ -11,6 +11,9 @@ from provisioner.envs.store import OWN, Store
 from provisioner.errors import BadInput
 from provisioner.names import is_name
 
+LOCK_FOLDERS = ("lockfiles", ".lockfiles")
+"""Where a project keeps its locks. The second is for projects whose packaging the first would break."""
+
 
 class Located(msgspec.Struct, frozen=True):
     root: Path
@@ -48,7 +51,9 @@ def nearest(store: Store, folders: Iterable[Path]) -> Located | None:
     projects = owners(store)
     for folder in folders:
         environments = tuple(name for name, root in projects.items() if root == folder)
-        locks = sorted(path.parent.name for path in folder.glob("lockfiles/*/lock.toml"))
+        locks = sorted(
+            {path.parent.name for each in LOCK_FOLDERS for path in folder.glob(f"{each}/*/lock.toml")}
+        )
         if environments or locks:
             return Located(folder, environments, tuple(filter(is_name, locks)))
     return None

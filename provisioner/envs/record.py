@@ -11,6 +11,8 @@ from provisioner.causes import Cause
 from provisioner.envs.store import OWN
 from provisioner.errors import BadInput
 from provisioner.findings import Check, Finding
+from provisioner.lock.variables import without_secrets
+from provisioner.redact import redact_document
 from provisioner.report import ProjectStart, Report, Verdict
 from provisioner.request.model import Overrides
 from provisioner.target.host import Host
@@ -92,7 +94,11 @@ def lock_folder(prefix: Path) -> Path:
 def write_record(prefix: Path, record: Record, *, verified: bool = True) -> None:
     """`verified` is whether its report is new."""
     record = replace(record, date=datetime.date.today()) if verified else record
-    files.write_text(_path(prefix), msgspec.json.format(msgspec.json.encode(record)).decode() + "\n")
+    if asked := record.invocation:
+        record = replace(record, invocation=replace(asked, given=without_secrets(asked.given)))
+    data = msgspec.to_builtins(record)
+    data |= {key: redact_document(data[key]) for key in ("report", "unmended", "start")}
+    files.write_text(_path(prefix), msgspec.json.format(msgspec.json.encode(data)).decode() + "\n")
 
 
 def read_record(prefix: Path) -> Record:

@@ -57,7 +57,7 @@ def kernel(name: str, link: Path, plan: Summary) -> Document:
         "argv": activated_command(link, python),
         "display_name": f"{name} ({_summary(plan)})",
         "language": "python",
-        "metadata": {"provision": name, "debugger": True},
+        "metadata": {"provision": name, "debugger": True, "comment": "Written by `provision export`"},
     }
     return Document(json.dumps(specification, indent=2) + "\n")
 

@@ -10,10 +10,9 @@ from provisioner.envs.activation import Activation
 from provisioner.exports.model import Source
 from provisioner.findings import Finding, info, warning
 from provisioner.lock.placeholders import VARIABLE
-from provisioner.redact import redact
+from provisioner.redact import conceal, is_secret
 
 CAUSE = Cause.NOT_EXPORTED
-_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.IGNORECASE)
 
 
 def of_packages(source: Source, *, expands: bool = True) -> Iterator[Finding]:
@@ -42,7 +41,7 @@ def shareable(activation: Activation, *, line_breaks: bool = True) -> tuple[Acti
     """Without the variables that hold a credential, or a line break if the format cannot."""
     reasons = {}
     for name, value in activation.variables:
-        if _SECRET.search(name) or redact(value) != value:
+        if is_secret(name, value) or (str(activation.prefix) not in value and conceal(value) != value):
             reasons[name] = "it looks like a credential"
         elif not line_breaks and re.search(r"[\r\n]", value):
             reasons[name] = "this format cannot hold its line break"

@@ -52,7 +52,8 @@ class Action(str, Enum):
     BUILD_IN_PLACE = "build inside the environment"
     DOWNLOAD_AGAIN = "download again"
 
-    WITHDRAW = "withdraw"  # The number of an earlier step.
+    WITHDRAW = "withdraw"  # The number of an earlier step, as for the next.
+    FORGET = "forget"
 
 
 class Amendment(Struct, frozen=True, omit_defaults=True):
@@ -60,6 +61,8 @@ class Amendment(Struct, frozen=True, omit_defaults=True):
     package: str = ""
     values: tuple[str, ...] = ()
     reason: str = ""
+    needed_by: tuple[str, ...] | None = None
+    """For one that adds a package: those that missed it. Empty if the project did, and None if not known."""
 
     @property
     def key(self) -> tuple[Action, str, tuple[str, ...]]:

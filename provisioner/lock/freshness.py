@@ -15,7 +15,7 @@ from provisioner.lock import inputs
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project import digests
 from provisioner.project.model import Project
-from provisioner.redact import redact
+from provisioner.redact import is_secret, redact
 from provisioner.request import specs
 from provisioner.request.model import Overrides, applies
 from provisioner.stack import rules
@@ -130,10 +130,10 @@ def options(overrides: Overrides) -> Iterator[str]:
 
 
 def every_option(overrides: Overrides) -> Iterator[str]:
-    """With those that do not affect resolving."""
+    """With those that do not affect resolving. A secret is only named, which keeps its value."""
     yield from options(overrides)
     for flag, values in (
-        ("--env", [f"{name}={value}" for name, value in overrides.variables.items()]),
+        ("--env", [k if is_secret(k, v) else f"{k}={v}" for k, v in overrides.variables.items()]),
         ("--check", [overrides.check] if overrides.check else []),
         ("--entry", overrides.entries),
     ):

@@ -1,14 +1,17 @@
 """The variables and the check command that a project or somebody's lock brings along."""
 
+import os
 import shlex
 from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import matches
 from provisioner.causes import Cause
 from provisioner.errors import BadInput
 from provisioner.findings import Finding, info, warning
-from provisioner.redact import redact
+from provisioner.redact import conceal, is_secret
 from provisioner.request.model import Overrides
 
 
@@ -19,6 +22,35 @@ def harmless(variables: Mapping[str, str], catalog: Catalog) -> dict[str, str]:
     }
 
 
+def placeholder(name: str) -> str:
+    """What a lock or a record holds in place of a secret's value."""
+    return f"${{{name}}}"
+
+
+def without_secrets(overrides: Overrides) -> Overrides:
+    public = {k: placeholder(k) if is_secret(k, v) else v for k, v in overrides.variables.items()}
+    return replace(overrides, variables=public)
+
+
+def unknown_secrets(overrides: Overrides) -> list[str]:
+    return [k for k, v in overrides.variables.items() if is_secret(k) and v == placeholder(k)]
+
+
+def with_secrets(overrides: Overrides, values: Mapping[str, str]) -> Overrides:
+    """Fills in the secrets that it has only by name."""
+    found = {name: values[name] for name in unknown_secrets(overrides) if name in values}
+    return replace(overrides, variables=overrides.variables | found)
+
+
+def unset_secrets(overrides: Overrides) -> Iterator[Finding]:
+    for name in (name for name in unknown_secrets(overrides) if not os.environ.get(name)):
+        yield warning(
+            Cause.PROJECT_FILES,
+            f"{name} is not set. The lock names it, and holds no secret's value.",
+            f"Export it in your shell, or keep it with the environment: --env {name}=VALUE",
+        )
+
+
 def notes(
     variables: Mapping[str, str], check: str | None, given: Overrides, catalog: Catalog
 ) -> Iterator[Finding]:
@@ -26,7 +58,9 @@ def notes(
     brought = {name: value for name, value in variables.items() if name not in given.variables}
     kept = harmless(brought, catalog)
     for name, value in brought.items():
-        setting = _visible(shlex.quote(f"{name}={value}"))
+        if value == placeholder(name) and is_secret(name):
+            continue
+        setting = _visible(name if is_secret(name, value) else shlex.quote(f"{name}={value}"))
         if name in kept:
             yield info(Cause.PROJECT_FILES, f"The project sets {setting}.")
         else:
@@ -37,14 +71,18 @@ def notes(
 
 
 def check_storable(overrides: Overrides) -> None:
-    """A lock holds each value exactly, and holds no credential."""
-    values = {f"--env {name}": value for name, value in overrides.variables.items()}
-    for option, value in (values | {"--check": overrides.check or ""}).items():
-        if redact(value) != value:
+    """A lock holds these values exactly, so none may have a credential in it."""
+    for name, value in overrides.variables.items():
+        if not is_secret(name, value) and conceal(value) != value:
             raise BadInput(
-                f"{option} holds a URL with a login, key or token, and would be stored in the lock.",
+                f"--env {name} holds a login, key or token, and would be stored in the lock.",
                 "Export it in your shell instead: `run` and the check get your variables.",
             )
+    if overrides.check and conceal(overrides.check) != overrides.check:
+        raise BadInput(
+            "--check holds a login, key or token, and would be stored in the lock.",
+            "Give the secret as --env MY_TOKEN=VALUE, and write --check in single quotes with $MY_TOKEN.",
+        )
 
 
 def _visible(text: str) -> str:

@@ -1,7 +1,7 @@
 """Names the packages of a project that leaves setuptools to guess them from its folders.
 
-setuptools takes every folder for a package, and refuses to build if there are two. `lockfiles/` is such a
-folder, and so are `data/` and `wandb/` after the first run.
+setuptools takes every folder for a package, and refuses to build if there are two. `data/` and `wandb/` are
+such folders after the first run.
 """
 
 import os
@@ -19,6 +19,7 @@ from provisioner.errors import BadInput
 _KEYS = ("packages", "py_modules", "package_dir", "ext_modules")
 _STATED = re.compile(rf"\b({'|'.join(_KEYS)}|pbr)\b|\*\*\w")
 """In setup.py or setup.cfg, what may tell setuptools of the packages."""
+_SURELY_STATED = re.compile(r"""^[^#\n]*\b(packages|py_modules)['"]?\s*[=:]""", re.MULTILINE)
 
 
 class FlatLayout(Struct, frozen=True):
@@ -48,13 +49,14 @@ class _Tools(Struct):
 
 
 class _Pyproject(Struct, rename="kebab"):
-    build_system: _BuildSystem = msgspec.field(default_factory=_BuildSystem)
+    build_system: _BuildSystem | None = None
+    project: dict[str, Any] | None = None
     tool: _Tools = msgspec.field(default_factory=_Tools)
 
 
 def misleading_layout(folder: Path, name: str, reserved: Collection[str]) -> FlatLayout | None:
     """None if setuptools does not guess, or would guess right. It passes over the `reserved` names."""
-    if not _is_guessed(folder):
+    if not _is_guessed(folder, _STATED):
         return None
 
     def found(pattern: str) -> list[str]:
@@ -72,7 +74,12 @@ def misleading_layout(folder: Path, name: str, reserved: Collection[str]) -> Fla
     return FlatLayout(tuple(packages), () if packages else tuple(named or modules), strays)
 
 
-def _is_guessed(folder: Path) -> bool:
+def takes_folders_for_packages(folder: Path) -> bool:
+    """Whether a new folder in the project might break `pip install .`."""
+    return _is_guessed(folder, _SURELY_STATED)
+
+
+def _is_guessed(folder: Path, sign: re.Pattern[str]) -> bool:
     pyproject, scripts = folder / "pyproject.toml", (folder / "setup.py", folder / "setup.cfg")
     try:
         stated = msgspec.convert(files.read_toml(pyproject) if os.path.isfile(pyproject) else {}, _Pyproject)
@@ -80,9 +87,10 @@ def _is_guessed(folder: Path) -> bool:
     except (BadInput, msgspec.ValidationError):
         return False  # The build says what is wrong.
     return (
-        stated.build_system.build_backend.startswith("setuptools")
+        bool(stated.project or stated.build_system or os.path.isfile(scripts[0]))
+        and (stated.build_system or _BuildSystem()).build_backend.startswith("setuptools")
         and not any(key.replace("-", "_") in _KEYS for key in stated.tool.setuptools)
-        and not any(map(_STATED.search, texts))
+        and not any(map(sign.search, texts))
         and not os.path.isdir(folder / "src")
     )
 

@@ -51,11 +51,13 @@ class Attempt(Struct, frozen=True):
 
     @property
     def in_force(self) -> dict[int, Revision]:
-        """By number. Withdrawing a step also undoes those that were built on it."""
+        """By number. Withdrawing a step also undoes those that were built on it; forgetting does not."""
         standing: dict[int, Revision] = {}
         for number, step in enumerate(self.steps):
             if step.amendment.action is Action.WITHDRAW:
                 standing = {n: s for n, s in standing.items() if n < int(step.amendment.values[0])}
+            elif step.amendment.action is Action.FORGET:
+                del standing[int(step.amendment.values[0])]
             else:
                 standing[number] = step
         planned = max((n for n, s in standing.items() if s.amendment.action in REPLANNING), default=-1)
@@ -87,6 +89,11 @@ class Attempt(Struct, frozen=True):
             if step.amendment.action is Action.WITHDRAW
         )
         return any(amendment.key == other.key for other in (*self.made(), *withdrawn))
+
+    @property
+    def forgotten(self) -> list[Amendment]:
+        made = (step.amendment for step in self.steps)
+        return [self.steps[int(each.values[0])].amendment for each in made if each.action is Action.FORGET]
 
     def on_trial(self, *actions: Action) -> Revision | None:
         """The latest step that was only a hope of doing better, if it has one of these actions."""

@@ -1,6 +1,6 @@
 """The stages from a request to a locked stack: plan, conda layer, pip layer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -53,6 +53,11 @@ class LockStages:
 
     def facts(self) -> Facts:
         return self._facts
+
+    @property
+    def resolved(self) -> Collection[str]:
+        """The Python packages that the latest stack's requirements lead to, in whichever layer."""
+        return self._answer.resolved
 
     def probed(self, proof: Proof) -> None:
         """The latest stack has been built, so other releases can be tried in it."""

@@ -1,6 +1,7 @@
 """Makes a lock: drives one attempt for each group of machines that can share a stack."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,9 +9,10 @@ from msgspec.structs import replace
 from provisioner import versions
 from provisioner.context import Context
 from provisioner.diagnose.verification import Proof
-from provisioner.failures import MENDABLE, Failure, Kind
+from provisioner.failures import MENDABLE, Failure
 from provisioner.findings import Finding, distinct
-from provisioner.lock import freshness
+from provisioner.lock import freshness, reasons
+from provisioner.lock.amendments import Amendment
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import Project
 from provisioner.request.model import Overrides
@@ -19,7 +21,7 @@ from provisioner.resolve.driver import Stages, drive
 from provisioner.resolve.lock_stages import LockStages
 from provisioner.resolve.planner import Planner
 from provisioner.resolve.previous import Previous
-from provisioner.resolve.repairs import REPAIRS
+from provisioner.resolve.repairs import REPAIRS, WITHOUT_MENDING, leftovers
 from provisioner.target.host import Host
 
 LaterStages = Callable[[Attempt, Lock, LockedStack], Proof | None]
@@ -43,10 +45,12 @@ def make_lock(
     upgrade: Sequence[str] = (),
     then: LaterStages | None = None,
     mend: bool = True,
+    passing: Sequence[Amendment] = (),
 ) -> Locked:
     """The choices of `previous` are kept where they fit, except for the packages in `upgrade`.
 
     `then` builds and probes each stack, and its failures are repaired like any other, unless `mend` is off.
+    The `passing` amendments hold for this run only, and the lock does not keep them.
     """
     stacks: list[LockedStack] = []
     notes: list[Finding] = []
@@ -66,25 +70,31 @@ def make_lock(
         def run(attempt: Attempt) -> Iterator[Failure]:
             left.clear()
             yield from stages.run(attempt)
+            gone = earlier.gone_from(stages.stack, context.catalog)
+            yield from leftovers.unneeded(attempt, gone, stages.resolved)
             while waiting:
                 stages.probed(waiting[0][0])
                 yield waiting.pop(0)[1]
             lock = freshness.sealed(project, overrides, [stages.stack])
             if proof := then and then(attempt, lock, stages.stack):
                 stages.probed(proof)
-                for failure in (each for each in proof.failures() if mend or each.kind is Kind.DAMAGED_FILES):
-                    waiting.extend((proof, other) for other in proof.missing_beside(failure))
+                yield from leftovers.doubtful(attempt, gone)
+                for failure in proof.failures():
+                    if mend:
+                        waiting.extend((proof, other) for other in proof.missing_beside(failure))
                     yield failure
                     waiting.clear()
-                    left.append(failure)
+                    left.extend([failure] if mend else [])
 
-        attempt = starting_from(request, earlier.amendments(planner.decided))
-        attempt = drive(attempt, Stages(run, stages.facts), REPAIRS)
+        attempt = starting_from(request, [*earlier.amendments(planner.decided), *passing])
+        attempt = drive(attempt, Stages(run, stages.facts), REPAIRS if mend else WITHOUT_MENDING)
         notes.extend(planner.plan(attempt)[0].notes)
         trials = stages.facts().trials
         for failure in (each for each in left if each.kind in MENDABLE):
             unmended[failure.symptom] = trials.advice(attempt, failure) if trials else None
-        return stages.stack
+        folders, entry = (Path.home(), context.settings.home, context.settings.cache), stages.stack.entry
+        entry = replace(entry, amendments=tuple(each for each in entry.amendments if each not in passing))
+        return replace(stages.stack, entry=reasons.from_this_machine(entry, project.root, folders))
 
     for group in groups:
         stack = locked(group)

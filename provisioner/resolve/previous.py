@@ -41,6 +41,15 @@ class Previous(Struct, frozen=True):
         made = self.stack.entry.amendments if self.stack else ()
         return [a for a in made if a.action in LASTING and a.package not in {*decided, *self.upgrade}]
 
+    def gone_from(self, stack: LockedStack, catalog: Catalog) -> set[str]:
+        """The earlier packages that the stack lacks, by their names on PyPI."""
+
+        def names(of: LockedStack) -> set[str]:
+            in_pip = {package.name for package in of.pip} | {package.name for package in of.entry.local}
+            return in_pip | {catalog.conda.pypi_name(package.name) for package in of.conda}
+
+        return names(self.stack) - names(stack) if self.stack else set()
+
     def preferred_in(self, request: Request, catalog: Catalog) -> Request:
         """The request, with a preference for each part of the earlier stack that is not being upgraded."""
         return _preferring(request, self.stack, self.upgrade, catalog) if self.stack else request

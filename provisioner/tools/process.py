@@ -16,7 +16,7 @@ from typing import IO, TypeVar
 from msgspec import Struct
 
 from provisioner.errors import InstallFailed
-from provisioner.redact import redact
+from provisioner.redact import conceal
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 # Leads the child's process group, and kills the group when its input closes. The kernel closes that
 # pipe however we die, so not even `kill -9` leaves an installer writing into a prefix.
 _WARDEN = ("/bin/sh", "-c", 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-', "sh")
-_OUTPUT_LIMIT = 64 << 20
+_OUTPUT_LIMIT, _TAIL_LIMIT = 64 << 20, 1 << 20
 
 
 class _Children:
@@ -69,8 +69,8 @@ class Completed(Struct, frozen=True):
 
     def tail(self, lines: int = 12) -> str:
         """The end of what the program said, without credentials."""
-        said = (self.stderr.strip() or self.stdout.strip()).splitlines()
-        return redact("\n".join(said[-lines:]))
+        said = (self.stderr.strip() or self.stdout.strip())[-_TAIL_LIMIT:]
+        return "\n".join(conceal(said).splitlines()[-lines:])
 
     def ending(self) -> str:
         if self.timed_out:
@@ -94,7 +94,7 @@ def run(
     `summarise` makes a few words of its stderr so far, for `activity`.
     """
     words = [str(word) for word in command]
-    log.debug("$ %s", redact(shlex.join(words)))
+    log.debug("$ %s", conceal(shlex.join(words)))
     _raise_if_stopped()
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         try:
@@ -118,7 +118,7 @@ def run(
         done = Completed(child.returncode, _read(stdout), _read(stderr), timed_out)
     _raise_if_stopped()
     said = (done.stdout if log_stdout or not done.ok else "") + done.stderr
-    log.debug("%s%s %s", redact(said.replace("\0", "\n")), Path(words[0]).name, done.ending())
+    log.debug("%s%s %s", conceal(said.replace("\0", "\n")), Path(words[0]).name, done.ending())
     return done
 
 
@@ -136,7 +136,7 @@ def environ_without(*names: str) -> dict[str, str]:
 def activity() -> str:
     """What the running programs are busy with, if they say. Any thread may ask."""
     with contextlib.suppress(OSError, ValueError):  # One may end meanwhile.
-        return redact(next(filter(None, (ask() for ask in tuple(_watched.values()))), ""))
+        return conceal(next(filter(None, (ask() for ask in tuple(_watched.values()))), ""))
     return ""
 
 

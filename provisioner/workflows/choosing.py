@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,10 +11,12 @@ from msgspec.structs import replace
 
 from provisioner.causes import Cause
 from provisioner.context import Context
+from provisioner.envs.locating import LOCK_FOLDERS
 from provisioner.errors import BadInput
 from provisioner.findings import Finding, info, warning
 from provisioner.lock import folder, freshness, placeholders, variables
 from provisioner.lock.model import Lock
+from provisioner.project.flat_layout import takes_folders_for_packages
 from provisioner.project.layout import enclosing_root
 from provisioner.project.model import Project
 from provisioner.project.read import NothingListed, read_project
@@ -37,7 +40,11 @@ class Inputs(Struct, frozen=True):
 
 def project_lock(path: Path, name: str) -> Path:
     """`path` is a project's folder, or one of its dependency files."""
-    return (enclosing_root(path.absolute()) if path.is_file() else path) / "lockfiles" / name
+    root = enclosing_root(path.absolute()) if path.is_file() else path
+    plain, hidden = (root / each / name for each in LOCK_FOLDERS)
+    if folder.exists(plain):
+        return plain
+    return hidden if hidden.parent.is_dir() or takes_folders_for_packages(root) else plain
 
 
 def no_project(context: Context) -> Path:
@@ -47,17 +54,21 @@ def no_project(context: Context) -> Path:
 
 def check_inside(place: Path) -> None:
     """For a project's own lock, before it is written."""
-    if (real := Path(os.path.realpath(place))) != place.parent.parent.resolve() / "lockfiles" / place.name:
+    if (
+        real := Path(os.path.realpath(place))
+    ) != place.parent.parent.resolve() / place.parent.name / place.name:
         raise BadInput(
             f"{place} leads through a link to {real}, and a project may not choose where provision writes.",
             f"If you do want the lock there, add: --output {shlex.quote(str(real))}",
         )
 
 
-def read(path: Path, overrides: Overrides, *, empty: bool = False) -> Project:
+def read(
+    path: Path, overrides: Overrides, *, empty: bool = False, unsaved: Mapping[Path, bytes] | None = None
+) -> Project:
     """A folder that lists nothing is a project if the options name packages, or if `empty` allows it."""
     try:
-        return read_project(path, extras=overrides.extras, groups=overrides.groups)
+        return read_project(path, extras=overrides.extras, groups=overrides.groups, unsaved=unsaved)
     except NothingListed as nothing:
         if not overrides.with_ and not empty:
             raise
@@ -162,7 +173,7 @@ def extending(relock: str, host: Host) -> str:
 def _nearby(context: Context, lock: Lock, overrides: Overrides, place: Path, path: Path) -> Project | None:
     """Only a lock was named. A nearby folder is its project if it asks for the same, or has the same name."""
     own = place.absolute().parent
-    for root in (*([own.parent] if own.name == "lockfiles" else ()), path):
+    for root in (*([own.parent] if own.name in LOCK_FOLDERS else ()), path):
         with contextlib.suppress(BadInput):
             project = read_project(root, extras=overrides.extras, groups=overrides.groups)
             if freshness.has_inputs_of(lock, project) or (

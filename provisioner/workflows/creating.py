@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.diagnose import integrity
-from provisioner.envs import activation, by_hand, editors, record
+from provisioner.envs import activation, by_hand, editors, record, secrets
 from provisioner.envs.environment import Environment, open_environment
-from provisioner.envs.store import check_location
+from provisioner.envs.store import check_location, remove_tree
 from provisioner.errors import BadInput, ProvisionError
 from provisioner.findings import distinct, info, warning
-from provisioner.lock import freshness
+from provisioner.lock import freshness, variables
 from provisioner.lock.inputs import of_project
 from provisioner.lock.model import Lock
 from provisioner.lock.selection import Chosen, choose_stack
@@ -27,7 +27,7 @@ from provisioner.redact import redact
 from provisioner.report import Report, noting
 from provisioner.request import additions
 from provisioner.target.resolve import Target
-from provisioner.workflows import choosing, generating, losses, staleness
+from provisioner.workflows import choosing, generating, kept_secrets, losses, staleness
 from provisioner.workflows.generating import Order, Outcome
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def from_inputs(context: Context, order: Order, inputs: choosing.Inputs, *, deep
     project, given = inputs.project, order.overrides
     asked = replace(
         order.invocation or record.Invocation(),
-        given=replace(given, with_=tuple(map(redact, given.with_))),
+        given=replace(variables.without_secrets(given), with_=tuple(map(redact, given.with_))),
         file=os.path.relpath(project.file, project.root) if project and project.file else "",
     )
     order = replace(order, project=project, notes=inputs.notes, remedy=inputs.remedy, invocation=asked)
@@ -74,17 +74,35 @@ def from_inputs(context: Context, order: Order, inputs: choosing.Inputs, *, deep
         prefix = context.store.current(order.name)
         with contextlib.suppress(BadInput):  # Creating it again is the cure.
             stored = record.read_record(prefix) if prefix else None
-        if stored and _is_another_projects(context, stored, order, before.lock if before else None):
-            return _replacing(context, order, inputs.lock, stored)
-        if before and not inputs.lock:
-            order = replace(order, overrides=additions.keeping(given, before.lock.overrides))
-        outcome = _created(context, _keeping_gpus(order, stored), inputs.lock, before, deep=deep)
+        is_anothers = stored and _is_another_projects(context, stored, order, before.lock if before else None)
+        root = str(project.root) if project else None
+        owner = stored.project if stored and not is_anothers else root
+        order, lock = _with_secrets(context, order, inputs, owner)
+        if stored and is_anothers:
+            outcome, before = _replacing(context, order, lock, stored), None
+        else:
+            if before and not lock:
+                order = replace(order, overrides=additions.keeping(order.overrides, before.lock.overrides))
+            outcome = _created(context, _keeping_gpus(order, stored), lock, before, deep=deep)
         after = generating.current(context, order.name)
+        if inputs.place and (outcome.moved or not outcome.report.is_bad):
+            remove_tree(secrets.for_next_build(context.store, order.name, inputs.place))
     if not before or not after or not outcome.moved:
         return outcome
     command = staleness.create_command(after)
     lost = losses.of_options(before, after.lock.overrides, command, locked=bool(inputs.lock))
     return replace(outcome, report=noting(outcome.report, lost))
+
+
+def _with_secrets(
+    context: Context, order: Order, inputs: choosing.Inputs, project: str | None
+) -> tuple[Order, Lock | None]:
+    lock = inputs.lock
+    wanted = lock.overrides if lock else order.overrides
+    wanted = kept_secrets.filled(context, order.name, wanted, project, inputs.place)
+    given = variables.with_secrets(order.overrides, wanted.variables)
+    order = replace(order, overrides=given, notes=(*order.notes, *variables.unset_secrets(wanted)))
+    return order, lock and replace(lock, overrides=wanted)
 
 
 def from_lock(context: Context, order: Order, lock: Lock, before: Environment) -> Outcome:

@@ -1,8 +1,8 @@
-"""One change to an environment's packages: locked, built, verified and remembered, or undone."""
+"""One change to an environment's packages: locked, built, verified and remembered, or not made at all."""
 
 import contextlib
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,11 +11,12 @@ from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.diagnose import integrity
 from provisioner.diagnose.verification import Proof
-from provisioner.envs import record
+from provisioner.envs import inventory, record
 from provisioner.envs.environment import Environment, open_environment
 from provisioner.errors import BadInput
 from provisioner.findings import Finding
-from provisioner.lock import folder, freshness
+from provisioner.lock import folder, freshness, variables
+from provisioner.lock.amendments import Action, Amendment
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.lock.selection import Chosen, choose_stack
 from provisioner.project.model import Project
@@ -28,7 +29,7 @@ from provisioner.resolve.planner import Planner
 from provisioner.resolve.previous import Previous
 from provisioner.stack.plan import Summary
 from provisioner.target.resolve import Target
-from provisioner.workflows import choosing, creating, generating, staleness
+from provisioner.workflows import choosing, creating, generating, save_journal, staleness
 from provisioner.workflows.generating import Order, Outcome
 from provisioner.workflows.saving import Saving
 
@@ -63,15 +64,15 @@ class Edit:
                 f"First run: {again}",
                 cause=Cause.LOCK_STALE,
             )
-        self.saving, self.is_done = Saving(self.project), False
+        self.saving = Saving(self.project)
 
-    def _read(self) -> Project:
+    def _read(self, unsaved: Mapping[Path, bytes] | None = None) -> Project:
         if self.path:
-            return choosing.read(self.path, self.base.overrides, empty=True)
+            return choosing.read(self.path, self.base.overrides, empty=True, unsaved=unsaved)
         return _project_from_packages(self.context, self.found)
 
     def read_again(self, added: Sequence[str] = (), dropped: Sequence[str] = ()) -> None:
-        self.project = self._read()
+        self.project = self._read(self.saving.edited)
         self.saving.confirm(self.project, added, dropped)
 
     def first_plan(self, overrides: Overrides) -> Summary:
@@ -85,6 +86,7 @@ class Edit:
         if self.place:
             personal = Overrides(variables=given.variables, check=given.check, entries=given.entries)
             own = choosing.trusted(context, choosing.merged(overrides, personal), personal)
+            own = variables.with_secrets(own, found.lock.overrides.variables)
         notes = [
             *notes,
             *choosing.disclosed(context, project, base if self.place else None, given if self.place else own),
@@ -97,15 +99,25 @@ class Edit:
             notes=tuple(notes),
             invocation=self.asked,
         )
-        if overrides == base.overrides and not freshness.staleness(base, project, overrides, context.catalog):
+        is_same = overrides == base.overrides and not self.saving.changes
+        if is_same and not freshness.staleness(base, project, overrides, context.catalog):
             outcome = creating.from_lock(context, order, replace(base, overrides=own), found)
         else:
             outcome = self._relocked(order, overrides, guard)
-        self.is_done = outcome.moved or not outcome.report.is_bad
-        if not self.is_done:
+        if outcome.report.is_bad and not outcome.moved:
             return outcome
-        staleness.of(context, Path(outcome.report.prefix))  # Notes the files as they now are.
-        return replace(outcome, written=(*self.saving.originals, *outcome.written))
+        behind = staleness.of(context, Path(outcome.report.prefix))  # It also notes the files as they are.
+        return replace(outcome, report=noting(outcome.report, filter(None, [behind])))
+
+    def _unsaved_metadata(self) -> list[Amendment]:
+        """The resolver would read a subfolder's pyproject.toml from disk. The project has its new list."""
+        installed = inventory.installed(self.found.prefix)
+        return [
+            Amendment(Action.RECORDED_METADATA, each.name, (installed[each.name].version,))
+            for each in self.ours.entry.local
+            if (self.project.root / each.path / "pyproject.toml").resolve() in self.saving.changes
+            and each.name in installed
+        ]
 
     def _relocked(self, order: Order, overrides: Overrides, guard: Guard) -> Outcome:
         context, found, project, hosts = self.context, self.found, self.project, order.target.hosts
@@ -130,7 +142,14 @@ class Edit:
             groups = [stack.entry.plan.hosts for stack in stacks]
             previous = replace(self.base, stacks=stacks)
             made = locking.make_lock(
-                context, project, overrides, groups, previous=previous, then=build, mend=order.mend
+                context,
+                project,
+                overrides,
+                groups,
+                previous=previous,
+                then=build,
+                mend=order.mend,
+                passing=self._unsaved_metadata(),
             )
             left = generating.symptoms(stages.proof)
             unmended = {key: advice for key, advice in tried.items() if key in left} | made.unmended
@@ -139,10 +158,12 @@ class Edit:
         warnings = tuple(note for note in made.notes if note.severity != "info")  # `create` gave the rest.
         chosen = Chosen(replace(made.lock, overrides=order.overrides), stack, hosts, warnings)
 
+        saved = self.saving.changes
+
         def accepted() -> record.Invocation:
-            if self.place:
-                folder.write_lock(self.place, made.lock)
-            self.is_done = True
+            if self.place and folder.read_lock(self.place) != self.base:
+                raise save_journal.changed_meanwhile(self.place, order.name)
+            save_journal.save(context.store, order.name, self.saving.originals, saved, self.place, made.lock)
             return (
                 replace(self.asked, lock_hash=staleness.lock_hash(self.place)) if self.place else self.asked
             )
@@ -150,7 +171,7 @@ class Edit:
         outcome = generating.finish(
             context, order, chosen, stages.prefix, report, unmended, accepted=accepted
         )
-        return replace(outcome, written=(self.place,)) if self.place and outcome.moved else outcome
+        return replace(outcome, written=(*saved, *filter(None, [self.place]))) if outcome.moved else outcome
 
 
 @contextlib.contextmanager
@@ -159,12 +180,7 @@ def editing(context: Context, order: Order, names: Sequence[str], *, save: bool)
         found = open_environment(context.store.existing(order.name))
         if save and not staleness.project_path(context, found):
             raise BadInput(f"{order.name} has no project of yours to save in.", "Leave out --save.")
-        change = Edit(context, order, found, names)
-        try:
-            yield change
-        finally:
-            if not change.is_done:
-                change.saving.restore()
+        yield Edit(context, order, found, names)
 
 
 def _path_of(context: Context, found: Environment) -> Path | None:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -15,7 +16,7 @@ from provisioner.envs import inventory
 from provisioner.envs.activation import check_usable
 from provisioner.envs.environment import open_environment
 from provisioner.errors import BadInput, ProvisionError
-from provisioner.exports import conda_files, containers, formats, launchers, pip_files
+from provisioner.exports import checksum, conda_files, containers, formats, launchers, pip_files
 from provisioner.exports.activation_script import activation_script
 from provisioner.exports.address_book import AddressBook
 from provisioner.exports.model import Source
@@ -29,6 +30,7 @@ from provisioner.target.resolve import Target
 from provisioner.tools import slurm
 from provisioner.workflows import choosing
 from provisioner.workflows.lock_lookup import FoundLock, find_lock
+from provisioner.workflows.outputs import check_output
 
 _KERNEL = "ipykernel"
 _ANY_PREFIX = Path("/@PREFIX@")
@@ -54,6 +56,7 @@ class ExportOrder(msgspec.Struct, frozen=True, kw_only=True):
     """Asked only to choose among a lock's stacks."""
     target_named: bool
     slurm: Slurm
+    force: bool = False
 
 
 class Export(msgspec.Struct, frozen=True):
@@ -72,11 +75,12 @@ def export(context: Context, order: ExportOrder) -> Export:
         )
     else:
         made = _from_environment(context, order)
-    for path in made.texts:
-        if path.exists() and not path.is_file():
-            raise BadInput(f"{path} is not a regular file.", "Give --output the name of a file.")
     for path, text in made.texts.items():
-        files.write_text(Path(os.path.realpath(path)), text)
+        check_output(path, partial(checksum.is_replaceable, new=text), force=order.force)
+    if order.format == "jupyter":
+        made = Export(made.texts, distinct((*made.findings, *_with_ipykernel(context, order.name))))
+    for path, text in made.texts.items():
+        files.write_text(Path(os.path.realpath(path)), checksum.added_to(text))
     return made
 
 
@@ -109,7 +113,6 @@ def _from_environment(context: Context, order: ExportOrder) -> Export:
     found = open_environment(context.store.existing(name))
     check_usable(found.prefix)
     link, plan = context.store.link(name), found.stack.entry.plan
-    notes: list[Finding] = []
     if format_ == "modulefile":
         document = launchers.modulefile(name, found.prefix, plan)
     elif format_ == "sbatch":
@@ -117,14 +120,13 @@ def _from_environment(context: Context, order: ExportOrder) -> Export:
     else:
         output = output if output is None or output.name == "kernel.json" else output / "kernel.json"
         output = output or _own_kernel(name)
-        notes = _with_ipykernel(context, name, found.prefix)
         document = launchers.kernel(name, link, plan)
     assert output is not None
-    return Export({output: document.text}, distinct((*_misnamed(format_, output), *notes, *document.notes)))
+    return Export({output: document.text}, distinct((*_misnamed(format_, output), *document.notes)))
 
 
-def _with_ipykernel(context: Context, name: str, prefix: Path) -> list[Finding]:
-    if _KERNEL in inventory.installed(prefix):
+def _with_ipykernel(context: Context, name: str) -> list[Finding]:
+    if _KERNEL in inventory.installed(context.store.existing(name)):
         return []
     from provisioner.workflows import adding, generating
 
@@ -152,13 +154,7 @@ def _find(context: Context, order: ExportOrder) -> tuple[FoundLock, LockedStack]
 
 def _own_kernel(name: str) -> Path:
     data = os.environ.get("JUPYTER_DATA_DIR") or platformdirs.user_data_path("jupyter")
-    path = Path(data, "kernels", name.lower(), "kernel.json")
-    if path.exists() and '"provision":' not in files.read_text(path):
-        raise BadInput(
-            f"{path.parent} is a kernel that provision did not write.",
-            f"Run `jupyter kernelspec remove {name.lower()}`, or give another folder with --output.",
-        )
-    return path
+    return Path(data, "kernels", name.lower(), "kernel.json")
 
 
 def _misnamed(format_: str, path: Path) -> Iterator[Finding]:

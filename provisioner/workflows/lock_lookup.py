@@ -3,15 +3,18 @@
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.envs.environment import open_environment, project_of
 from provisioner.errors import BadInput
-from provisioner.findings import Finding
+from provisioner.findings import Finding, warning
 from provisioner.lock import folder
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import Project
 from provisioner.project.read import read_project
+from provisioner.redact import conceal
 from provisioner.request.model import Overrides
 from provisioner.workflows import choosing
 
@@ -26,6 +29,16 @@ class FoundLock(Struct, frozen=True):
 
 def find_lock(context: Context, name: str, path: Path, lock_folder: Path | None, *, named: bool) -> FoundLock:
     """`lock_folder`, else the environment, else the project's lock. `named`: --project was given."""
+    found = _found(context, name, path, lock_folder, named=named)
+    overrides = found.lock.overrides
+    if not overrides.check or conceal(overrides.check) == overrides.check:
+        return found
+    note = warning(Cause.NOT_EXPORTED, "The check command is left out, as it holds a login, key or token.")
+    lock = replace(found.lock, overrides=replace(overrides, check=None))
+    return replace(found, lock=lock, notes=(*found.notes, note))
+
+
+def _found(context: Context, name: str, path: Path, lock_folder: Path | None, *, named: bool) -> FoundLock:
     if lock_folder is None and (prefix := context.store.current(name)):
         found = open_environment(prefix)
         given = found.lock.overrides

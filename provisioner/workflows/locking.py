@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import json
 import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +15,7 @@ from provisioner import versions
 from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.diagnose.verification import Proof
+from provisioner.envs import secrets
 from provisioner.errors import BadInput, ProvisionError
 from provisioner.findings import Finding, distinct, error, info, warning
 from provisioner.lock import folder, freshness, variables
@@ -23,7 +23,6 @@ from provisioner.lock.amendments import Action
 from provisioner.lock.changes import Change, differences
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.lock.selection import choose_stack
-from provisioner.project.flat_layout import misleading_layout
 from provisioner.project.model import Project
 from provisioner.report import Report
 from provisioner.request.model import Overrides
@@ -33,7 +32,7 @@ from provisioner.resolve.build_stages import BuildStages
 from provisioner.target.host import Host
 from provisioner.target.machine import bare_host
 from provisioner.target.resolve import Target
-from provisioner.workflows import choosing, generating, newest
+from provisioner.workflows import choosing, generating, kept_secrets, newest
 
 EVERYTHING = "*"
 
@@ -73,11 +72,12 @@ class Written(Struct, frozen=True):
 
 
 def write(context: Context, order: LockOrder, default_target: Callable[[], Target]) -> Written:
-    variables.check_storable(order.given)
     _check_place(order)
     on_disk, notes = _previous(order)
     previous = on_disk or _of_environment(context, order)
     overrides = choosing.merged(previous.overrides, order.given) if previous else order.given
+    variables.check_storable(overrides)
+    overrides = variables.without_secrets(overrides)
     project = choosing.read(order.path, overrides, empty=bool(previous and not previous.inputs))
     notes += choosing.disclosed(context, project, previous and replace(previous, stacks=()), order.given)
     target = _target(order, previous, default_target)
@@ -130,27 +130,22 @@ def write(context: Context, order: LockOrder, default_target: Callable[[], Targe
     if written.failed:
         return written
     folder.write_lock(order.place, lock)
-    return replace(written, findings=(*written.findings, *_in_setuptools_way(context, order, project)))
+    _keep_secrets(context, order, overrides, project, on_disk)
+    return written
 
 
-def _in_setuptools_way(context: Context, order: LockOrder, project: Project) -> Iterator[Finding]:
-    """Our own builds are told better, but `pip install .` is not."""
-    reserved = context.catalog.packages.not_discovered
-    layout = misleading_layout(project.root, project.name, reserved) if project.installable else None
-    if layout and [(project.root / each).resolve() for each in layout.strays] == [
-        order.place.resolve().parent
-    ]:
-        table, key, names = (
-            ("tool.setuptools.packages.find", "include", layout.patterns)
-            if layout.packages
-            else ("tool.setuptools", "py-modules", layout.modules)
-        )
-        yield warning(
-            Cause.PROJECT_FILES,
-            f"setuptools will take {layout.strays[0]}/ for a package of the project."
-            " provision allows for that, but `pip install .` does not.",
-            f"In pyproject.toml, put `{key} = {json.dumps(names)}` under [{table}].",
-        )
+def _keep_secrets(
+    context: Context, order: LockOrder, overrides: Overrides, project: Project, replaced: Lock | None
+) -> None:
+    """Those that were given, and those that only the replaced lock held, as an earlier release wrote it."""
+    at_hand = kept_secrets.filled(context, order.name, overrides, str(project.root), None)
+    earlier = replaced.overrides.variables if replaced else {}
+    rescued = {name: earlier[name] for name in variables.unknown_secrets(at_hand) if name in earlier}
+    waiting = secrets.for_next_build(context.store, order.name, order.place)
+    kept = variables.with_secrets(
+        variables.with_secrets(overrides, order.given.variables), secrets.read(waiting)
+    )
+    secrets.write(waiting, variables.with_secrets(kept, rescued).variables)
 
 
 def check(context: Context, order: LockOrder) -> tuple[Finding, ...]:
@@ -313,8 +308,9 @@ def _proving(
                 verifier = partial(generating.proof_of, context, built, hosts)
                 here, prefix = hosts[0].arch == bare_host().arch, Path(scratch, str(len(stages)))
                 stages[hosts] = BuildStages(context, order.name, prefix, project, verifier) if here else None
-            trusted = replace(lock, overrides=choosing.trusted(context, lock.overrides, order.given))
+            overrides = choosing.trusted(context, lock.overrides, order.given)
+            overrides = kept_secrets.filled(context, order.name, overrides, str(project.root), order.place)
             own = stages[hosts]
-            return own.run(attempt, trusted, stack) if own else None
+            return own.run(attempt, replace(lock, overrides=overrides), stack) if own else None
 
         yield prove

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from provisioner.context import Context
 from provisioner.diagnose import probing
-from provisioner.diagnose.bug_report import BugReport, write_bug_report
+from provisioner.diagnose.bug_report import BugReport, is_bug_report, write_bug_report
 from provisioner.envs import inventory, record
 from provisioner.errors import BadInput
 from provisioner.lock.folder import read_lock
@@ -14,12 +14,15 @@ from provisioner.names import is_name
 from provisioner.report import Report
 from provisioner.stack.plan import Summary
 from provisioner.target.resolve import Target
-from provisioner.workflows import doctor
+from provisioner.workflows import doctor, outputs
 
 
-def write_report(context: Context, environment: str | None, target: Target | None, path: Path) -> Report:
+def write_report(
+    context: Context, environment: str | None, target: Target | None, path: Path, *, force: bool = False
+) -> Report:
     if path.is_dir() or not os.access(path.parent, os.W_OK):
         raise BadInput(f"Cannot write {path}.", "Name a file in a folder of yours with --output.")
+    outputs.check_output(path, is_bug_report, force=force)
     prefix = _failed_build(context, environment) or doctor.locate(context, environment)
     with probing.recording() as transcript:
         found = doctor.diagnose(context, str(prefix), target, require_gpu=False)

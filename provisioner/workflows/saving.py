@@ -1,7 +1,6 @@
-"""`--save`: chooses the dependency file to edit, and puts it back if the command fails."""
+"""`--save`: chooses the dependency files to edit, and edits them in memory."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,6 +20,12 @@ class Saving:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.originals: dict[Path, bytes | None] = {}
+        self.edited: dict[Path, bytes] = {}
+        """Both are by real path. A file that did not exist has None."""
+
+    @property
+    def changes(self) -> dict[Path, bytes]:
+        return {path: data for path, data in self.edited.items() if data != self.originals[path]}
 
     def add(self, text: str) -> None:
         if redact(text) != text:
@@ -48,10 +53,6 @@ class Saving:
         if wrong:
             files = listed([path.name for path in self.originals]) or "The dependency file"
             raise BadInput(f"{files} has {listed(wrong)} in a form that --save cannot edit.", _REMEDY)
-
-    def restore(self) -> None:
-        for path, data in self.originals.items():
-            path.unlink(missing_ok=True) if data is None else _write(path, data)
 
     def _main_file(self, *, conda: bool) -> str:
         project = self.project
@@ -84,12 +85,13 @@ class Saving:
         try:
             if not path.is_relative_to(self.project.root):
                 raise editing.NotEditable("lies outside the project")
-            data = path.read_bytes() if path.exists() else None
-            new = editing.edited(data or b"", self._editor(file, conda=conda), name, spec)
+            if not os.access(path if path.exists() else path.parent, os.W_OK):
+                raise editing.NotEditable("is read-only")
+            original = self.originals.setdefault(path, path.read_bytes() if path.exists() else None)
+            data = self.edited.get(path, original or b"")
+            self.edited[path] = editing.edited(data, self._editor(file, conda=conda), name, spec)
         except editing.NotEditable as refusal:
             raise BadInput(f"--save cannot edit {file}, which {refusal}.", _REMEDY) from refusal
-        self.originals.setdefault(path, data)
-        _write(path, new)
 
     def _editor(self, file: str, *, conda: bool) -> editing.Edit:
         if file.endswith(_YAML):
@@ -108,14 +110,3 @@ class Saving:
 def declared(project: Project, name: str) -> list[PipRequirement | CondaRequirement]:
     pip = [each for each in project.requirements if each.known_as == name]
     return [*pip, *(each for each in project.conda if versions.canonical(each.name) == name)]
-
-
-def _write(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_bytes(data)
-        if path.exists():
-            shutil.copymode(path, partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -21,15 +21,7 @@ build-backend = "setuptools.build_meta"
 def test_it_builds_beside_its_lock(provision, file, module, date):
     project = provision.project({"pyproject.toml": PYPROJECT, file: ""})
     words = ("e", "--cpu", "--python=3.9", f"--as-of={date}")
-    (note,) = (
-        f for f in provision.json("lock", *words, cwd=project)["findings"] if "lockfiles/" in f["message"]
-    )
+    provision("lock", *words, "--output", "lockfiles/e", cwd=project)
     (project / "outputs").mkdir()
     provision("create", *words, cwd=project)
-    provision("run", "e", "--", "python", "-I", "-c", f"import {module}")
-
-    setting, table = note["remedy"].split("`")[1], note["remedy"].rpartition(" ")[2].rstrip(".")
-    (project / "pyproject.toml").write_text(f"{PYPROJECT}{table}\n{setting}\n")
-    assert "lockfiles/ for" not in provision("lock", *words, cwd=project).stderr
-    provision("rebuild", "e")
     provision("run", "e", "--", "python", "-I", "-c", f"import {module}")

@@ -1,7 +1,11 @@
 """The repairs. Each answers a failure with an amendment, or passes. The first new amendment is made."""
 
+from provisioner.failures import Failure, Kind, Stage
+from provisioner.lock.amendments import Amendment
+from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.driver import Repair
-from provisioner.resolve.repairs import builds, conda, imports, pip, plans
+from provisioner.resolve.facts import Facts
+from provisioner.resolve.repairs import builds, conda, imports, leftovers, pip, plans
 
 OF_BUILDS: tuple[Repair, ...] = (
     builds.download_again,
@@ -14,6 +18,7 @@ OF_BUILDS: tuple[Repair, ...] = (
 """These change no locked package, so they also serve a lock that must be built as it is."""
 
 REPAIRS: tuple[Repair, ...] = (
+    leftovers.forget,
     conda.trust_conda,
     pip.take_own_wheel,
     *OF_BUILDS,
@@ -58,3 +63,15 @@ REPAIRS: tuple[Repair, ...] = (
     imports.withdraw_harmful_mend,
     plans.withdraw_last_hope,
 )
+
+
+def _unless_probed(repair: Repair) -> Repair:
+    def limited(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+        is_mend = failure.stage is Stage.PROBE and failure.kind is not Kind.DAMAGED_FILES
+        return None if is_mend else repair(attempt, failure, facts)
+
+    return limited
+
+
+WITHOUT_MENDING: tuple[Repair, ...] = (leftovers.restore, *map(_unless_probed, REPAIRS))
+"""These add nothing new for an import or an entry point that fails."""

@@ -51,7 +51,11 @@ def add_missing_package(attempt: Attempt, failure: Failure, facts: Facts) -> Ame
     ]
     for name, text, origin in (*offered, *([(known, known, "the catalog")] if known else ())):
         amendment = Amendment(
-            Action.ADD, name, (text,), f"{_evidence(failure)}. So {text} was added, from {origin}."
+            Action.ADD,
+            name,
+            (text,),
+            f"{_evidence(failure)}. So {text} was added, from {origin}.",
+            _users(failure, facts),
         )
         if name not in (*request.without, *facts.trials.installed) and not attempt.has_tried(amendment):
             return amendment
@@ -75,7 +79,9 @@ def add_missing_native(attempt: Attempt, failure: Failure, facts: Facts) -> Amen
         and (wheel := library.wheel(cuda))
     ]
     for action, name in (pair for pair in found if pair[1] not in facts.request.without):
-        return Amendment(action, name, (name,), f"{_evidence(failure)}. So {name} was added.")
+        return Amendment(
+            action, name, (name,), f"{_evidence(failure)}. So {name} was added.", _users(failure, facts)
+        )
     return None
 
 
@@ -89,7 +95,9 @@ def add_cuda_libraries(attempt: Attempt, failure: Failure, facts: Facts) -> Amen
     # The wheels of two majors overwrite each other's headers, which a compiler would read.
     if not pins or (facts.plan.compiler and not own.issuperset(versions.split(pin)[0] for pin in pins)):
         return None
-    return Amendment(Action.ADD_WHEEL, failure.package, pins, f"{failure.message} So they were added.")
+    return Amendment(
+        Action.ADD_WHEEL, failure.package, pins, f"{failure.message} So they were added.", (failure.package,)
+    )
 
 
 def move_release(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
@@ -152,6 +160,14 @@ def withdraw_harmful_mend(attempt: Attempt, failure: Failure, facts: Facts) -> A
             if concerned or step.amendment.action is suspect:
                 return attempt.withdrawal(step)
     return None
+
+
+def _users(failure: Failure, facts: Facts) -> tuple[str, ...]:
+    """The packages on the way to what is missing, with the one whose import was being tried."""
+    module = failure.test.target if failure.test and failure.test.kind == "import" else ""
+    imported = _provider(module, facts.catalog) or versions.canonical(module.partition(".")[0])
+    known = [imported] if facts.trials and imported in facts.trials.installed else []
+    return tuple(dict.fromkeys((*failure.packages, *known)))
 
 
 def _evidence(failure: Failure) -> str:

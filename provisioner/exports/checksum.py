@@ -1,0 +1,27 @@
+"""A checksum in each export, by which a later export knows that nobody has edited the file."""
+
+import contextlib
+import hashlib
+import re
+from pathlib import Path
+
+from provisioner import files
+from provisioner.errors import BadInput
+
+_SIGN = "by `provision export`"
+_CHECKSUM = re.compile(rf"(?<={_SIGN}) \(checksum [0-9a-f]+\)")
+
+
+def added_to(text: str) -> str:
+    # As it will be read back, so that a clone with other line ends has the same.
+    read_back = files.decode(text.encode("utf-8", "surrogateescape"))
+    return text.replace(_SIGN, f"{_SIGN} (checksum {hashlib.sha256(read_back.encode()).hexdigest()[:12]})", 1)
+
+
+def is_replaceable(path: Path, new: str) -> bool:
+    """Whether the file is an export as it was written, or has the `new` text already."""
+    with contextlib.suppress(BadInput):
+        text = files.read_text(path)
+        plain = _CHECKSUM.sub("", text, count=1)
+        return plain == new or (plain != text and added_to(plain) == text)
+    return False

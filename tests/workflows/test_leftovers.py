@@ -1,0 +1,42 @@
+"""What a repair brought goes with its last user."""
+
+import re
+
+import pytest
+
+from tests.support.index import tiny_wheel
+from tests.workflows.test_daily import SMALL, changed, has
+
+pytestmark = pytest.mark.network
+
+
+def needing_yaml(provision, names, files=None):
+    project = provision.project(files or {})
+    for name in names:
+        tiny_wheel(project / "wheels", name, "1.0", code="import yaml" if name != "bystander" else "")
+    (project / "requirements.txt").write_text("".join(f"./wheels/{n}-1.0-py3-none-any.whl\n" for n in names))
+    made = provision.json("create", *SMALL, "--sources", "pypi,conda-forge,project", cwd=project)
+    assert [each["package"] for each in made["amendments"]] == ["pyyaml"]
+    return project
+
+
+def drop(provision, project, name):
+    return changed(provision.json("drop", name, "--sources", "pypi,conda-forge,project", cwd=project))
+
+
+@pytest.mark.parametrize("says_who", [True, False], ids=["new lock", "lock without needed_by"])
+def test_it_stays_for_the_second_user_and_goes_with_that(provision, says_who):
+    project = needing_yaml(provision, ["aaa", "bbb", "bystander"])
+    for name, gone in (("aaa", ["aaa"]), ("bbb", ["bbb", "pyyaml"])):
+        manifest = next(provision.home.glob("envs/*/.provision/lock/lock.toml"))
+        text, count = re.subn(rf'needed_by = \[\s*"{name}",\s*\]\n', "", manifest.read_text())
+        assert count == 1
+        if not says_who:
+            manifest.write_text(text)
+        assert drop(provision, project, name) == dict.fromkeys(gone)
+
+
+def test_what_the_project_itself_imports_stays(provision):
+    project = needing_yaml(provision, ["bystander"], {"train.py": "import yaml\n"})
+    assert drop(provision, project, "bystander") == {"bystander": None}
+    assert has(provision, project, "yaml")
