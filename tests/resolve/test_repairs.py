@@ -118,3 +118,16 @@ def test_an_extra_whose_name_only_resembles_the_module_is_added(tmp_path, monkey
         "probe": [{"unless": ["my-rl-lib"], "gives": {"kind": "MISSING_MODULE", "name": "my_rl"}}],
     }
     assert scripted.run(case, tmp_path, monkeypatch)[0].stacks[0].versions["my-rl-lib"] == "3"
+
+
+@pytest.mark.parametrize("is_needed", [True, False])
+def test_what_came_from_conda_in_place_of_a_source_goes_when_nothing_needs_it(
+    tmp_path, monkeypatch, is_needed
+):
+    first = CASES["take_from_conda"]
+    name = "a" if is_needed else "z"
+    case = first | {"earlier": first, "files": {"requirements.txt": name}, "pip": [{"gives": {name: "1"}}]}
+    (stack,) = scripted.run(case, tmp_path, monkeypatch)[0].stacks
+    assert (
+        any(each.change.startswith("take from conda-forge") for each in stack.entry.amendments) == is_needed
+    )

@@ -57,10 +57,9 @@ def test_a_stale_lock_is_refused_offline_with_the_reason(provision, project):
         in provision("create", "e", "--cpu", "--python=3.10", cwd=project, status=2).stderr
     )
     (project / "requirements.txt").write_text("six\nidna\n")
-    assert (
-        "no longer asks for idna<3"
-        in provision("lock", "e", "--check", *offline, cwd=project, status=1).stdout
-    )
+    provision("lock", "e", "--check", *offline, cwd=project)
+    (project / "requirements.txt").write_text("six\nidna>=3\n")
+    assert "now asks for idna>=3" in provision("lock", "e", "--check", *offline, cwd=project, status=1).stdout
     assert set(causes(provision.json("create", "e", "--cpu", cwd=project, status=2))) == {"lock-stale"}
 
 

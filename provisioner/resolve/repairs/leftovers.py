@@ -49,6 +49,4 @@ def restore(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | Non
 
 
 def _inherited(attempt: Attempt) -> dict[int, Amendment]:
-    """Each is forgotten only once, even if a withdrawal has put it in force again."""
-    steps = attempt.in_force.items()
-    return {n: s.amendment for n, s in steps if not s.failure and s.amendment not in attempt.forgotten}
+    return {number: step.amendment for number, step in attempt.in_force.items() if not step.failure}
