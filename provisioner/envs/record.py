@@ -11,7 +11,7 @@ from provisioner.causes import Cause
 from provisioner.envs.store import OWN
 from provisioner.errors import BadInput
 from provisioner.findings import Check, Finding
-from provisioner.lock.variables import without_secrets
+from provisioner.lock.variables import as_stored
 from provisioner.redact import redact_document
 from provisioner.report import ProjectStart, Report, Verdict
 from provisioner.request.model import Overrides
@@ -95,7 +95,7 @@ def write_record(prefix: Path, record: Record, *, verified: bool = True) -> None
     """`verified` is whether its report is new."""
     record = replace(record, date=datetime.date.today()) if verified else record
     if asked := record.invocation:
-        record = replace(record, invocation=replace(asked, given=without_secrets(asked.given)))
+        record = replace(record, invocation=replace(asked, given=as_stored(asked.given)))
     data = msgspec.to_builtins(record)
     data |= {key: redact_document(data[key]) for key in ("report", "unmended", "start")}
     files.write_text(_path(prefix), msgspec.json.format(msgspec.json.encode(data)).decode() + "\n")

@@ -11,7 +11,7 @@ from provisioner.catalog.tables import matches
 from provisioner.causes import Cause
 from provisioner.errors import BadInput
 from provisioner.findings import Finding, info, warning
-from provisioner.redact import conceal, is_secret
+from provisioner.redact import conceal, is_secret, redact
 from provisioner.request.model import Overrides
 
 
@@ -30,6 +30,12 @@ def placeholder(name: str) -> str:
 def without_secrets(overrides: Overrides) -> Overrides:
     public = {k: placeholder(k) if is_secret(k, v) else v for k, v in overrides.variables.items()}
     return replace(overrides, variables=public)
+
+
+def as_stored(overrides: Overrides) -> Overrides:
+    """Also without the logins in its requirements' URLs."""
+    with_, added = (tuple(map(redact, specs)) for specs in (overrides.with_, overrides.added))
+    return replace(without_secrets(overrides), with_=with_, added=added)
 
 
 def unknown_secrets(overrides: Overrides) -> list[str]:

@@ -23,7 +23,6 @@ from provisioner.lock.model import Lock
 from provisioner.lock.selection import Chosen, choose_stack
 from provisioner.project.code.digest import code_digest
 from provisioner.project.read import NothingListed
-from provisioner.redact import redact
 from provisioner.report import Report, noting
 from provisioner.request import additions
 from provisioner.target.resolve import Target
@@ -64,7 +63,7 @@ def from_inputs(context: Context, order: Order, inputs: choosing.Inputs, *, deep
     project, given = inputs.project, order.overrides
     asked = replace(
         order.invocation or record.Invocation(),
-        given=replace(variables.without_secrets(given), with_=tuple(map(redact, given.with_))),
+        given=variables.as_stored(given),
         file=os.path.relpath(project.file, project.root) if project and project.file else "",
     )
     order = replace(order, project=project, notes=inputs.notes, remedy=inputs.remedy, invocation=asked)

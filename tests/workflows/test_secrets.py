@@ -6,7 +6,11 @@ import stat
 import tarfile
 
 import pytest
+from msgspec.structs import replace
 
+from provisioner.lock.folder import read_lock, write_lock
+from provisioner.request import additions
+from tests.support.cli import ROOT
 from tests.workflows.test_daily import SMALL, hint, paste
 
 KEY = "k3y-value 'with' $odd\ncharacters\n"
@@ -27,6 +31,14 @@ def holders(text, *folders):
 
 def mode(path):
     return stat.S_IMODE(os.stat(path).st_mode)
+
+
+def test_a_lock_has_no_password_of_an_added_url(tmp_path):
+    lock = read_lock(ROOT / "lockfiles/cuda-jax")
+    overrides = additions.adding(lock.overrides, ["a @ https://me:hunter2@host/a.zip"])
+    write_lock(tmp_path, replace(lock, overrides=overrides))
+    assert read_lock(tmp_path).overrides.added == ("a @ https://host/a.zip",)
+    assert not holders("hunter2", tmp_path)
 
 
 def test_a_plan_shows_no_password(provision):
