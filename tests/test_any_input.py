@@ -15,7 +15,7 @@ from provisioner.context import Context
 from provisioner.envs import record
 from provisioner.envs.store import OWN
 from provisioner.errors import BadInput, NoStack
-from provisioner.lock import freshness
+from provisioner.lock import freshness, inputs
 from provisioner.lock.folder import read_lock
 from provisioner.project.model import Origin, PipRequirement, Project
 from provisioner.project.read import read_project
@@ -166,7 +166,7 @@ def test_project_files(context, name, changes):
         contents["libs/c/pyproject.toml"] = b'[project]\nname = "c"\n[build-system]'
     with folder_with(contents) as root, refusable(changes):
         project = read_project((root / name).parent)
-        freshness.inputs(project, context.catalog)
+        inputs.of_project(project)
         assert plan(context, project, Overrides(), A100).plans
 
 
