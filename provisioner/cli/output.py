@@ -14,7 +14,7 @@ import msgspec
 
 from provisioner.cli.progress import log_path
 from provisioner.findings import Finding
-from provisioner.redact import redact
+from provisioner.redact import conceal, redact, redact_document
 from provisioner.report import Report
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _UNBROKEN = r"(?:(?<=run:)|(?<=add:)) .*|\s*(?:`[^`]*`\S*|(?:--\S+ (?:'[^']*'\S*
 
 def document(value: Mapping[str, object]) -> None:
     plain = msgspec.to_builtins(value, enc_hook=str)
-    print(json.dumps(_redacted(plain), indent=2))
+    print(json.dumps(redact_document(plain), indent=2))
 
 
 def line(text: str = "") -> None:
@@ -61,7 +61,7 @@ def findings(found: Iterable[Finding], stream: TextIO | None = None) -> None:
     """In a pipe each is one line, so that it can be searched for."""
     stream = stream or sys.stdout
     for finding in found:
-        first, *rest = finding.message.split("\n")
+        first, *rest = conceal(finding.message).split("\n")
         lines = [f"{finding.severity} [{finding.cause}]: {first}", *(f"    {line}" for line in rest)]
         lines += [f"  hint: {finding.remedy}"] if finding.remedy else []
         text = "\n".join(folded(redact(line), _width()) if stream.isatty() else line for line in lines)
@@ -139,7 +139,10 @@ def report(
         rows += [(each.status, "start", f"{each.name}: {each.detail}") for each in start.entries]
         if verbose:
             table(
-                [(status, name, "see below" if status == "fail" else detail) for status, name, detail in rows]
+                [
+                    (status, name, "see below" if status == "fail" else conceal(detail))
+                    for status, name, detail in rows
+                ]
             )
             line()
         hidden = {*(() if verbose or result.is_bad else minor), *(_told if sys.stdout.isatty() else ())}
@@ -195,14 +198,6 @@ def failure(found: Sequence[Finding], *, as_json: bool, status: int) -> None:
 def _write(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
     print(redact(text).encode(encoding, errors="replace").decode(encoding), file=stream, flush=True)
-
-
-def _redacted(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _redacted(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_redacted, value))
-    return redact(value) if isinstance(value, str) else value
 
 
 def _styled(word: str, stream: TextIO) -> str:

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from provisioner import files, sources, versions
 from provisioner.errors import BadInput
 from provisioner.lock.model import FORMAT, CondaPackage, Lock, LockedStack, Manifest, PipPackage, StackEntry
+from provisioner.lock.reasons import shareable
+from provisioner.lock.variables import as_stored
 from provisioner.names import is_name
-from provisioner.redact import redact
 from provisioner.rendering import render
 from provisioner.target.values import checked_host
 
@@ -57,7 +58,7 @@ def read_lock(folder: Path) -> Lock:
             f"{folder} is not a lock: it has no {MANIFEST}.", "Give the folder that `provision lock` wrote."
         )
     manifest = read_manifest(folder)
-    stacks = tuple(_stack(folder, entry) for entry in manifest.stacks)
+    stacks = tuple(_stack(folder, shareable(entry)) for entry in manifest.stacks)
     return Lock(
         digest=manifest.digest,
         inputs=manifest.inputs,
@@ -117,7 +118,7 @@ def _texts(lock: Lock) -> dict[str, str]:
         inputs=lock.inputs,
         documented=lock.documented,
         files=lock.files,
-        overrides=replace(lock.overrides, with_=tuple(map(redact, lock.overrides.with_))),
+        overrides=as_stored(lock.overrides),
         stacks=tuple(stack.entry for stack in lock.stacks),
     )
     return texts | {MANIFEST: render("lock-manifest.toml", body=files.to_toml(manifest))}

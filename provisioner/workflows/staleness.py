@@ -105,10 +105,10 @@ def _reason(context: Context, found: Environment, project: Project | None) -> st
     if place and folder.exists(place) and lock_hash(place) != (asked and asked.lock_hash):
         shared = folder.read_lock(place)
         packages = [(set(stack.conda), stack.pip) for stack in shared.stacks]
-        settings = variables.harmless(shared.overrides.variables, context.catalog)
+        settings = variables.harmless(variables.without_secrets(shared.overrides).variables, context.catalog)
         if (set(found.stack.conda), found.stack.pip) not in packages:
             return "Its lock has other packages."
-        if not settings.items() <= own.overrides.variables.items():
+        if not settings.items() <= variables.without_secrets(own.overrides).variables.items():
             return "Its lock sets other variables."
     return " ".join(freshness.staleness(own, project, own.overrides, context.catalog)) if project else ""
 
