@@ -1,11 +1,14 @@
 """Checks that the CUDA extensions which were compiled for an environment have code for its GPUs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from provisioner.causes import Cause
 from provisioner.diagnose import elf
-from provisioner.envs import inventory
+from provisioner.diagnose.foreign import direct_url
+from provisioner.envs import inventory, local_sources
+from provisioner.envs.inventory import Package
 from provisioner.findings import Check, error, judged, warning
 from provisioner.stack.rules import device_code
 from provisioner.target.host import Host
@@ -16,14 +19,16 @@ _FOR_THAT_GPU = "Create the environment again for that GPU."
 def check_extensions(
     prefix: Path, project: Path | None, packages: Sequence[str], hosts: Sequence[Host]
 ) -> Check:
-    """Each of `packages` is a distribution, or a folder of the project that was built in place."""
+    """Each of `packages` is a distribution, or a folder of the project."""
     installed = inventory.installed(prefix)
     findings, total = [], 0
     for name in packages:
-        if package := installed.get(name):
-            libraries = [package.base / file.path for file in package.files() if file.path.endswith(".so")]
-        else:
-            libraries = sorted(_built_in(project / name, prefix)) if project else []
+        folder = project / name if project else None
+        package = installed.get(name) or (_installed_from(folder, installed.values()) if folder else None)
+        paths = [package.base / file.path for file in package.files()] if package else []
+        libraries = [path for path in paths if path.name.endswith(".so")]
+        if folder and not libraries and local_sources.read(prefix) is None:
+            libraries = sorted(_built_in(folder, prefix))
         codes = {path.name: code for path in libraries if (code := elf.device_code(path))}
         total += len(codes)
         if not codes:
@@ -43,8 +48,18 @@ def check_extensions(
     return judged("extensions", findings, f"{total} compiled for every target GPU")
 
 
+def _installed_from(folder: Path, packages: Iterable[Package]) -> Package | None:
+    for package in packages:
+        if (origin := direct_url(package)) and Path(unquote(urlsplit(origin.url).path)) == folder.resolve():
+            return package
+    return None
+
+
 def _built_in(folder: Path, prefix: Path) -> Iterator[Path]:
-    """The modules for this Python. One with no Python in its name counts if built after the environment."""
+    """For a generation whose compiled files lie in the project: the modules for this Python.
+
+    One with no Python in its name counts if it was built after the environment.
+    """
     pythons = (site.parent.name.removeprefix("python") for site in inventory.site_packages(prefix))
     tag = f".cpython-{next(pythons, '').replace('.', '')}"
     for path in folder.rglob("*.so"):

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from provisioner import ownership
+from provisioner.envs.ledger import LEDGER
 from provisioner.envs.space import DOWNLOADED
 from provisioner.envs.store import remove_tree
 from provisioner.errors import InUse
@@ -34,7 +35,7 @@ def empty(cache: Path) -> tuple[list[Path], list[Path]]:
     present = [cache / name for name in _FOLDERS if os.path.lexists(cache / name)]
     own = [path for path in present if not path.is_symlink() and (path / _TAG).exists()]
     kept = [path for path in present if path not in own]
-    own += [cache / DOWNLOADED] if _lists_downloads(cache) else []
+    own += filter(_lists_digests, (cache / DOWNLOADED, cache / LEDGER))
     if own:
         with (cache / _LOCK).open("a") as lock:
             try:
@@ -52,6 +53,5 @@ def empty(cache: Path) -> tuple[list[Path], list[Path]]:
     return own, kept
 
 
-def _lists_downloads(cache: Path) -> bool:
-    path = cache / DOWNLOADED
+def _lists_digests(path: Path) -> bool:
     return path.is_file() and re.fullmatch(rb"([0-9a-f]{64}|\n)+", path.read_bytes()) is not None

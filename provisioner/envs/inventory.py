@@ -1,10 +1,11 @@
 """What is installed in an environment, according to the packages' own records."""
 
+import contextlib
 import csv
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,9 @@ from msgspec import Struct
 
 from provisioner import versions
 from provisioner.catalog.tables import Conda
+
+LARGE = 1 << 20
+"""From this size on, a binary file is shared with the package cache."""
 
 
 class RecordedFile(Struct, frozen=True):
@@ -36,11 +40,41 @@ class Package(Struct, frozen=True):
         except (OSError, ValueError, msgspec.DecodeError, csv.Error):
             return []
 
+    def templates(self) -> list[RecordedFile]:
+        """A conda package's files in the cache that were installed with the prefix written into them."""
+        try:
+            data = msgspec.json.decode(self.record.read_bytes(), type=_CondaRecord)
+        except (OSError, msgspec.DecodeError):
+            return []
+        folder = data.extracted_package_dir or ""
+        paths = data.paths_data.paths if data.paths_data and os.path.isabs(folder) else ()
+        found = (
+            RecordedFile(f"{folder}/{entry.path}", None, entry.sha256)
+            for entry in paths
+            if entry.path_type == "hardlink" and entry.sha256 and entry.sha256_in_prefix != entry.sha256
+            if entry.prefix_placeholder or entry.sha256_in_prefix
+        )
+        return [file for file in found if os.path.exists(file.path)]
+
     def conda_dependencies(self) -> list[str]:
         try:
             return [spec.split()[0] for spec in json.loads(self.record.read_bytes())["depends"]]
         except (OSError, ValueError, KeyError):
             return []
+
+
+def walk(folder: str | Path, skipping: Collection[str] = ()) -> Iterator[os.DirEntry[str]]:
+    """The files and links below it, outside the folders with these names. Follows no link."""
+    pending = [str(folder)]
+    while pending:
+        entries = []
+        with contextlib.suppress(OSError):
+            entries = list(os.scandir(pending.pop()))
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                yield entry
+            elif entry.name not in skipping:
+                pending.append(entry.path)
 
 
 def site_packages(prefix: Path) -> list[Path]:
@@ -107,6 +141,7 @@ class _CondaPaths(Struct):
 class _CondaRecord(Struct):
     files: tuple[str, ...] = ()
     paths_data: _CondaPaths | None = None
+    extracted_package_dir: str | None = None
 
 
 def _conda_files(record: Path) -> Iterator[RecordedFile]:

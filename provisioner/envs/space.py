@@ -17,6 +17,8 @@ from provisioner.lock.model import LockedStack, PipPackage
 
 _UNPACKED = 2.5
 """How many times its download a package takes on disk, erring high for CUDA wheels."""
+_MOST_COPIED = 20_000_000
+"""How much of one download is taken to be files of which each environment has its own copy."""
 DOWNLOADED = "downloaded.txt"
 """In the cache: the keys of the files that the package caches should already hold."""
 
@@ -45,8 +47,9 @@ def check_space(stack: LockedStack, home: Path, cache: Path) -> None:
         disk = folder.stat().st_dev
         if file.key not in known:
             needs[disks.setdefault(disk, folder)] += file.size
-        if disk != home.stat().st_dev:  # Then it is copied, not linked.
-            needs[disks.setdefault(home.stat().st_dev, home)] += file.size
+        # On the same disk large binaries are linked, and they are nearly all of a large package.
+        copied = min(file.size, _MOST_COPIED) if disk == home.stat().st_dev else file.size
+        needs[disks.setdefault(home.stat().st_dev, home)] += copied
     for folder, size in needs.items():
         if (free := shutil.disk_usage(folder).free) < size * _UNPACKED:
             raise InstallFailed(

@@ -56,7 +56,7 @@ def check_buildable(context: Context, stack: LockedStack) -> None:
 def install_packages(
     context: Context, pip: PipInstallation, activation: Activation, *, refetch: bool
 ) -> None:
-    """All but the source builds. `refetch` distrusts the package cache."""
+    """All but the source builds. `refetch` has mamba check its cache, and unpack again what differs."""
     prefix, stack = pip.prefix, pip.stack
     with beside(pip.download_wheels) as downloading, beside(load_templates), ExitStack() as linking:
         with context.step(f"Installing {len(stack.conda)} conda packages"):

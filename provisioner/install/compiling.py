@@ -1,7 +1,6 @@
-"""The variables under which an extension is compiled, and what its cached wheel depends on."""
+"""The variables under which an extension is compiled."""
 
 import contextlib
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,28 +10,16 @@ from provisioner.catalog.extensions import compilers
 from provisioner.tools import process
 
 _JOBS = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
-_SOURCE = re.compile(r".+\.(c|cc|cpp|cxx|cu|cuh|h|hpp|inl|py|pyx|pxd|cfg|toml|cmake)|CMakeLists\.txt")
 
 
 @contextlib.contextmanager
 def environment(packages: Iterable[str], environ: Mapping[str, str]) -> Iterator[dict[str, str]]:
     """uv builds a source in the same folder each time, where setuptools would keep another stack's module."""
     with process.scratch() as folder:
-        (forced := folder / "forced.cfg").write_text("[build_ext]\nforce = 1\n")
+        (forced := folder / "forced.cfg").write_text("[build_ext]\nforce = 1\n[build_py]\nforce = 1\n")
         yield {"DIST_EXTRA_CONFIG": str(forced)} | variables(
             packages, environ, usable_memory(), usable_cores()
         )
-
-
-def sources_digest(folder: Path) -> str:
-    """uv looks only at a folder's setup.py and the like, so an edited kernel would not be compiled again."""
-    digest = hashlib.sha256()
-    for parent, inner, names in os.walk(folder):
-        inner[:] = sorted(name for name in inner if name != "build" and not name.startswith("."))
-        for path in (Path(parent, name) for name in sorted(names) if _SOURCE.fullmatch(name)):
-            if path.is_file():
-                digest.update(os.fsencode(path.relative_to(folder)) + path.read_bytes())
-    return digest.hexdigest()
 
 
 def variables(packages: Iterable[str], environ: Mapping[str, str], memory: int, cores: int) -> dict[str, str]:

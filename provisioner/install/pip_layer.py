@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from provisioner import files, sources
 from provisioner.context import Context
-from provisioner.envs import space
+from provisioner.envs import local_sources, space
 from provisioner.envs.activation import activated_environ
 from provisioner.errors import InstallFailed, SourceUnavailable
 from provisioner.failures import Failure, Kind
 from provisioner.install import addresses, compiling
+from provisioner.install.local_packages import LocalPackages
 from provisioner.lock.model import LockedStack, PipPackage
 from provisioner.project.flat_layout import misleading_layout
 from provisioner.project.model import Project
@@ -30,14 +31,12 @@ class PipInstallation:
         stack: LockedStack,
         project: Project | None,
         *,
-        refetch: bool,
         added: Sequence[str] = (),
     ) -> None:
         self.context, self.prefix, self.stack, self.project = context, prefix, stack, project
         self.written = [
             r.url for r in (*map(specs.parse_with, added), *(project.requirements if project else ()))
         ]
-        self.options = ["--refresh"] if refetch else []
         self.wheels = [package for package in stack.pip if package.file.endswith(".whl")]
         self.uncached = space.uncached(self.wheels, context.settings.cache)
         own = project.indexes if project and sources.PROJECT in stack.sources else ()
@@ -55,7 +54,7 @@ class PipInstallation:
     def download_wheels(self) -> None:
         """What can be done before the environment has a Python. `install_wheels` does without it."""
         missing = self.uncached
-        if not missing or self.options:
+        if not missing:
             _ = self.context.uv.index_url
             return
         try:
@@ -70,9 +69,9 @@ class PipInstallation:
 
     def install_wheels(self) -> None:
         if self.wheels:
-            where = replace(self.where_for(self.wheels), cached=not self.uncached and not self.options)
+            where = replace(self.where_for(self.wheels), cached=not self.uncached)
             lines = list(map(self.line, self.wheels))
-            self.context.pip_installer.install(lines, where, "--require-hashes", *self.options)
+            self.context.pip_installer.install(lines, where, "--require-hashes")
 
     def install_sources(self, amended: Callable[[Where], Where], in_place: Sequence[str]) -> None:
         """Under the activation, because some builds import the framework or run its compiler.
@@ -80,32 +79,35 @@ class PipInstallation:
         `in_place` names the packages to build inside the environment, like those that compile CUDA.
         """
         packages = [package for package in self.stack.pip if package not in self.wheels]
-        root = self.project.root if self.project else None
-        local = {
-            p.name: f"{'-e ' if p.editable else ''}{(root / p.path).resolve().as_uri()}"
-            for p in self.stack.entry.local
-            if root
-        }
-        lines = {package.name: self.line(package) for package in packages} | local
-        if not lines:
+        local = {p.name: p for p in self.stack.entry.local if self.project}
+        names = [*(package.name for package in packages), *local]
+        if not names:
             return
+        lines = {package.name: self.line(package) for package in packages}
+        own = LocalPackages(self.prefix, self.project.root if self.project else self.prefix, local.values())
         compiler = self.stack.entry.compiler
         paths = {package.name: package.path for package in self.stack.entry.local}
-        compiled = [name for name in lines if compiler and {name, paths.get(name)} & set(compiler.packages)]
+        compiled = [name for name in names if compiler and {name, paths.get(name)} & set(compiler.packages)]
         hashed = [package.name for package in packages if package.sha256]
         environ = activated_environ(self.prefix, os.environ)
 
-        def build(names: Iterable[str], where: Where, *options: str) -> None:
-            if chosen := {name: lines[name] for name in names}:
-                options = tuple(dict.fromkeys((*options, *self.options)))
-                with compiling.environment(chosen, environ) as env:
-                    self.context.pip_installer.install(list(chosen.values()), where, *options, env=env)
+        def build(some: Iterable[str], where: Where, *options: str) -> None:
+            if chosen := list(some):
+                with (
+                    own.building([local[name] for name in chosen if name in local], compiled) as own_lines,
+                    compiling.environment(chosen, environ) as env,
+                ):
+                    every = [*(lines[name] for name in chosen if name not in local), *own_lines]
+                    self.context.pip_installer.install(every, where, *options, env=env)
 
         flags = [f"--no-build-isolation{name and f'-package={name}'}" for name in in_place]
         flags += [self.cache_key()] if flags else []
-        with self.context.step(f"Building from source: {', '.join(name or 'the project' for name in lines)}"):
-            where, plain = amended(self.where_for(packages)), [name for name in lines if name not in compiled]
-            where = replace(where, build_variables=dict(self.layouts()))
+        with self.context.step(f"Building from source: {', '.join(name or 'the project' for name in names)}"):
+            where, plain = amended(self.where_for(packages)), [name for name in names if name not in compiled]
+            variables = dict(self.layouts())
+            for name, key in own.cache_keys().items():  # A build's variables are part of uv's key for it.
+                variables.setdefault(name, {})["PROVISION_BUILT_FROM"] = key
+            where = replace(where, build_variables=variables)
             build((name for name in plain if name in hashed), where, "--require-hashes", *flags)
             build((name for name in plain if name not in hashed and name not in local), where, *flags)
             cutoffs = self.context.catalog.packages.editable_cutoffs(where.as_of)
@@ -114,14 +116,12 @@ class PipInstallation:
             )
             try:
                 for name in compiled:
-                    # An editable one's module lies in the project, where another build may have replaced it.
-                    editable = lines[name].startswith("-e ")
-                    folder = root / paths[name] if root and name in local and not editable else None
-                    again = ["--refresh"] if editable else []
-                    build([name], where, "--no-build-isolation", self.cache_key(folder), *again)
+                    build([name], where, "--no-build-isolation", self.cache_key())
             except BuildFailed as failure:
                 failure.failure = Failure(Kind.OTHER)  # No repair of an isolated build applies.
                 raise
+        if local:
+            local_sources.write(self.prefix, own.sources)
 
     def layouts(self) -> Iterator[tuple[str, dict[str, str]]]:
         """For each local package whose folders would mislead setuptools, a variable that sets it right."""
@@ -139,13 +139,11 @@ class PipInstallation:
         """Hashes already fix these packages. The date is for the tools that build them."""
         return replace(self.where, undated=tuple(package.name for package in packages))
 
-    def cache_key(self, folder: Path | None = None) -> str:
+    def cache_key(self) -> str:
         """A build setting, without which uv would reuse a wheel compiled for another framework or GPU."""
         compiler = self.stack.entry.compiler
         nvcc = compiler and (compiler.cuda, compiler.capabilities)
-        built_for = repr(
-            (self.stack.entry.stack.frameworks, nvcc, folder and compiling.sources_digest(folder))
-        )
+        built_for = repr((self.stack.entry.stack.frameworks, nvcc))
         return f"--config-setting=provision={hashlib.sha256(built_for.encode()).hexdigest()[:16]}"
 
     def line(self, package: PipPackage) -> str:

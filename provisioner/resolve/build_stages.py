@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from provisioner.context import Context
-from provisioner.diagnose import integrity
 from provisioner.envs.store import remove_tree
 from provisioner.errors import ProvisionError
 from provisioner.failures import Failure, Stage
@@ -20,6 +19,7 @@ from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import Project
 from provisioner.report import Report
 from provisioner.resolve.attempt import Attempt, starting_from
+from provisioner.resolve.cache_check import CacheCheck
 from provisioner.resolve.driver import Stages, drive
 from provisioner.resolve.facts import Facts, Releases
 from provisioner.resolve.repairs import OF_BUILDS
@@ -32,7 +32,7 @@ Verifier = Callable[[Path, Lock, LockedStack], "Proof"]
 
 
 class BuildStages:
-    """Builds in `prefix`, again and again as the stack is amended. `refetch` distrusts the package cache."""
+    """Builds in `prefix`, again and again as the stack is amended. `rehash` trusts no earlier hashing."""
 
     def __init__(
         self,
@@ -42,14 +42,15 @@ class BuildStages:
         project: Project | None,
         verifier: Verifier | None = None,
         *,
-        refetch: bool = False,
+        rehash: bool = False,
     ) -> None:
         self.context, self.name, self.prefix, self.project = context, name, prefix, project
-        self.verifier, self.refetch = verifier, refetch
+        self.verifier = verifier
+        self._cache_check = CacheCheck(context.settings.cache, prefix, rehash=rehash)
         self.proof: Proof | None = None
         """Of the latest stack."""
         self._builds = SourceBuilds(context)
-        self._installed: tuple[LockedStack, bool] | None = None
+        self._installed: tuple[LockedStack, int] | None = None
         self._elsewhere: dict[object, Proof] = {}
         self._built: dict[object, Proof | None] = {}
 
@@ -59,10 +60,10 @@ class BuildStages:
 
     def know(self, stack: LockedStack, proof: "Proof") -> None:
         """Another prefix holds this stack, so nothing is built until it is amended."""
-        self._elsewhere = {_packages(stack, self.refetch): proof}
+        self._elsewhere = {_packages(stack, 0): proof}
 
     def run(self, attempt: Attempt, lock: Lock, stack: LockedStack) -> "Proof | None":
-        refetch = self.refetch or bool(attempt.made(Action.DOWNLOAD_AGAIN))
+        refetch = len(attempt.made(Action.DOWNLOAD_AGAIN))
         packages = _packages(stack, refetch)
         if packages not in self._elsewhere and packages not in self._built:
             whole, self._built = bool(self._built), {}
@@ -72,21 +73,21 @@ class BuildStages:
         self.proof = self._elsewhere.get(packages) or self._built[packages]
         return self.proof
 
-    def _build(self, attempt: Attempt, lock: Lock, stack: LockedStack, *, refetch: bool, whole: bool) -> None:
-        """`whole` is whether the build before this one came to its end."""
+    def _build(self, attempt: Attempt, lock: Lock, stack: LockedStack, *, refetch: int, whole: bool) -> None:
+        """`refetch` counts the finds of damage. `whole` is whether the build before came to its end."""
         context, prefix, before = self.context, self.prefix, self._installed
         building.check_buildable(context, stack)
-        pip = PipInstallation(
-            context, prefix, stack, self.project, refetch=refetch, added=lock.overrides.with_
-        )
+        pip = PipInstallation(context, prefix, stack, self.project, added=lock.overrides.with_)
         self._installed = None
         if not before or before[1] != refetch or not _only_adds(before[0], stack):
             remove_tree(prefix)
             activation = building.activation_of(context, self.name, prefix, lock, stack)
-            building.install_packages(context, pip, activation, refetch=refetch)
+            building.install_packages(context, pip, activation, refetch=bool(refetch))
+            self._check_files()
         elif before[0].pip != stack.pip:
             with context.step("Installing the amended packages"):
                 pip.install_wheels()
+            self._check_files()
             if whole and _from_source(before[0]) == _from_source(stack):
                 self._installed = stack, refetch
                 return
@@ -95,8 +96,12 @@ class BuildStages:
         own = starting_from(None, (a for a in attempt.made() if a.action is not Action.BUILD_WITH_STACK))
         amended = partial(self._builds.applied, own, python=stack.entry.plan.python)
         pip.install_sources(amended, [amendment.package for amendment in attempt.made(Action.BUILD_IN_PLACE)])
-        if refetch:
-            integrity.accept_as_installed(prefix)
+        if any(_from_source(stack)):
+            self._check_files()
+
+    def _check_files(self) -> None:
+        with self.context.step("Checking and copying the files"):
+            self._cache_check.run()
 
     def build_as_locked(self, lock: Lock, stack: LockedStack) -> None:
         """Changes no package of the lock, and starts from what its author found out about their builds."""
@@ -116,11 +121,11 @@ class BuildStages:
         drive(starting_from(None, known), Stages(run, lambda: facts), OF_BUILDS)
 
 
-def _packages(stack: LockedStack, refetch: bool) -> object:
+def _packages(stack: LockedStack, refetch: int) -> object:
     return frozenset(stack.conda), stack.pip, stack.entry.local, refetch
 
 
-def _from_source(stack: LockedStack) -> object:
+def _from_source(stack: LockedStack) -> tuple[object, object]:
     return [package for package in stack.pip if not package.file.endswith(".whl")], stack.entry.local
 
 

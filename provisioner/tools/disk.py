@@ -1,11 +1,18 @@
-"""Tells a full disk from other failures in what a program said."""
+"""Copies a file, and tells a full disk from other failures in what a program said."""
 
+import contextlib
+import fcntl
+import os
 import re
+import shutil
+import stat
+from pathlib import Path
 
 from provisioner.causes import Cause
 from provisioner.errors import InstallFailed
 from provisioner.redact import redact
 
+_FICLONE = 0x40049409
 # The last is all that libarchive says.
 _FULL = re.compile(
     r"No space left on device|[Qq]uota exceeded \(os|Disk quota exceeded|libmamba Write failed"
@@ -22,3 +29,19 @@ class DiskFull(InstallFailed):
 def disk_full(said: str) -> DiskFull | None:
     found = next(filter(_FULL.search, said.splitlines()), None)
     return DiskFull(f"A disk is full: {redact(found.strip())}", _REMEDY) if found else None
+
+
+def copy_file(source: str | Path, target: str | Path) -> None:
+    """With its mode and times, and by reflink where the disk has them. `target` may be `source` itself."""
+    with open(source, "rb", buffering=0) as old:
+        found = os.fstat(old.fileno())
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(target)
+        with open(target, "xb") as new:
+            try:
+                fcntl.ioctl(new, _FICLONE, old.fileno())
+            except OSError:
+                shutil.copyfileobj(old, new)
+                new.flush()
+            os.chmod(new.fileno(), stat.S_IMODE(found.st_mode))
+            os.utime(new.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))

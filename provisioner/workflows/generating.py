@@ -28,7 +28,7 @@ from provisioner.request.model import Overrides
 from provisioner.target.host import Host
 from provisioner.target.machine import Machine, inspect_machine
 from provisioner.target.resolve import Target
-from provisioner.workflows import staleness
+from provisioner.workflows import losses, staleness
 
 # Going back to a kept generation needs none of these, and would spend most of its time importing them.
 if TYPE_CHECKING:
@@ -81,17 +81,17 @@ def generate(
     chosen: Chosen | None,
     *,
     previous: Lock | None = None,
-    refetch: bool = False,
+    rehash: bool = False,
     probed: "Proof | None" = None,
     tried: Unmended | None = None,
 ) -> Outcome:
     """Builds `chosen`, or else locks the project, keeping what it can of `previous`.
 
     With both, `chosen` is locked again only to repair it. `probed` is its current generation, and
-    `tried` the symptoms that no search has mended there.
+    `tried` the symptoms that no search has mended there. `rehash` trusts no earlier hashing.
     """
     unmended, hosts = dict(tried or {}), chosen.hosts if chosen else order.target.hosts
-    with new_generation(context, order, hosts, refetch=refetch) as stages:
+    with new_generation(context, order, hosts, rehash=rehash) as stages:
         if chosen:
             if probed:
                 check_gpu(order, chosen.stack)
@@ -253,7 +253,7 @@ def put_in_use(
     context.store.advance(order.name, prefix)
     if not before:
         return replace(outcome, moved=True)
-    report = noting(outcome.report, by_hand.lost(before, outcome.stack))
+    report = noting(outcome.report, [*by_hand.lost(before, outcome.stack), *losses.of_files(before)])
     return Outcome(report, outcome.stack, tuple(changes.between(before.stack, outcome.stack)), moved=True)
 
 
@@ -275,7 +275,7 @@ def new_generation(
     order: Order,
     hosts: tuple[Host, ...],
     *,
-    refetch: bool,
+    rehash: bool = False,
     before: Environment | None = None,
 ) -> Iterator["BuildStages"]:
     from provisioner.resolve.build_stages import BuildStages
@@ -292,10 +292,11 @@ def new_generation(
             and not leases.live_leases(store.leases(old))
         ):
             store.delete(old)
-    prefix = store.next_prefix(order.name)
+    prefix, in_use = store.next_prefix(order.name), current(context, order.name)
+    rehash = rehash or bool(in_use and in_use.record.found(Cause.FILES_DAMAGED))
     try:
         yield BuildStages(
-            context, order.name, prefix, order.project, verifier if order.verify else None, refetch=refetch
+            context, order.name, prefix, order.project, verifier if order.verify else None, rehash=rehash
         )
     except BaseException:
         with contextlib.suppress(OSError):

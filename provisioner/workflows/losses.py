@@ -1,16 +1,36 @@
-"""Names the earlier options that a command no longer has, with the command that keeps them."""
+"""Names the options and the edited files that a new generation no longer has, and how to keep them."""
 
+import logging
 import shlex
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from provisioner.causes import Cause
+from provisioner.diagnose import integrity
 from provisioner.envs.environment import Environment
-from provisioner.findings import Finding, warning
+from provisioner.findings import Finding, listed, warning
 from provisioner.lock import freshness
 from provisioner.request import additions
 from provisioner.request.model import Overrides
+
+_MOST_NAMED = 20
+
+log = logging.getLogger(__name__)
+
+
+def of_files(before: Environment) -> Iterator[Finding]:
+    changed = integrity.edits(before.prefix)
+    for how in ("edited", "added", "deleted"):
+        if paths := sorted(path for path in changed if changed[path] == how):
+            log.info("%s in %s: %s", how.capitalize(), before.prefix, ", ".join(paths))
+            said = f"{how.capitalize()} in {before.prefix.name}, and not carried over"
+            remedy = (
+                f"Your files stay in {before.prefix} until `provision clean` deletes it. "
+                f"To go back, run: provision rollback {before.record.name}"
+            )
+            message = f"{said}: {listed(paths, _MOST_NAMED)}."
+            yield warning(Cause.CHANGED, message, "" if how == "deleted" else remedy)
 
 
 def of_options(

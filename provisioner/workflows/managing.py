@@ -26,7 +26,7 @@ class Overview(msgspec.Struct, frozen=True):
     plan: Summary | None
     project: str | None = None
     size: int = 0
-    """In bytes. Most files are shared with the package cache and with other environments."""
+    """In bytes. Large binaries are shared with the package cache and with other environments."""
     stale: bool = False
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from provisioner.causes import Cause
 from provisioner.context import Context
-from provisioner.diagnose import foreign, integrity
+from provisioner.diagnose import foreign
 from provisioner.envs.environment import open_environment, project_of
 from provisioner.errors import BadInput, NoStack
 from provisioner.findings import warning
@@ -54,20 +54,19 @@ def rebuild(context: Context, order: Order, *, replan: bool) -> Outcome:
             remedy=remedy,
             invocation=found.record.invocation,
         )
-        refetch = integrity.has_damaged_packages(found.prefix, deep=True)
         if replan:
             if project is None or not (project.requirements or project.conda or overrides.with_):
                 raise BadInput(
                     f"There is no project of {name} to solve again.", "Run `provision create`, or add --from."
                 )
-            return generating.generate(context, order, None, previous=found.lock, refetch=refetch)
+            return generating.generate(context, order, None, previous=found.lock, rehash=True)
         try:
             chosen = choose_stack(context.catalog, replace(found.lock, overrides=overrides), target)
         except NoStack as failure:
             first, *rest = failure.findings
             remedy = f"Run `provision rebuild {name} --replan` to solve again for this machine."
             raise NoStack(first.message, remedy, cause=first.cause, more=tuple(rest)) from failure
-        return generating.generate(context, order, chosen, refetch=refetch)
+        return generating.generate(context, order, chosen, rehash=True)
 
 
 def take_over(context: Context, source: str, order: Order) -> tuple[Path, Outcome]:

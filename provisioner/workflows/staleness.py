@@ -8,10 +8,10 @@ from pathlib import Path
 
 from provisioner.causes import Cause
 from provisioner.context import Context
-from provisioner.envs import record, watching
+from provisioner.envs import local_sources, record, watching
 from provisioner.envs.environment import Environment, open_environment
 from provisioner.errors import BadInput
-from provisioner.findings import Finding, warning
+from provisioner.findings import Finding, listed, warning
 from provisioner.lock import folder, freshness, variables
 from provisioner.project.digests import USUAL_FILES
 from provisioner.project.model import Project
@@ -48,7 +48,8 @@ def _compared(context: Context, found: Environment) -> Finding | None:
 
 
 def watch(prefix: Path, entry: record.Record, project: Project | None, read_at: int) -> None:
-    watching.watch(prefix, _watched(entry, project), read_at)
+    sources = local_sources.watched(prefix, project.root) if project else []
+    watching.watch(prefix, [*_watched(entry, project), *sources], read_at)
 
 
 def project_path(context: Context, found: Environment) -> Path | None:
@@ -110,7 +111,10 @@ def _reason(context: Context, found: Environment, project: Project | None) -> st
             return "Its lock has other packages."
         if not settings.items() <= own.overrides.variables.items():
             return "Its lock sets other variables."
-    return " ".join(freshness.staleness(own, project, own.overrides, context.catalog)) if project else ""
+    reasons = [*freshness.staleness(own, project, own.overrides, context.catalog)] if project else []
+    if project and (changed := local_sources.changed(found)):
+        reasons.append(f"Its own packages were built from another {listed(changed, 3)}.")
+    return " ".join(reasons)
 
 
 def _commands(context: Context, found: Environment, project: Project | None) -> str:

@@ -146,7 +146,6 @@ def test_a_package_may_rewrite_its_type_stub(provision):
     prefix = provision.json("create", "e", "--project", provision.project("attrs"), *SMALL)["prefix"]
     (stub,) = Path(prefix).glob("lib/python3.11/site-packages/attr/filters.pyi")
     for text, status in (("x: int\n", 0), ("", 1)):
-        stub.unlink()  # It is a hard link into the cache.
         stub.write_text(text)
         assert ("files-damaged" in causes(provision.json("verify", "e", status=status))) == bool(status)
 
@@ -158,7 +157,7 @@ def test_a_conda_package_that_was_removed_is_missed(provision):
     assert (finding["cause"], finding["message"].split()[0]) == ("files-damaged", "tk")
 
 
-def test_damage_that_reached_the_cache_is_found_and_mended(new_provision):
+def test_damage_is_found_and_mended(new_provision):
     provision = new_provision()
     own_cache = {"PROVISION_CACHE": provision.home / "cache"}
     prefix = Path(
@@ -167,7 +166,6 @@ def test_damage_that_reached_the_cache_is_found_and_mended(new_provision):
     damaged = ["lib/python3.11/site-packages/six.py", "lib/python3.11/this.py"]
     originals = [(prefix / name).read_bytes() for name in damaged]
     for name in damaged:
-        assert (prefix / name).stat().st_nlink > 1
         with (prefix / name).open("r+b") as stream:  # In place, keeping the size.
             stream.seek(40)
             stream.write(b"X")
@@ -201,7 +199,6 @@ def test_a_wheel_whose_own_record_is_wrong_is_not_damaged(provision):
     module = next(
         Path(report["prefix"]).glob("lib/python3.11/site-packages/provision_test_patched/__init__.py")
     )
-    module.unlink()
     module.write_text("PATCHED = 2")
     assert causes(provision.json("verify", "e", status=1)) == ["files-damaged"]
 

@@ -62,19 +62,16 @@ def test_doctor_finds_what_verify_does_and_changes_nothing(made):
     (six,) = current(made).glob("lib/python3.11/site-packages/six.py")
     original = six.read_bytes()
 
-    def rewrite(data):
-        six.unlink()  # It is a hard link into the cache.
-        six.write_bytes(data)
-
-    rewrite(b"1/0#" + original[4:])
+    six.write_bytes(b"1/0#" + original[4:])
     assert checks(made.json("doctor", "e", status=1))["imports"]["status"] == "fail"
-    rewrite(original.replace(b"Copyright", b"Copywrong"))
+    six.write_bytes(original.replace(b"Copyright", b"Copywrong"))
     before = listing()
-    assert {"lock", "imports"} <= checks(made.json("doctor", "e")).keys()
+    found = checks(made.json("doctor", "e", status=1))
+    assert [found[name]["status"] for name in ("files", "lock", "imports")] == ["fail", "pass", "pass"]
     assert listing() == before
     made("verify", "e", "--deep", status=1)
     assert "six.py has other contents" in checks(made.json("doctor", "e", status=1))["stored"]["detail"]
-    rewrite(original)
+    six.write_bytes(original)
     made("verify", "e", "--deep")
 
 

@@ -11,7 +11,8 @@ from provisioner.stack.solver.search import ESTABLISHED
 def download_again(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
     """A new build has its damage from the package cache, unless a package's own record is wrong."""
     if failure.kind is Kind.DAMAGED_FILES:
-        return Amendment(Action.DOWNLOAD_AGAIN, reason="Files from the package cache were damaged.")
+        reason = "Files from the package cache were damaged."
+        return Amendment(Action.DOWNLOAD_AGAIN, values=failure.packages, reason=reason)
     return None
 
 

@@ -1,0 +1,95 @@
+"""A copy of a local package inside a generation, in which it is compiled without touching the project."""
+
+import contextlib
+import os
+import stat
+import tempfile
+from functools import cached_property
+from pathlib import Path
+
+from provisioner import ownership
+from provisioner.envs import inventory
+from provisioner.envs.store import OWN, remove_tree
+from provisioner.project.code import package_tree
+from provisioner.tools.disk import copy_file
+
+_MOST_BYTES = 100 << 20
+"""Of the files that are not code. The rest of them, and each large one, are links."""
+_LONG_AGO = 1_000_000_000
+
+
+def builds_folder(prefix: Path) -> Path:
+    return prefix.resolve() / OWN / "builds"
+
+
+class BuildCopy:
+    """`base` stands for the folder `outside`, below which every path is the same as in the project."""
+
+    def __init__(self, prefix: Path, root: Path, scope: Path) -> None:
+        """Copies `scope`. What lies beside it in the project or its repository is linked."""
+        top = Path(os.path.commonpath([ownership.repository(root) or root, scope]))
+        builds_folder(prefix).mkdir(parents=True, exist_ok=True)
+        # A new name each time, since uv would take an earlier build of the same folder from its cache.
+        self.base, self.outside = Path(tempfile.mkdtemp(dir=builds_folder(prefix))), top.parent
+        self.base.chmod(stat.S_IMODE(builds_folder(prefix).stat().st_mode))
+        self._scope = scope
+        self.inner(scope).mkdir(parents=True, exist_ok=True)
+        for parent in (each for each in scope.parents if each.is_relative_to(top)):
+            for path in parent.iterdir():
+                if not scope.is_relative_to(path):
+                    self.inner(path).symlink_to(path)
+        self._copy(scope)
+        self._before = self._states()
+
+    def inner(self, path: Path) -> Path:
+        return self.base / path.relative_to(self.outside)
+
+    def outer(self, path: Path) -> Path:
+        return self.outside / path.relative_to(self.base)
+
+    @cached_property
+    def outputs(self) -> list[Path]:
+        """What the build has made or changed. Ask only once it has ended."""
+        return [Path(path) for path, state in self._states().items() if state != self._before.get(path)]
+
+    def shrink(self) -> None:
+        """Leaves only the outputs. Links take the place of the rest, for whatever looks beside them."""
+        needed = {path for output in self.outputs for path in (output, *output.parents)}
+        pending = [self.inner(self._scope)]
+        while pending:
+            for path in pending.pop().iterdir():
+                if path.is_symlink() or not os.path.lexists(self.outer(path)):
+                    continue
+                if path not in needed:
+                    remove_tree(path) if path.is_dir() else path.unlink()
+                    path.symlink_to(self.outer(path))
+                elif path.is_dir():
+                    pending.append(path)
+
+    def _copy(self, scope: Path) -> None:
+        spent = 0
+        for entry, is_entered in package_tree.entries(scope):
+            source, target = Path(entry), self.inner(Path(entry))
+            if is_entered:
+                target.mkdir()
+            elif entry.is_symlink() and (real := Path(os.path.realpath(source))).is_relative_to(scope):
+                target.symlink_to(os.path.relpath(real, source.parent))
+            elif not os.path.isfile(source) or not os.access(source, os.R_OK):
+                target.symlink_to(source)
+            elif package_tree.is_code(entry.name):
+                copy_file(source, target)
+                if package_tree.BINARY.fullmatch(entry.name):
+                    os.utime(target, ns=(_LONG_AGO, _LONG_AGO))  # So that `make` takes it for outdated.
+            elif (size := entry.stat().st_size) < inventory.LARGE and spent < _MOST_BYTES:
+                copy_file(source, target)
+                spent += size
+            else:
+                target.symlink_to(source)
+
+    def _states(self) -> dict[str, tuple[int, int]]:
+        states = {}
+        for entry in inventory.walk(self.base):
+            with contextlib.suppress(OSError):
+                state = entry.stat(follow_symlinks=False)
+                states[entry.path] = state.st_size, state.st_mtime_ns
+        return states

@@ -1,0 +1,127 @@
+"""Turns an editable install of a copy into one of the project, whose compiled files the generation keeps."""
+
+import base64
+import contextlib
+import csv
+import hashlib
+import json
+import mmap
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from provisioner import files
+from provisioner.envs import inventory
+from provisioner.envs.inventory import Package
+from provisioner.errors import InstallFailed
+from provisioner.install.build_copy import BuildCopy
+from provisioner.project.code.package_tree import BINARY, BUILD_SCRIPT, NATIVE
+from provisioner.rendering import render
+from provisioner.tools.disk import copy_file
+
+_LIBRARY = re.compile(r".+\.so(\.\d+)*")
+_BUILD_FOLDER = re.compile(r"_?(sk)?build.*|target|CMakeFiles|__pycache__|\..*|.*\.egg-info")
+
+
+def redirect(prefix: Path, copy: BuildCopy, folder: Path) -> list[Path]:
+    """For the package in the project's `folder`, just installed from `copy`. Returns its shared libraries."""
+    package = _installed_from(prefix, copy)
+    products = [path for path in copy.outputs if path.is_file() and not _is_intermediate(copy, path)]
+    libraries = [path for path in copy.outputs if path.is_file() and _LIBRARY.fullmatch(path.name)]
+    kept = [*libraries, *(path for path in products if path.suffix == ".py")]
+    written = list(_repoint(package, copy, kept))
+    origin = {"url": folder.as_uri(), "dir_info": {"editable": True}}
+    files.write_text(package.record / "direct_url.json", json.dumps(origin))
+    written.append(package.record / "direct_url.json")
+    if kept:
+        written += _write_hook(package, copy, kept)
+    _record(package, [*written, *kept])
+    for path in products:
+        _offer(path, copy.outer(path))
+    copy.shrink()
+    return libraries
+
+
+def _installed_from(prefix: Path, copy: BuildCopy) -> Package:
+    """By its origin, since a project may have no name until it is built."""
+    for package in inventory.installed(prefix).values():
+        origin = package.record / "direct_url.json"
+        if origin.is_file() and f"/builds/{copy.base.name}/" in files.read_text(origin):
+            return package
+    raise InstallFailed("uv built the project, but left no record of where from.", "Upgrade provision.")
+
+
+def _is_intermediate(copy: BuildCopy, path: Path) -> bool:
+    return any(map(_BUILD_FOLDER.fullmatch, path.parent.relative_to(copy.base).parts[1:]))
+
+
+def _repoint(package: Package, copy: BuildCopy, kept: list[Path]) -> Iterator[Path]:
+    """Rewrites the files through which Python finds the package, and yields those."""
+    # A backend that names a module or a build folder of its own making must still find it in the copy.
+    made = {path.with_name(path.name.partition(".")[0]) for path in kept if path.suffix != ".py"}
+    made = {path for path in made if not copy.outer(path).is_dir()}
+    made |= {
+        parent
+        for path in copy.outputs
+        for parent in path.parents
+        if parent.is_relative_to(copy.base) and not copy.outer(parent).exists()
+    }
+    start = len(str(copy.base)) + 1
+    ends = [
+        re.escape(end) for path in made for end in (f"{str(path)[start:]}\n", repr(str(path))[start + 1 :])
+    ]
+    inner = re.compile(re.escape(f"{copy.base}/") + (f"(?!{'|'.join(ends)})" if ends else ""))
+    outer = os.path.join(copy.outside, "")
+    in_literal = re.sub(r"""['"\\\n\r\udc80-\udcff]""", lambda found: f"\\u{ord(found[0]):04x}", outer)
+    for file in package.files():
+        if file.path.endswith((".pth", ".py")):
+            path = package.base / file.path
+            text = os.fsdecode(path.read_bytes())
+            new = (outer if path.suffix == ".pth" else in_literal).replace("\\", "\\\\")
+            if inner.search(text):
+                files.write_text(path, inner.sub(new, f"{text}\n"))
+                yield path
+
+
+def _write_hook(package: Package, copy: BuildCopy, kept: list[Path]) -> list[Path]:
+    script, hook = copy.base / "provision-hook.py", package.base / f"provision-built-{package.name}.pth"
+    paths = [path.relative_to(copy.base) for path in kept]
+    files.write_text(script, render("built-files.py", base=copy.base, outside=copy.outside, paths=paths))
+    files.write_text(hook, f"import sys; exec(open({str(script)!a}, 'rb').read(), {{}})\n")
+    return [script, hook]
+
+
+def _record(package: Package, paths: Iterable[Path]) -> None:
+    """So that `verify` checks them, and uninstalling the package takes them along."""
+    record = package.record / "RECORD"
+    with record.open(encoding="utf-8", errors="surrogateescape", newline="") as stream:
+        rows = {row[0]: row for row in csv.reader(stream) if row}
+    for path in paths:
+        data, name = path.read_bytes(), os.path.relpath(path, package.base)
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+        rows[name] = [name, f"sha256={digest}", str(len(data))]
+    record.unlink()
+    with record.open("w", encoding="utf-8", errors="surrogateescape", newline="") as stream:
+        csv.writer(stream, lineterminator="\n").writerows(rows.values())
+
+
+def _offer(product: Path, place: Path) -> None:
+    """Gives the project a generated file that it lacks, since its code may look for one beside itself.
+
+    Never a compiled module, nor what the next build would take for a source.
+    """
+    name, is_library = product.name, _LIBRARY.fullmatch(product.name)
+    if not is_library and any(kind.fullmatch(name) for kind in (NATIVE, BINARY, BUILD_SCRIPT)):
+        return
+    with contextlib.suppress(PermissionError):  # The project may be somebody else's.
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if not os.path.lexists(place) and not (is_library and _is_module(product)):
+            copy_file(product, place)
+
+
+def _is_module(library: Path) -> bool:
+    if not library.stat().st_size:
+        return False
+    with library.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(b"PyInit_") >= 0

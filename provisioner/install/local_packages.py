@@ -1,0 +1,76 @@
+"""Builds the project's own packages, so that no two generations share what is compiled from them."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path, PurePath
+
+from msgspec.structs import replace
+
+from provisioner.envs import inventory, local_sources
+from provisioner.envs.local_sources import Sources
+from provisioner.envs.store import remove_tree
+from provisioner.errors import ProvisionError
+from provisioner.install import editable
+from provisioner.install.build_copy import BuildCopy, builds_folder
+from provisioner.lock.model import LocalPackage
+
+
+class LocalPackages:
+    def __init__(self, prefix: Path, root: Path, packages: Collection[LocalPackage]) -> None:
+        self._prefix, self._root = prefix, root.resolve()
+        self._folders = {package: (root / package.path).resolve() for package in packages}
+        self.sources: dict[str, Sources] = {}
+        """Of those that are built, by their paths."""
+        remove_tree(builds_folder(prefix))
+
+    def cache_keys(self) -> dict[str, str]:
+        """By name, for those whose wheels hold their files."""
+        return {
+            package.name: local_sources.build_key(self._root, folder)
+            for package, folder in self._folders.items()
+            if package.name and not package.editable
+        }
+
+    @contextlib.contextmanager
+    def building(self, packages: Sequence[LocalPackage], cuda: Collection[str]) -> Iterator[list[str]]:
+        """Yields the lines that the block must install. `cuda` names those that are known to compile."""
+        with contextlib.ExitStack() as stack:
+            yield [stack.enter_context(self._building(p, known=p.name in cuda)) for p in packages]
+
+    @contextlib.contextmanager
+    def _building(self, package: LocalPackage, *, known: bool) -> Iterator[str]:
+        root, folder = self._root, self._folders[package]
+        compiled = folder.is_dir() and (known or local_sources.may_compile(root, folder))
+        # Taken first, so that an edit during a long build counts as a change.
+        digests = local_sources.digests(root, folder, compiled=compiled)
+        if not package.editable:
+            yield folder.as_uri()
+            installed = inventory.installed(self._prefix).get(package.name)
+            paths = [file.path for file in (installed.files() if installed else ())]
+            names = {PurePath(path).name for path in paths if ".dist-info/" not in path}
+            digests = local_sources.digests(root, folder, compiled=compiled, names=names) | digests
+        elif not compiled:
+            yield f"-e {folder.as_uri()}"
+        else:
+            copy = BuildCopy(self._prefix, root, local_sources.scope(root, folder))
+            with _naming_the_project(copy):
+                yield f"-e {copy.inner(folder).as_uri()}"
+            libraries = editable.redirect(self._prefix, copy, folder)
+            compiled = bool(libraries) or known or local_sources.compiles(folder)
+            # Cython and mypyc also compile plain Python.
+            twins = (copy.outer(path.with_name(f"{path.name.partition('.')[0]}.py")) for path in libraries)
+            digests |= local_sources.digests_of(root, filter(Path.is_file, twins))
+        self.sources[package.path] = Sources(compiled, digests if compiled or not package.editable else {})
+
+
+@contextlib.contextmanager
+def _naming_the_project(copy: BuildCopy) -> Iterator[None]:
+    """A failed build's copy is deleted, so a message about it would send the user nowhere."""
+    try:
+        yield
+    except ProvisionError as error:
+        outside = str(copy.outside).rstrip("/")
+        error.findings = tuple(
+            replace(each, message=each.message.replace(str(copy.base), outside)) for each in error.findings
+        )
+        raise
