@@ -33,6 +33,8 @@ class Sources(Struct, frozen=True):
     compiled: bool
     digests: dict[str, str]
     """By their paths from the project."""
+    generated: tuple[str, ...] = ()
+    """The files in the project that only a build brings back."""
 
 
 class _Stored(Struct):
@@ -106,7 +108,11 @@ def shares_compiled_files(found: Environment) -> bool:
 
 
 def watched(prefix: Path, root: Path) -> list[Path]:
-    return [root / path for sources in (read(prefix) or {}).values() for path in sources.digests]
+    return [
+        root / path
+        for sources in (read(prefix) or {}).values()
+        for path in (*sources.digests, *sources.generated)
+    ]
 
 
 def changed(found: Environment) -> list[str]:
@@ -123,6 +129,7 @@ def changed(found: Environment) -> list[str]:
             now = digests(root, folder, compiled=then.compiled or compiles(folder))
             now |= {path: _digest(root / path) for path in then.digests if path not in now}
             paths.update(path for path, digest in now.items() if digest != then.digests.get(path))
+            paths.update(path for path in then.generated if not os.path.lexists(root / path))
     return sorted(paths)
 
 

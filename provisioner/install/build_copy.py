@@ -32,7 +32,7 @@ class BuildCopy:
         # A new name each time, since uv would take an earlier build of the same folder from its cache.
         self.base, self.outside = Path(tempfile.mkdtemp(dir=builds_folder(prefix))), top.parent
         self.base.chmod(stat.S_IMODE(builds_folder(prefix).stat().st_mode))
-        self._scope = scope
+        self.scope = scope
         self.inner(scope).mkdir(parents=True, exist_ok=True)
         for parent in (each for each in scope.parents if each.is_relative_to(top)):
             for path in parent.iterdir():
@@ -55,7 +55,7 @@ class BuildCopy:
     def shrink(self) -> None:
         """Leaves only the outputs. Links take the place of the rest, for whatever looks beside them."""
         needed = {path for output in self.outputs for path in (output, *output.parents)}
-        pending = [self.inner(self._scope)]
+        pending = [self.inner(self.scope)]
         while pending:
             for path in pending.pop().iterdir():
                 if path.is_symlink() or not os.path.lexists(self.outer(path)):

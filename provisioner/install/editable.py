@@ -1,7 +1,6 @@
 """Turns an editable install of a copy into one of the project, whose compiled files the generation keeps."""
 
 import base64
-import contextlib
 import csv
 import hashlib
 import json
@@ -10,6 +9,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from msgspec import Struct
 
 from provisioner import files
 from provisioner.envs import inventory
@@ -21,11 +22,19 @@ from provisioner.rendering import render
 from provisioner.tools.disk import copy_file
 
 _LIBRARY = re.compile(r".+\.so(\.\d+)*")
-_BUILD_FOLDER = re.compile(r"_?(sk)?build.*|target|CMakeFiles|__pycache__|\..*|.*\.egg-info")
+_BUILD_FOLDER = re.compile(r"_?(sk)?build([-_.].*)?|target|CMakeFiles|__pycache__|\..*|.*\.egg-info")
 
 
-def redirect(prefix: Path, copy: BuildCopy, folder: Path) -> list[Path]:
-    """For the package in the project's `folder`, just installed from `copy`. Returns its shared libraries."""
+class Products(Struct, frozen=True):
+    """By their places in the project."""
+
+    libraries: list[Path]
+    in_project: list[Path]
+    """The generated files that really lie there."""
+
+
+def redirect(prefix: Path, copy: BuildCopy, folder: Path) -> Products:
+    """For the package in the project's `folder`, which was just installed from `copy`."""
     package = _installed_from(prefix, copy)
     products = [path for path in copy.outputs if path.is_file() and not _is_intermediate(copy, path)]
     libraries = [path for path in copy.outputs if path.is_file() and _LIBRARY.fullmatch(path.name)]
@@ -37,10 +46,9 @@ def redirect(prefix: Path, copy: BuildCopy, folder: Path) -> list[Path]:
     if kept:
         written += _write_hook(package, copy, kept)
     _record(package, [*written, *kept])
-    for path in products:
-        _offer(path, copy.outer(path))
+    in_project = [copy.outer(path) for path in products if _offer(path, copy.outer(path))]
     copy.shrink()
-    return libraries
+    return Products(list(map(copy.outer, libraries)), in_project)
 
 
 def _installed_from(prefix: Path, copy: BuildCopy) -> Package:
@@ -53,7 +61,9 @@ def _installed_from(prefix: Path, copy: BuildCopy) -> Package:
 
 
 def _is_intermediate(copy: BuildCopy, path: Path) -> bool:
-    return any(map(_BUILD_FOLDER.fullmatch, path.parent.relative_to(copy.base).parts[1:]))
+    if not path.is_relative_to(copy.inner(copy.scope)):
+        return True
+    return any(map(_BUILD_FOLDER.fullmatch, path.parent.relative_to(copy.inner(copy.scope)).parts))
 
 
 def _repoint(package: Package, copy: BuildCopy, kept: list[Path]) -> Iterator[Path]:
@@ -106,18 +116,21 @@ def _record(package: Package, paths: Iterable[Path]) -> None:
         csv.writer(stream, lineterminator="\n").writerows(rows.values())
 
 
-def _offer(product: Path, place: Path) -> None:
+def _offer(product: Path, place: Path) -> bool:
     """Gives the project a generated file that it lacks, since its code may look for one beside itself.
 
-    Never a compiled module, nor what the next build would take for a source.
+    Never a compiled module, nor what the next build would take for a source. Says whether it is there.
     """
     name, is_library = product.name, _LIBRARY.fullmatch(product.name)
     if not is_library and any(kind.fullmatch(name) for kind in (NATIVE, BINARY, BUILD_SCRIPT)):
-        return
-    with contextlib.suppress(PermissionError):  # The project may be somebody else's.
-        place.parent.mkdir(parents=True, exist_ok=True)
-        if not os.path.lexists(place) and not (is_library and _is_module(product)):
-            copy_file(product, place)
+        return False
+    is_wanted = not (is_library and _is_module(product))
+    if os.access(next(filter(Path.exists, place.parents)), os.W_OK):  # The project may be somebody else's.
+        place.parent.mkdir(parents=True, exist_ok=True)  # Python looks for a module in a real folder.
+        if is_wanted and not os.path.lexists(place):
+            copy_file(product, partial := place.with_name(f".{name}.{os.getpid()}.partial"))
+            partial.replace(place)
+    return is_wanted and os.path.lexists(place)
 
 
 def _is_module(library: Path) -> bool:

@@ -1,6 +1,7 @@
 """Builds the project's own packages, so that no two generations share what is compiled from them."""
 
 import contextlib
+import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePath
 
@@ -43,6 +44,7 @@ class LocalPackages:
         compiled = folder.is_dir() and (known or local_sources.may_compile(root, folder))
         # Taken first, so that an edit during a long build counts as a change.
         digests = local_sources.digests(root, folder, compiled=compiled)
+        generated: tuple[str, ...] = ()
         if not package.editable:
             yield folder.as_uri()
             installed = inventory.installed(self._prefix).get(package.name)
@@ -55,12 +57,16 @@ class LocalPackages:
             copy = BuildCopy(self._prefix, root, local_sources.scope(root, folder))
             with _naming_the_project(copy):
                 yield f"-e {copy.inner(folder).as_uri()}"
-            libraries = editable.redirect(self._prefix, copy, folder)
-            compiled = bool(libraries) or known or local_sources.compiles(folder)
+            products = editable.redirect(self._prefix, copy, folder)
+            generated = tuple(os.path.relpath(path, root) for path in products.in_project)
+            compiled = (
+                bool(products.libraries or products.in_project) or known or local_sources.compiles(folder)
+            )
             # Cython and mypyc also compile plain Python.
-            twins = (copy.outer(path.with_name(f"{path.name.partition('.')[0]}.py")) for path in libraries)
+            twins = (path.with_name(f"{path.name.partition('.')[0]}.py") for path in products.libraries)
             digests |= local_sources.digests_of(root, filter(Path.is_file, twins))
-        self.sources[package.path] = Sources(compiled, digests if compiled or not package.editable else {})
+        digests = digests if compiled or not package.editable else {}
+        self.sources[package.path] = Sources(compiled, digests, generated)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,13 @@ from pathlib import Path
 
 def evict(cache: Path, dist_info: str, is_damaged: Callable[[Path], bool]) -> bool:
     """Deletes each unpacked wheel with that `dist_info` folder that `is_damaged`. False if none went."""
-    root = Path(os.environ.get("UV_CACHE_DIR") or cache / "uv").resolve()
+    inner = (tag.parent for tag in cache.glob("uv/*/*/CACHEDIR.TAG"))  # Those of projects' own sources.
+    roots = {Path(os.environ.get("UV_CACHE_DIR") or cache / "uv"), *inner}
+    damaged = [folder for root in roots for folder in _evict(root.resolve(), dist_info, is_damaged)]
+    return bool(damaged) and not any(map(Path.exists, damaged))
+
+
+def _evict(root: Path, dist_info: str, is_damaged: Callable[[Path], bool]) -> set[Path]:
     found = (path.parent for path in root.glob(f"archive-v*/*/{glob.escape(dist_info)}"))
     damaged = set(filter(is_damaged, found))
     for link in root.glob("wheels-v*/**/*"):
@@ -29,4 +35,4 @@ def evict(cache: Path, dist_info: str, is_damaged: Callable[[Path], bool]) -> bo
                 path.unlink()
     for folder in damaged:
         shutil.rmtree(folder, ignore_errors=True)
-    return bool(damaged) and not any(map(Path.exists, damaged))
+    return damaged

@@ -113,7 +113,7 @@ def _reason(context: Context, found: Environment, project: Project | None) -> st
             return "Its lock sets other variables."
     reasons = [*freshness.staleness(own, project, own.overrides, context.catalog)] if project else []
     if project and (changed := local_sources.changed(found)):
-        reasons.append(f"Its own packages were built from another {listed(changed, 3)}.")
+        reasons.append(f"Its packages must be built again because of {listed(changed, 3)}.")
     return " ".join(reasons)
 
 

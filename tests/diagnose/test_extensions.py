@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -28,3 +29,14 @@ def test_which_of_the_projects_files_are_judged(tmp_path, catalog, file, older, 
     os.utime(made.library(tmp_path / "project" / file, sm=70), (1, 1) if older else (3, 3))
     check = check_extensions(tmp_path / "env", tmp_path / "project", ["."], [A100])
     assert [finding.cause for finding in check.findings] == [cause]
+
+
+def test_what_the_generation_keeps_is_judged_and_not_what_lies_in_the_project(tmp_path, catalog):
+    made, project = Prefix(tmp_path, catalog), tmp_path / "a project"
+    (info := made.site / "demo-1.dist-info").mkdir(parents=True)
+    made.library(project / "demo/_C.cpython-311-x86_64-linux-gnu.so", sm=70)
+    kept = made.library(tmp_path / "env/.provision/builds/x/demo/_C.cpython-311-x86_64-linux-gnu.so", sm=80)
+    (info / "RECORD").write_text(f"{os.path.relpath(kept, made.site)},,\n")
+    (info / "direct_url.json").write_text(json.dumps({"url": project.as_uri(), "dir_info": {}}))
+    check = check_extensions(tmp_path / "env", project, ["."], [A100])
+    assert (check.status, check.findings) == ("pass", ())

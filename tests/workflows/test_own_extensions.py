@@ -57,9 +57,9 @@ def test_nothing_but_a_new_generation_changes_what_runs(provision):
     shutil.copy(built, project / "ext")  # As `setup.py build_ext --inplace` would.
     create(provision, "one", project, *SMALL, "--check=false", status=1)
     assert [printed(provision, name, cwd=project) for name in ("one", "two")] == ["1", "2"]
-    assert printed(provision, "one", cwd=shutil.copytree(project, provision.folder / "copy")) == "1"
+    assert printed(provision, "one", cwd=shutil.copytree(project, f"{provision.folder}/copy{project}")) == "1"
 
-    assert "another c.c" in " ".join(provision("run", "one", "--", "true").stderr.split())
+    assert "because of c.c" in " ".join(provision("run", "one", "--", "true").stderr.split())
     (project / "c.c").write_text(module(3))
     third = create(provision, "one", project)["prefix"]
     assert third != str(first) and printed(provision, "one") == "3"
@@ -127,6 +127,10 @@ def test_a_library_for_ctypes_a_top_level_module_and_generated_python(provision,
     create(provision, "e", project, *words)
     assert printed(provision, "e") == "(2, 2, 2)"
     provision("rollback", "e")
+    assert printed(provision, "e") == "(1, 1, 1)"
+    (project / "include/value.h").write_text("#define VALUE 1\n")
+    (project / "lib/ext/libplain.so").unlink()  # As `git clean` would.
+    create(provision, "e", project, *words)
     assert printed(provision, "e") == "(1, 1, 1)"
     (project / "lib/ext/generated.py").write_text("V = 'edited'\n")
     assert printed(provision, "e") == "(1, 1, 'edited')"
