@@ -23,6 +23,7 @@ LAYERS = [
     ["catalog"],
     ["tools"],
     ["settings", "report"],
+    ["user_config"],
     ["files", "names", "ownership", "rendering"],
     ["errors"],
     ["findings", "redact", "sources", "versions"],

@@ -115,7 +115,9 @@ def environment_name(
     name = naming.existing(context, usage) if name is None else checked_name(name, "environment")
     if of_project and sources and (root := locating.owners(context.store).get(name)) and root.is_dir():
         theirs = sources.context(root)
-        return name, theirs if theirs.settings.home == context.settings.home else context
+        context = theirs if theirs.settings.home == context.settings.home else context
+    if sources and context.settings.sources.of_project:
+        context = context.serving(locating.owners(context.store).get(name))
     return name, context
 
 

@@ -16,14 +16,19 @@ _HOOK, _SCRIPT, _LOG = "00-provision-sought.pth", f"{OWN}/sought.py", f"{OWN}/so
 def start(prefix: Path) -> None:
     """In every Python process of the prefix, and so also in those that a framework starts."""
     (prefix / _SCRIPT).write_text(render("sought.py", log=prefix / _LOG))
+    (prefix / _LOG).touch()
     for folder in inventory.site_packages(prefix):
         (folder / _HOOK).write_text(f"import sys; exec(open({str(prefix / _SCRIPT)!a}).read(), {{}})\n")
 
 
+def log(prefix: Path) -> Path:
+    return prefix / _LOG
+
+
 def stop(prefix: Path) -> set[str]:
     """The canonical names. Empty if nothing was noted."""
-    log = prefix / _LOG
-    names = set(map(versions.canonical, files.read_text(log).split())) if log.is_file() else set()
-    for path in (*(folder / _HOOK for folder in inventory.site_packages(prefix)), prefix / _SCRIPT, log):
+    noted = log(prefix)
+    names = set(map(versions.canonical, files.read_text(noted).split())) if noted.is_file() else set()
+    for path in (*(folder / _HOOK for folder in inventory.site_packages(prefix)), prefix / _SCRIPT, noted):
         path.unlink(missing_ok=True)
     return names - inventory.installed(prefix).keys()  # Python asks every finder for a distribution.

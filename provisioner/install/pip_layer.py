@@ -71,7 +71,7 @@ class PipInstallation:
         if self.wheels:
             where = replace(self.where_for(self.wheels), cached=not self.uncached)
             lines = list(map(self.line, self.wheels))
-            self.context.pip_installer.install(lines, where, "--require-hashes")
+            self.context.pip_installer.install(lines, where, "--require-hashes", "--no-build")
 
     def install_sources(self, amended: Callable[[Where], Where], in_place: Sequence[str]) -> None:
         """Under the activation, because some builds import the framework or run its compiler.
@@ -148,6 +148,6 @@ class PipInstallation:
 
     def line(self, package: PipPackage) -> str:
         own = package.url and with_login(package.url, self.written)
-        url = own or addresses.maker_url(self.context, self.stack, package)
+        url = own or addresses.file_url(self.context, self.stack, package)
         requirement = f"{package.name} @ {url}" if url else package.requirement
         return requirement + (f" --hash=sha256:{package.sha256}" if package.sha256 else "")

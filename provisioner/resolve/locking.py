@@ -55,6 +55,7 @@ def make_lock(
     stacks: list[LockedStack] = []
     notes: list[Finding] = []
     unmended: dict[str, Finding | None] = {}
+    context.keep_private(previous)
 
     def locked(hosts: Sequence[Host]) -> LockedStack:
         earlier = Previous(

@@ -165,9 +165,8 @@ class Trials:
             *(index.page_of(url, name) for url in (self.context.uv.index_url, *where.indexes)),
             *where.find_links,
         )
-        return candidates(
-            name, (file for page in pages for file in index.listing(page)), self.pip.plan.summary
-        )
+        public = (file for page in pages for file in index.listing(page))
+        return candidates(name, self.context.uv.private.files(name) or public, self.pip.plan.summary)
 
     def date_of(self, name: str) -> datetime.date | None:
         return self.layer.resolved[name].uploaded if name in self.layer.resolved else None

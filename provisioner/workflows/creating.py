@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.diagnose import integrity
-from provisioner.envs import activation, by_hand, editors, record, secrets
+from provisioner.envs import activation, by_hand, editors, local_sources, record, secrets
 from provisioner.envs.environment import Environment, open_environment
 from provisioner.envs.store import check_location, remove_tree
 from provisioner.errors import BadInput, ProvisionError
@@ -114,10 +114,9 @@ def _created(
 ) -> Outcome:
     own = before.lock if before else None
     chosen = _choice(context, order, lock) if lock else _own_choice(context, order, own)
-    refetch, probed = False, None
+    probed = None
     if chosen and before and own == chosen.lock:
-        refetch = _is_damaged(before, deep=deep)
-        if not refetch and _is_usable(order, chosen, before):
+        if not _is_damaged(before, deep=deep) and _is_usable(order, chosen, before):
             if not order.verify and before.record.report.verdict != "failed":
                 _note_use(context, order, before, None)
                 report = Report("unverified", str(before.prefix))
@@ -127,8 +126,7 @@ def _created(
         for kept in _kept(context, order, lock):
             its = chosen if lock else _own_choice(context, order, kept.lock)
             if its and kept.lock == its.lock and _is_usable(order, its, kept):
-                refetch = _is_damaged(kept, deep=deep)
-                if not refetch and (outcome := _going_back(context, order, its, kept)):
+                if not _is_damaged(kept, deep=deep) and (outcome := _going_back(context, order, its, kept)):
                     return outcome
                 break
     outcome = generating.generate(
@@ -136,7 +134,6 @@ def _created(
         order,
         chosen,
         previous=own if own and not lock and own.overrides.as_of == order.overrides.as_of else None,
-        refetch=refetch,
         probed=probed,
         tried=before.record.unmended if before and probed else None,
     )
@@ -168,9 +165,7 @@ def _kept(context: Context, order: Order, lock: Lock | None) -> Iterator[Environ
             entry = record.read_record(prefix)
             if entry.digest in ("", digest) and entry.project == str(project.root):
                 found = open_environment(prefix)
-                # What the project compiles lies in its own folder, where a later build has replaced it.
-                compiler = found.stack.entry.compiler
-                if entry.report.verdict != "failed" and not (compiler and compiler.packages):
+                if entry.report.verdict != "failed" and not local_sources.shares_compiled_files(found):
                     yield found
 
 
@@ -237,6 +232,7 @@ def _is_usable(order: Order, chosen: Chosen, found: Environment) -> bool:
         found.record.stack == chosen.stack.entry.folder
         and (found.record.project == root or not chosen.stack.entry.local)
         and not activation.faults(found.prefix)
+        and not local_sources.changed(found)
     )
 
 

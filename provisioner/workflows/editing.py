@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from provisioner.causes import Cause
 from provisioner.context import Context
-from provisioner.diagnose import integrity
 from provisioner.diagnose.verification import Proof
 from provisioner.envs import inventory, record
 from provisioner.envs.environment import Environment, open_environment
@@ -123,11 +122,8 @@ class Edit:
         context, found, project, hosts = self.context, self.found, self.project, order.target.hosts
         stacks = self.base.stacks if self.place else (found.stack,)
         ours = self.ours
-        refetch = integrity.has_damaged_packages(
-            found.prefix, deep=bool(found.record.found(Cause.FILES_DAMAGED))
-        )
         tried = found.record.unmended
-        with generating.new_generation(context, order, hosts, refetch=refetch, before=found) as stages:
+        with generating.new_generation(context, order, hosts, before=found) as stages:
 
             def build(attempt: Attempt, lock: Lock, stack: LockedStack) -> Proof | None:
                 old = next(each for each in stacks if each.entry.plan.hosts == stack.entry.plan.hosts)

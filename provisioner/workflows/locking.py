@@ -95,6 +95,7 @@ def write(context: Context, order: LockOrder, default_target: Callable[[], Targe
         notes += planning.request_for(context, project, overrides, lock.stacks[0].entry.plan.hosts).notes
     else:
         kept = None if EVERYTHING in order.upgrade else previous
+        context.keep_private(previous)
         if kept and kept.overrides.as_of != overrides.as_of:
             kept = _undated(kept) if moving else None
         groups = [

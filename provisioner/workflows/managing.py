@@ -11,6 +11,7 @@ from provisioner.causes import Cause
 from provisioner.context import Context
 from provisioner.envs import activation, cache, leases, record
 from provisioner.envs.environment import open_environment
+from provisioner.envs.store import downloads, remove_tree
 from provisioner.errors import BadInput, InUse
 from provisioner.findings import Finding, info, warning
 from provisioner.report import Verdict
@@ -99,6 +100,7 @@ def remove(context: Context, name: str, *, force: bool) -> list[Path]:
             raise InUse(f"{name} may be in use by {', '.join(users[:3])}.", "Wait, or add --force.")
         store.link(name).unlink(missing_ok=True)
         for prefix in generations:
+            remove_tree(downloads(prefix))
             store.delete(prefix)
         return generations
 

@@ -77,7 +77,11 @@ def take_from_conda(attempt: Attempt, failure: Failure, facts: Facts) -> Amendme
     if failure.kind is not Kind.BUILD or not name or not facts.offers or name in facts.in_conda:
         return None
     version, own = failure.versions[name], (r for r in facts.requirements if r.url or r.path)
-    if not re.fullmatch(r"\d[\w.]*", version) or name in (r.name for r in own):
+    if (
+        not re.fullmatch(r"\d[\w.]*", version)
+        or name in (r.name for r in own)
+        or facts.releases.is_private(name)
+    ):
         return None
     theirs = next((conda for conda, pypi in catalog.conda.pypi_names.items() if pypi == name), name)
     facts.offers.look_up([theirs])
