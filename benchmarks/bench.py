@@ -21,9 +21,9 @@ from pathlib import Path
 import uv
 
 from provisioner.context import Context
+from provisioner.core.settings import load_settings
 from provisioner.install.addresses import conda_urls
 from provisioner.lock.folder import read_lock
-from provisioner.settings import load_settings
 
 PROVISION = Path(sys.executable).with_name("provision")
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -38,8 +38,8 @@ STATIC_CHECKS = """
 import os, sys
 from pathlib import Path
 from provisioner.catalog.catalog import Catalog
-from provisioner.diagnose.observe import observe
-from provisioner.diagnose.probing import Interpreter
+from provisioner.verify.observation import observe
+from provisioner.verify.probe_process import Interpreter
 from provisioner.envs.activation import activated_environ
 from provisioner.envs.record import read_record
 from provisioner.stack.rules import violations

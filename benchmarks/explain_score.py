@@ -8,8 +8,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from provisioner import files
 from provisioner.catalog.catalog import Catalog
+from provisioner.core import files
 from provisioner.explain.suspects import explain_text
 
 

@@ -11,22 +11,22 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from provisioner import ownership, sources
 from provisioner.catalog.catalog import DATA, Catalog
-from provisioner.causes import Cause
+from provisioner.core import ownership, sources
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, warning
+from provisioner.core.settings import Settings
 from provisioner.envs.cache import share
 from provisioner.envs.store import Store
-from provisioner.findings import Finding, warning
-from provisioner.settings import Settings
 
 if TYPE_CHECKING:
+    from provisioner.core.user_config.indexes import ExtraIndex
     from provisioner.lock.model import Lock
+    from provisioner.tools.conda.mamba import Mamba
     from provisioner.tools.installers import CondaInstaller, PipInstaller
-    from provisioner.tools.mamba import Mamba
     from provisioner.tools.on_demand import Toolbox
     from provisioner.tools.resolvers import CondaResolver, PipResolver
     from provisioner.tools.uv import Uv
-    from provisioner.user_config.indexes import ExtraIndex
 
 Step = Callable[[str], AbstractContextManager[object]]
 """Shows that something long is under way."""
@@ -69,7 +69,7 @@ class Context:
 
     @cached_property
     def mamba(self) -> "Mamba":
-        from provisioner.tools.mamba import Mamba
+        from provisioner.tools.conda.mamba import Mamba
 
         return Mamba(self.cache, self.settings.sources.mirrors, self.settings.sources.users_mirrors)
 
@@ -90,7 +90,7 @@ class Context:
     def conda_resolver(self) -> "CondaResolver":
         if self.conda_resolver_name == "mamba":
             return self.mamba
-        from provisioner.tools.conda_lock import CondaLock
+        from provisioner.tools.conda.conda_lock import CondaLock
 
         return CondaLock(self._toolbox, self.mamba)
 
@@ -104,7 +104,7 @@ class Context:
 
     @cached_property
     def conda_installer(self) -> "CondaInstaller":
-        from provisioner.tools.linker import Linker
+        from provisioner.tools.conda.linker import Linker
 
         return Linker(self.mamba, self.catalog.conda.is_linked_late)
 
@@ -122,8 +122,8 @@ class Context:
 
     def _extra_indexes(self) -> Iterator["ExtraIndex"]:
         """The plan decides what comes from an index that is one of the sources, such as PyTorch's."""
+        from provisioner.core.user_config.indexes import extra_indexes, shown
         from provisioner.tools.private_packages import is_missing, skip_command
-        from provisioner.user_config.indexes import extra_indexes, shown
 
         for extra in extra_indexes():
             if is_missing(extra):

@@ -12,15 +12,15 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from provisioner import files, versions
 from provisioner.catalog import derive, measured
 from provisioner.catalog.catalog import DATA, Catalog
 from provisioner.catalog.measured import Binary, Measurement
 from provisioner.catalog.tables import Tracked, matches
 from provisioner.context import Context
-from provisioner.diagnose import elf
-from provisioner.settings import load_settings
+from provisioner.core import files, versions
+from provisioner.core.settings import load_settings
 from provisioner.tools import index
+from provisioner.verify import elf
 
 LIBRARY = r"lib(?:cu(?:dart|blas|dnn|fft|rand|solver|sparse)|nv(?:rtc|JitLink|jpeg)|nccl|npp)[\w-]*\.so[.\d]*"
 # The header of a fatbin's PTX entry, up to the minor and the major of its version.

@@ -11,19 +11,19 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from provisioner.commands.plan import plan
 from provisioner.context import Context
+from provisioner.core.errors import BadInput, NoStack
+from provisioner.core.settings import load_settings
 from provisioner.envs import record
 from provisioner.envs.store import OWN
-from provisioner.errors import BadInput, NoStack
 from provisioner.lock import freshness, inputs
 from provisioner.lock.folder import read_lock
 from provisioner.project.model import Origin, PipRequirement, Project
-from provisioner.project.read import read_project
+from provisioner.project.reader import read_project
 from provisioner.request.model import Overrides
-from provisioner.settings import load_settings
 from provisioner.target.host import Gpu, Host
 from provisioner.target.resolve import Target, TargetOptions, resolve_target
-from provisioner.workflows.planning import plan
 
 TESTS = Path(__file__).parent
 RELEASED = TESTS / "workflows" / "released" / "1"

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from provisioner import files
-from provisioner.errors import BadInput
+from provisioner.core import files
+from provisioner.core.errors import BadInput
 
 
 @settings(derandomize=True, database=None)

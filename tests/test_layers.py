@@ -9,10 +9,11 @@ ROOT = Path(provisioner.__file__).parent
 LAYERS = [
     ["__main__"],
     ["cli"],
-    ["workflows"],
-    ["bundle", "cluster"],
+    ["commands"],
+    ["bundle", "cluster", "doctor"],
+    ["reconcile"],
     ["resolve", "exports"],
-    ["install", "diagnose"],
+    ["install", "verify"],
     ["explain", "sandbox"],
     ["context"],
     ["envs"],
@@ -22,12 +23,8 @@ LAYERS = [
     ["project", "target"],
     ["catalog"],
     ["tools"],
-    ["settings", "report"],
-    ["user_config"],
-    ["files", "names", "ownership", "rendering"],
-    ["errors"],
-    ["findings", "redact", "sources", "versions"],
-    ["causes", "failures", "__init__", "__version__"],
+    ["core"],
+    ["__init__", "__version__"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 
@@ -55,3 +52,8 @@ def test_imports_flow_one_way():
 def test_the_probe_is_python_3_7():
     for path in ROOT.glob("probe/*.py"):
         assert ast.parse(path.read_text(), feature_version=(3, 7)).body
+
+
+def test_no_package_holds_more_than_22_modules():
+    sizes = {path.parent: len(list(path.parent.glob("*.py"))) for path in ROOT.rglob("__init__.py")}
+    assert {package: size for package, size in sizes.items() if size > 22} == {}

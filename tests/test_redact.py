@@ -1,6 +1,6 @@
 import pytest
 
-from provisioner.redact import redact
+from provisioner.core.redact import redact
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from provisioner.redact import conceal, is_secret, redact, redact_document
+from provisioner.core.redact import conceal, is_secret, redact, redact_document
 
 TOKEN = "hf_" + "aB3" * 12
 

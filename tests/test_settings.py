@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from tomli_w import dumps
 
-from provisioner import ownership
+from provisioner.core import ownership
+from provisioner.core.errors import BadInput
+from provisioner.core.settings import load_settings
 from provisioner.envs.activation import Activation, write_activation
-from provisioner.errors import BadInput
-from provisioner.settings import load_settings
 from tests.support.cli import causes
 
 UNSET = {"PROVISION_HOME": None, "PROVISION_CACHE": None}

@@ -6,10 +6,10 @@ import pytest
 from tomli_w import dumps
 
 from provisioner.context import Context
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
+from provisioner.core.settings import load_settings
+from provisioner.core.user_config.indexes import ExtraIndex, default_index, extra_indexes
 from provisioner.lock.variables import harmless
-from provisioner.settings import load_settings
-from provisioner.user_config.indexes import ExtraIndex, default_index, extra_indexes
 
 LAB, THEIRS = "http://127.0.0.1:9/lab", "http://127.0.0.1:9/theirs"
 

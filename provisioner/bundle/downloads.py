@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from provisioner.bundle.writer import Writer, WrongHash
-from provisioner.errors import BadInput, SourceUnavailable
+from provisioner.core.errors import BadInput, SourceUnavailable
+from provisioner.core.redact import redact
 from provisioner.lock.placeholders import VARIABLE
-from provisioner.redact import redact
 from provisioner.tools import index
 
 _ATTEMPTS = 3

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from provisioner import sources
 from provisioner.bundle.manifest import (
     CONDA,
     MICROMAMBA,
@@ -19,9 +18,10 @@ from provisioner.bundle.manifest import (
 )
 from provisioner.bundle.source_builds import named
 from provisioner.context import Context
-from provisioner.errors import InstallFailed
+from provisioner.core import sources
+from provisioner.core.errors import InstallFailed
 from provisioner.lock.model import LockedStack
-from provisioner.tools.mamba import Mamba
+from provisioner.tools.conda.mamba import Mamba
 from provisioner.tools.private_packages import PrivatePackages
 from provisioner.tools.uv import Uv, Where
 

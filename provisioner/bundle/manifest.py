@@ -8,9 +8,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from provisioner import files, sources
-from provisioner.causes import Cause
-from provisioner.errors import BadInput
+from provisioner.core import files, sources
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput
 from provisioner.lock.model import CondaPackage, PipPackage
 
 FORMAT = 1

@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from provisioner.bundle.manifest import MANIFEST, MICROMAMBA, REMEDY, BundleManifest, damaged, decode, is_safe
-from provisioner.causes import Cause
-from provisioner.errors import BadInput, InstallFailed
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput, InstallFailed
 
 _MANIFEST_LIMIT = 16 << 20
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")

@@ -13,15 +13,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from provisioner import versions
 from provisioner.context import Context
-from provisioner.diagnose.foreign import direct_url
+from provisioner.core import versions
+from provisioner.core.errors import InstallFailed
 from provisioner.envs import inventory
+from provisioner.envs.inventory import direct_url
 from provisioner.envs.store import remove_tree
-from provisioner.errors import InstallFailed
 from provisioner.lock.model import Lock, LockedStack, PipPackage
 from provisioner.project.model import Project
-from provisioner.resolve.build_stages import BuildStages
+from provisioner.reconcile.builder import BuildStages
 from provisioner.tools.installers import PipInstaller
 from provisioner.tools.pylock import Resolved
 from provisioner.tools.uv import Question, Where

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from provisioner import files
 from provisioner.bundle.manifest import (
     FORMAT,
     MANIFEST,
@@ -19,7 +18,8 @@ from provisioner.bundle.manifest import (
     encode,
     is_safe,
 )
-from provisioner.errors import BadInput, InstallFailed
+from provisioner.core import files
+from provisioner.core.errors import BadInput, InstallFailed
 
 
 class WrongHash(InstallFailed):

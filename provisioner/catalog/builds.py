@@ -7,10 +7,10 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner import versions
 from provisioner.catalog.published import Release, Wheels
 from provisioner.catalog.tables import FrameworkTable, Series
 from provisioner.catalog.toolkits import METAPACKAGE
+from provisioner.core import versions
 
 Releases = Callable[[str], dict[str, Release]]
 

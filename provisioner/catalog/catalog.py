@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from provisioner import files, versions
 from provisioner.catalog import measured, published, tables
 from provisioner.catalog.builds import Build, Pairing, expand, pairings
 from provisioner.catalog.gpu_packages import GpuPackages, PackageBuild, package_builds
 from provisioner.catalog.measured import Measurement
 from provisioner.catalog.published import Release
 from provisioner.catalog.toolkits import Toolkit, toolkits
+from provisioner.core import files, versions
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from provisioner.catalog.catalog import read_table
 from provisioner.catalog.signatures import Signature, load_signatures
-from provisioner.causes import Cause
-from provisioner.rendering import render
+from provisioner.core.causes import Cause
+from provisioner.core.render import render
 
 _MOST_SHOWN = 6
 

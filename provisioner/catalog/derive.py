@@ -8,9 +8,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
-from provisioner import versions
 from provisioner.catalog.published import Release, Wheels
 from provisioner.catalog.tables import Tracked
+from provisioner.core import versions
 from provisioner.tools.index import IndexFile
 
 _PROCESSORS = ("x86_64", "aarch64")

@@ -3,9 +3,9 @@
 import datetime
 import functools
 
-from provisioner import sources, versions
 from provisioner.catalog.catalog import read_table
 from provisioner.catalog.tables import Table
+from provisioner.core import sources, versions
 
 
 class Wheels(Table, frozen=True, kw_only=True):

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct, field
 
-from provisioner import versions
 from provisioner.catalog.builds import row_for
 from provisioner.catalog.measured import Binary, Measurement
 from provisioner.catalog.published import Release
 from provisioner.catalog.tables import Library, Table, matches
+from provisioner.core import versions
 
 # auditwheel puts a hash in the name of each library that it copies into a wheel.
 _COPY = re.compile(r"(lib\w+)-[0-9a-f]{8}\.so\.([\d.]+)")

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from provisioner import files
-from provisioner.rendering import render
+from provisioner.core import files
+from provisioner.core.render import render
 
 FORMAT = 1
 

@@ -4,9 +4,9 @@ import functools
 
 from msgspec import Struct
 
-from provisioner import files
 from provisioner.catalog.catalog import DATA
-from provisioner.causes import Cause
+from provisioner.core import files
+from provisioner.core.causes import Cause
 
 _REINSTALL = "Reinstall provision."
 

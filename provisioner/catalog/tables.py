@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from provisioner import versions
-from provisioner.causes import Cause
+from provisioner.core import versions
+from provisioner.core.causes import Cause
 
 Supply = Literal["wheels", "conda", "pinned", "bundled"]
 PtxasUse = Literal["required", "wanted", "no"]

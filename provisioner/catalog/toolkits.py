@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from provisioner import versions
 from provisioner.catalog.published import Release
 from provisioner.catalog.tables import Library, Tracking
+from provisioner.core import versions
 
 METAPACKAGE = "cuda-toolkit"
 

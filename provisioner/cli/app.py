@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import typer
 
-from provisioner.causes import Cause
 from provisioner.cli import interrupts, options, output
 from provisioner.cli.commands import assemble
 from provisioner.cli.progress import log_path
-from provisioner.errors import INTERRUPTED, BadInput, InstallFailed, ProvisionError
-from provisioner.findings import Finding, error
+from provisioner.core.causes import Cause
+from provisioner.core.errors import INTERRUPTED, BadInput, InstallFailed, ProvisionError
+from provisioner.core.findings import Finding, error
 
 
 def execute(arguments: Sequence[str]) -> int:

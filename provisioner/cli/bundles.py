@@ -32,13 +32,14 @@ def bundle(
       provision bundle my-env --lock lockfiles/my-env --output my-env.tar
     """
     from provisioner.bundle.reader import is_bundle
-    from provisioner.workflows import bundling, outputs
+    from provisioner.commands import bundle as bundle_command
+    from provisioner.commands.common import outputs
 
     outputs.check_output(output_, is_bundle, force=force)
     usage = f"bundle {{}} --output {shlex.quote(str(output_))}"
     name, path, context = ProjectOptions(project).locate_named(name, usage, sources)
     keep_log(context.settings.home, name)
-    made = bundling.bundle(context, name, path, lock, output_, named=project is not None)
+    made = bundle_command.bundle(context, name, path, lock, output_, named=project is not None)
     if json:
         fields = {"stacks": made.stacks, "files": made.files, "size": made.size, "findings": made.findings}
         output.document({"bundle": output_.absolute(), **fields})

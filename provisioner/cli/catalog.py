@@ -8,7 +8,7 @@ from typer import Argument, Option
 from provisioner.catalog.builds import Build
 from provisioner.cli import output
 from provisioner.cli.options import Json, Many, SourceOptions, here
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 
 
 def show(
@@ -80,9 +80,9 @@ def refresh(
       provision catalog refresh
       provision catalog refresh torch torchvision
     """
-    from provisioner.workflows import refreshing
+    from provisioner.commands import catalog as catalog_command
 
-    added = refreshing.refresh(sources.context(), packages or (), output_)
+    added = catalog_command.refresh(sources.context(), packages or (), output_)
     if json:
         output.document({"added": added, "findings": []})
     else:

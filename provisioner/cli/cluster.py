@@ -9,15 +9,15 @@ import msgspec
 from msgspec.structs import replace
 from typer import Option
 
-from provisioner.causes import Cause
 from provisioner.cli import output
 from provisioner.cli.options import Json, Many, Name, RequireGpu, environment_name, here
 from provisioner.cli.progress import keep_log
 from provisioner.cluster.jobs import Submission, Visit
-from provisioner.errors import INTERRUPTED, BadInput
-from provisioner.report import Report
-from provisioner.settings import Settings, Slurm
-from provisioner.workflows import cluster
+from provisioner.commands import cluster
+from provisioner.core.causes import Cause
+from provisioner.core.errors import INTERRUPTED, BadInput
+from provisioner.core.report import Report
+from provisioner.core.settings import Settings, Slurm
 
 
 @dataclass

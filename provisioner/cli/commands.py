@@ -7,17 +7,17 @@ from typing import Annotated
 import typer
 
 from provisioner import __version__
-from provisioner.cli.registering import register
+from provisioner.cli.option_groups import register
 
 # The functions of each module, in the order of --help.
 _COMMANDS = {
-    "building": ("create", "plan", "lock"),
-    "changing": ("add", "drop"),
-    "showing": ("show",),
+    "projects": ("create", "plan", "lock"),
+    "packages": ("add", "drop"),
+    "show": ("show",),
     "environments": ("run", "activate", "verify", "rebuild", "list_", "rollback", "remove", "clean"),
     "machines": ("detect",),
-    "diagnosing": ("doctor", "report"),
-    "explaining": ("explain",),
+    "doctor": ("doctor", "report"),
+    "explain": ("explain",),
     "exports": ("export",),
     "bundles": ("bundle",),
 }

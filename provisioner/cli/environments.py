@@ -7,9 +7,8 @@ from typing import Annotated
 from msgspec.structs import replace
 from typer import Argument, Option
 
-from provisioner.causes import Cause
-from provisioner.cli import output, plans, running
-from provisioner.cli.building import EntryOptions, NoMend, show_outcome, usage_of
+from provisioner.cli import output, plans
+from provisioner.cli import run as run_module
 from provisioner.cli.options import (
     NO_NAME,
     Force,
@@ -27,9 +26,11 @@ from provisioner.cli.options import (
     here,
 )
 from provisioner.cli.progress import keep_log
-from provisioner.errors import BadInput
+from provisioner.cli.projects import EntryOptions, NoMend, show_outcome, usage_of
+from provisioner.commands import environments
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput
 from provisioner.target.resolve import Target
-from provisioner.workflows import managing
 
 
 def run(name: RunName, command: Annotated[list[str], Argument(metavar="-- CMD...")]) -> None:
@@ -43,7 +44,7 @@ def run(name: RunName, command: Annotated[list[str], Argument(metavar="-- CMD...
         found, context = environment_name(
             None if name == NO_NAME else name, f"run {{}} -- {shlex.join(command)}"
         )
-        stale = managing.staleness_of(context, found)
+        stale = environments.staleness_of(context, found)
     except BadInput as failure:
         if "--" in sys.argv:
             raise
@@ -51,7 +52,7 @@ def run(name: RunName, command: Annotated[list[str], Argument(metavar="-- CMD...
         raise BadInput(str(failure), f"{failure.findings[0].remedy} {meant}") from failure
     if stale:
         output.aside(stale)
-    running.run(context.settings.home, found, command)
+    run_module.run(context.settings.home, found, command)
 
 
 def activate(
@@ -70,12 +71,12 @@ def activate(
     """
     try:
         name, context = environment_name(name, "activate {}")
-        prefix, text = managing.activate(context, name, shell)
+        prefix, text = environments.activate(context, name, shell)
     except BadInput as failure:
         if failure.findings[0].cause == Cause.FILES_DAMAGED and not json and not sys.stdout.isatty():
             print("false")  # Evaluating nothing would succeed, and the script go on with another Python.
         raise
-    if stale := managing.staleness_of(context, name):
+    if stale := environments.staleness_of(context, name):
         output.aside(stale)
     if json:
         output.document({"prefix": prefix, "script": text})
@@ -98,13 +99,13 @@ def verify(
     Examples:
       srun --gpus 1 provision verify my-env --require-gpu
     """
-    from provisioner.workflows import verifying
+    from provisioner.commands import verify as verify_command
 
     name, context = environment_name(name, "verify {}", sources)
     keep_log(context.settings.home, name)
     target = machine.resolve_if_given(context.settings)
     named = None if entries.no_entry and not entries.named else entries.named
-    report = verifying.verify(context, name, target, deep=deep, require_gpu=require_gpu, entries=named)
+    report = verify_command.verify(context, name, target, deep=deep, require_gpu=require_gpu, entries=named)
     return output.report(report, as_json=json, project=True, verbose=verbose)
 
 
@@ -135,7 +136,8 @@ def rebuild(
       provision rebuild my-env
       provision rebuild my-env --from ~/miniforge3/envs/broken
     """
-    from provisioner.workflows import generating, rebuilding
+    from provisioner.commands import rebuild as rebuild_command
+    from provisioner.commands.common import generations
 
     if from_ is not None and name is None:
         raise BadInput(
@@ -149,7 +151,7 @@ def rebuild(
             "--with and --without need --from.",
             f"To change {name}, use `provision add` and `provision drop`.",
         )
-    order = generating.Order(
+    order = generations.Order(
         name=name,
         overrides=replace(
             ProjectOptions(with_=with_, without=without).overrides(context), entries=entries.named
@@ -161,9 +163,9 @@ def rebuild(
         mend=not no_mend,
     )
     if from_ is None:
-        outcome = rebuilding.rebuild(context, order, replan=replan)
+        outcome = rebuild_command.rebuild(context, order, replan=replan)
     else:
-        prefix, outcome = rebuilding.take_over(context, from_, order)
+        prefix, outcome = rebuild_command.take_over(context, from_, order)
         if not json:
             output.line(f"Against {prefix}, which is untouched:")
     return show_outcome(name, outcome, json, verbose=verbose, usage=usage_of(context, name))
@@ -176,7 +178,7 @@ def list_(json: Json = False) -> None:
       provision list --json
     """
     context = here()
-    found = list(managing.environments(context))
+    found = list(environments.environments(context))
     if json:
         output.document({"environments": found})
     elif found:
@@ -204,7 +206,7 @@ def rollback(name: Name = None, json: Json = False) -> None:
       provision rollback my-env
     """
     name, context = environment_name(name, "rollback {}", destructive=True)
-    prefix, verdict = managing.rollback(context, name)
+    prefix, verdict = environments.rollback(context, name)
     if json:
         output.document({"prefix": prefix, "verdict": verdict, "findings": []})
     else:
@@ -218,7 +220,7 @@ def remove(name: Name = None, force: Force = False, json: Json = False) -> None:
       provision remove my-env
     """
     name, context = environment_name(name, "remove {}", destructive=True)
-    removed = managing.remove(context, name, force=force)
+    removed = environments.remove(context, name, force=force)
     if json:
         output.document({"removed": removed, "findings": []})
     else:
@@ -238,7 +240,7 @@ def clean(
       provision clean
       provision clean --cache
     """
-    removed, notes = managing.clean(here(destructive=True), force=force, with_cache=cache)
+    removed, notes = environments.clean(here(destructive=True), force=force, with_cache=cache)
     if json:
         output.document({"removed": removed, "findings": notes})
     else:

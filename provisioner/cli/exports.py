@@ -9,7 +9,7 @@ from provisioner.cli import output
 from provisioner.cli.cluster import SlurmOptions
 from provisioner.cli.options import Json, MachineOptions, Name, Overwrite, ProjectOptions, SourceOptions
 from provisioner.cli.progress import keep_log
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 from provisioner.exports import formats
 
 
@@ -42,7 +42,7 @@ def export(
       provision export my-env --format sbatch --account lab --output job.sh
       provision export my-env --format jupyter
     """
-    from provisioner.workflows import exporting
+    from provisioner.commands import export as export_command
 
     if format_ not in formats.ALL:
         raise BadInput(f"{format_!r} is not a format.", f"Choose from {', '.join(formats.ALL)}.")
@@ -55,7 +55,7 @@ def export(
     )
     if format_ == "jupyter":
         keep_log(context.settings.home, name)
-    order = exporting.ExportOrder(
+    order = export_command.ExportOrder(
         name=name,
         format=format_,
         output=path,
@@ -67,7 +67,7 @@ def export(
         slurm=slurm.resolve(context.settings),
         force=force,
     )
-    made = exporting.export(context, order)
+    made = export_command.export(context, order)
     if json:
         written = [each.absolute() for each in made.texts]
         output.document({"format": format_, "files": written, "findings": made.findings})

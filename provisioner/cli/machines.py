@@ -6,7 +6,7 @@ from typer import Option
 
 from provisioner.cli import output
 from provisioner.cli.options import Json, MachineOptions, here
-from provisioner.workflows import detecting
+from provisioner.commands import detect as detect_command
 
 
 def detect(
@@ -21,7 +21,7 @@ def detect(
       provision detect --target nvidia-smi.txt --glibc 2.28 --save lab
     """
     settings = here().settings
-    target, path = detecting.detect(settings, machine.resolve_if_given(settings), save)
+    target, path = detect_command.detect(settings, machine.resolve_if_given(settings), save)
     if json:
         output.document({"hosts": target.hosts, "profile": path, "findings": target.notes})
         return

@@ -15,7 +15,7 @@ def main() -> None:
     gc.set_threshold(200_000)
     arguments = sys.argv[1:]
     if arguments[:1] == ["run"] and "--" in arguments[1:3] and arguments[-1] != "--":
-        from provisioner.cli.running import run_if_possible
+        from provisioner.cli.run import run_if_possible
 
         name = None if arguments[1] == "--" else arguments[1]
         run_if_possible(name, arguments[arguments.index("--") + 1 :])

@@ -15,19 +15,19 @@ from typer import Argument, Option
 
 from provisioner.cli import output
 from provisioner.cli.progress import step
+from provisioner.commands.common import default_name, save_journal
+from provisioner.commands.common.checkout import project_path
 from provisioner.context import Context
-from provisioner.envs import locating
+from provisioner.core.errors import BadInput
+from provisioner.core.names import checked_name, is_name
+from provisioner.core.redact import is_secret, remember_secrets
+from provisioner.core.settings import Settings, load_settings
+from provisioner.envs import project_lookup
 from provisioner.envs.activation import check_variable
 from provisioner.envs.store import Store
-from provisioner.errors import BadInput
 from provisioner.lock.variables import placeholder
-from provisioner.names import checked_name, is_name
-from provisioner.redact import is_secret, remember_secrets
 from provisioner.request.model import Overrides
-from provisioner.settings import Settings, load_settings
 from provisioner.target.resolve import Target, TargetOptions, resolve_target
-from provisioner.workflows import naming, save_journal
-from provisioner.workflows.cloning import project_path
 
 
 def _environments(incomplete: str) -> list[str]:
@@ -110,14 +110,14 @@ def environment_name(
 
     With `of_project`, the settings are those of the environment's project, wherever the command is run.
     """
-    folder = locating.settings_folder() if name is None else None
+    folder = project_lookup.settings_folder() if name is None else None
     context = sources.context(folder=folder) if sources else here(destructive=destructive, folder=folder)
-    name = naming.existing(context, usage) if name is None else checked_name(name, "environment")
-    if of_project and sources and (root := locating.owners(context.store).get(name)) and root.is_dir():
+    name = default_name.existing(context, usage) if name is None else checked_name(name, "environment")
+    if of_project and sources and (root := project_lookup.owners(context.store).get(name)) and root.is_dir():
         theirs = sources.context(root)
         context = theirs if theirs.settings.home == context.settings.home else context
     if sources and context.settings.sources.of_project:
-        context = context.serving(locating.owners(context.store).get(name))
+        context = context.serving(project_lookup.owners(context.store).get(name))
     return name, context
 
 
@@ -218,9 +218,9 @@ class ProjectOptions:
         path, context = (
             self.locate(sources)
             if self.project
-            else (None, sources.context(folder=locating.settings_folder()))
+            else (None, sources.context(folder=project_lookup.settings_folder()))
         )
-        name, path = naming.with_project(context, path, usage, locks_first=locks_first)
+        name, path = default_name.with_project(context, path, usage, locks_first=locks_first)
         return name, path, sources.context(path if path.is_dir() else path.parent)
 
     def overrides(self, context: Context, check: str | None = None) -> Overrides:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, TextIO
 import msgspec
 
 from provisioner.cli.progress import log_path
-from provisioner.findings import Finding
-from provisioner.redact import conceal, redact, redact_document
-from provisioner.report import Report
+from provisioner.core.findings import Finding
+from provisioner.core.redact import conceal, redact, redact_document
+from provisioner.core.report import Report
 
 if TYPE_CHECKING:
     from provisioner.lock.changes import Change

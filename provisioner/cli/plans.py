@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from provisioner.causes import Cause
 from provisioner.cli import output
-from provisioner.findings import Finding
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding
 
 if TYPE_CHECKING:
     from provisioner.lock.model import LockedStack

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from provisioner import ownership
-from provisioner.redact import conceal
+from provisioner.core import ownership
+from provisioner.core.redact import conceal
 from provisioner.tools import process
 
 _KEPT_LOGS = 100

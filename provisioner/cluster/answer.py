@@ -2,8 +2,8 @@
 
 import msgspec
 
-from provisioner.findings import Finding
-from provisioner.report import Report
+from provisioner.core.findings import Finding
+from provisioner.core.report import Report
 from provisioner.target.host import Host
 
 MARK = "provision-answer: "

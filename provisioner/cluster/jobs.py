@@ -7,15 +7,15 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from provisioner.causes import Cause
 from provisioner.cluster.answer import MARK, Answer
 from provisioner.cluster.node_kinds import SINFO, NodeKind, node_kinds
 from provisioner.context import Context
-from provisioner.errors import BadInput
-from provisioner.findings import Finding, error
-from provisioner.rendering import render
-from provisioner.report import Report
-from provisioner.settings import Slurm
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput
+from provisioner.core.findings import Finding, error
+from provisioner.core.render import render
+from provisioner.core.report import Report
+from provisioner.core.settings import Slurm
 from provisioner.target.host import Host
 from provisioner.target.smi import smi_hosts
 from provisioner.target.values import checked_host

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from provisioner import files
-from provisioner.causes import Cause
+from provisioner.core import files
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput, InstallFailed
+from provisioner.core.redact import is_secret, remember_secrets
+from provisioner.core.render import quote_csh, quote_fish, render, template
 from provisioner.envs.store import OWN
-from provisioner.errors import BadInput, InstallFailed
-from provisioner.redact import is_secret, remember_secrets
-from provisioner.rendering import quote_csh, quote_fish, render, template
 
 SHELLS = {"bash": "sh", "zsh": "sh", "sh": "sh", "dash": "sh", "fish": "fish", "tcsh": "csh", "csh": "csh"}
 """The language of each shell, which is also the suffix of its files."""

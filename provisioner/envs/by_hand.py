@@ -6,15 +6,15 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from provisioner import sources, versions
-from provisioner.causes import Cause
+from provisioner.core import sources, versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, warning
+from provisioner.core.redact import redact
 from provisioner.envs import inventory, requirements
 from provisioner.envs.environment import Environment
 from provisioner.envs.inventory import Package
 from provisioner.envs.requirements import Key
-from provisioner.findings import Finding, warning
 from provisioner.lock.model import LockedStack
-from provisioner.redact import redact
 
 
 class _Repository(msgspec.Struct):

@@ -7,11 +7,11 @@ import re
 import tempfile
 from pathlib import Path
 
-from provisioner import ownership
+from provisioner.core import ownership
+from provisioner.core.errors import InUse
 from provisioner.envs.ledger import LEDGER
 from provisioner.envs.space import DOWNLOADED
 from provisioner.envs.store import remove_tree
-from provisioner.errors import InUse
 
 _LOCK, _TAG, _DOOMED = ".provision-lock", ".made-by-provision", ".provision-deleting"
 _FOLDERS = ("conda", "uv", "pythons")

@@ -9,8 +9,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from provisioner import versions
 from provisioner.catalog.native import native
+from provisioner.core import versions
 from provisioner.envs.store import OWN
 
 SYSTEM_FOLDERS = ("/usr/lib*", "/usr/lib/*-linux-gnu")

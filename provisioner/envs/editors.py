@@ -6,11 +6,11 @@ the activated process included, uses the generation's real path.
 
 from pathlib import Path
 
-from provisioner import files
+from provisioner.core import files
+from provisioner.core.render import render
 from provisioner.envs import inventory
 from provisioner.envs.activation import activated_command
 from provisioner.envs.store import OWN
-from provisioner.rendering import render
 
 _HOOK = "00-provision.pth"  # Sorts first, so that the hooks of other packages run only once.
 _SCRIPT = f"{OWN}/reactivate.py"

@@ -5,13 +5,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from provisioner.causes import Cause
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput
 from provisioner.envs import record, secrets
-from provisioner.errors import BadInput
 from provisioner.lock import folder, variables
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import Project
-from provisioner.project.read import read_project
+from provisioner.project.reader import read_project
 
 
 class Environment(msgspec.Struct, frozen=True):

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from packaging.direct_url import DirectUrl, DirectUrlValidationError
 
-from provisioner import versions
 from provisioner.catalog.tables import Conda
+from provisioner.core import versions
 
 LARGE = 1 << 20
 """From this size on, a binary file is shared with the package cache."""
@@ -106,6 +107,15 @@ def cuda_packages(prefix: Path, conda: Conda) -> list[Package]:
 def conda_packages(prefix: Path) -> dict[str, Package]:
     records = ((path.stem.rsplit("-", 2), path) for path in sorted(prefix.glob("conda-meta/*-*-*.json")))
     return {name: Package(name, version, prefix, path) for (name, version, _), path in records}
+
+
+def direct_url(package: Package) -> DirectUrl | None:
+    """Where a package came from, if that was a folder, a repository or a URL (PEP 610)."""
+    try:
+        recorded = msgspec.json.decode((package.record / "direct_url.json").read_bytes(), type=dict)
+        return DirectUrl.from_dict(recorded)
+    except (OSError, ValueError, msgspec.DecodeError, DirectUrlValidationError):
+        return None
 
 
 def conda_owners(prefix: Path) -> dict[str, str]:

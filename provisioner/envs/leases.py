@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 from provisioner.tools import process
 
 _NAME = re.compile(r"([1-9][0-9]{0,8})@(.*)")

@@ -11,11 +11,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from provisioner import files
+from provisioner.core import files
+from provisioner.core.errors import BadInput
 from provisioner.envs import record
 from provisioner.envs.environment import Environment
 from provisioner.envs.store import OWN
-from provisioner.errors import BadInput
 from provisioner.project.code import package_tree
 from provisioner.project.code.package_tree import BINARY, BUILD_SCRIPT, NATIVE
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from provisioner import files
-from provisioner.causes import Cause
+from provisioner.core import files
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput
+from provisioner.core.findings import Check, Finding
+from provisioner.core.redact import redact_document
+from provisioner.core.report import ProjectStart, Report, Verdict
 from provisioner.envs.store import OWN
-from provisioner.errors import BadInput
-from provisioner.findings import Check, Finding
 from provisioner.lock.variables import as_stored
-from provisioner.redact import redact_document
-from provisioner.report import ProjectStart, Report, Verdict
 from provisioner.request.model import Overrides
 from provisioner.target.host import Host
 

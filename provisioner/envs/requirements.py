@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from provisioner import versions
+from provisioner.core import versions
 from provisioner.envs import inventory
 from provisioner.envs.inventory import Package
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from provisioner import files
+from provisioner.core import files
+from provisioner.core.redact import is_secret, remember_secrets
 from provisioner.envs.store import OWN, Store, remove_tree
 from provisioner.lock.variables import placeholder
-from provisioner.redact import is_secret, remember_secrets
 
 
 def of_generation(prefix: Path) -> Path:

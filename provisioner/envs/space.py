@@ -10,9 +10,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from provisioner import ownership
-from provisioner.causes import Cause
-from provisioner.errors import InstallFailed
+from provisioner.core import ownership
+from provisioner.core.causes import Cause
+from provisioner.core.errors import InstallFailed
 from provisioner.lock.model import LockedStack, PipPackage
 
 _UNPACKED = 2.5

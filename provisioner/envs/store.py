@@ -13,9 +13,9 @@ import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from provisioner import ownership
-from provisioner.errors import BadInput, InUse
-from provisioner.names import checked_name, is_name
+from provisioner.core import ownership
+from provisioner.core.errors import BadInput, InUse
+from provisioner.core.names import checked_name, is_name
 
 OWN = ".provision"
 """The folder of a generation that holds provision's own files."""

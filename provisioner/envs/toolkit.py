@@ -10,12 +10,12 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from provisioner import files, versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import matches
+from provisioner.core import files, versions
+from provisioner.core.render import render
 from provisioner.envs import inventory
 from provisioner.envs.store import OWN
-from provisioner.rendering import render
 
 _LIBRARY = re.compile(r"(^|/)lib(64)?/([^/]+\.so[.\d]*|libcuda(devrt|rt_static)\.a)$")
 # The driver's own libraries. A toolkit holds only stubs of them, which would hide the real ones.

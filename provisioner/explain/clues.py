@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.signatures import Signature, load_signatures
-from provisioner.causes import Cause
+from provisioner.core import versions
+from provisioner.core.causes import Cause
 from provisioner.explain.host import driver_of, gpus_of
 from provisioner.explain.notes import Hit, Notes
 from provisioner.explain.stack import Stacks

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from provisioner.catalog.catalog import Catalog
-from provisioner.causes import Cause
+from provisioner.core.causes import Cause
 from provisioner.stack import rules
 from provisioner.stack.model import Stack
 from provisioner.target.host import Host

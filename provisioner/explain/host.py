@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
+from provisioner.core import versions
 from provisioner.explain.notes import Notes
 from provisioner.explain.text import Quote
 from provisioner.stack.rules.device_code import sm_name

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.signatures import load_signatures
-from provisioner.causes import Cause
+from provisioner.core import versions
+from provisioner.core.causes import Cause
 from provisioner.explain.clues import Clue
 from provisioner.explain.tracebacks import Missing, Raised
 

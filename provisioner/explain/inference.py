@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
-from provisioner.causes import Cause
+from provisioner.core import versions
+from provisioner.core.causes import Cause
 from provisioner.explain.clues import Clue
 from provisioner.explain.host import gpus_of, toolkits_of
 from provisioner.explain.notes import Notes

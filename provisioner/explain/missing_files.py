@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import Library, matches
-from provisioner.causes import Cause
+from provisioner.core import versions
+from provisioner.core.causes import Cause
 from provisioner.explain.clues import Clue
 from provisioner.explain.host import same_release, toolkits_of
 from provisioner.explain.notes import Notes

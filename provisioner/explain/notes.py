@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.signatures import load_signatures
+from provisioner.core import versions
 from provisioner.explain.excerpt import excerpt
 from provisioner.explain.keywords import guess
 from provisioner.explain.packages import listed_packages

@@ -4,9 +4,9 @@ import re
 
 from msgspec import Struct
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.signatures import load_signatures
+from provisioner.core import versions
 from provisioner.explain.text import Passage, Quote
 
 _ENTRY = re.compile(

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 
 from provisioner.catalog.causes import load_causes
-from provisioner.causes import Cause
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, error, info, warning
 from provisioner.explain.clues import DECISIVE, Clue
-from provisioner.findings import Finding, error, info, warning
 
 _FAINTEST = 12
 _FAINTEST_RIVAL = 25

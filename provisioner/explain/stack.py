@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from provisioner import versions
 from provisioner.catalog.builds import Build
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.signatures import load_signatures
+from provisioner.core import versions
 from provisioner.explain.host import same_release, toolkits_of
 from provisioner.explain.notes import Notes
 from provisioner.explain.packages import Listed

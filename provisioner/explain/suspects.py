@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
-from provisioner.causes import Cause
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, info
 from provisioner.explain.clues import DECISIVE, Clue, last_resort_clues, rule_clues, shown, signature_clues
 from provisioner.explain.exclusion import ruled_out
 from provisioner.explain.host import hosts_of, toolkits_of
@@ -15,7 +16,6 @@ from provisioner.explain.missing_files import missing_file_clues
 from provisioner.explain.notes import Notes
 from provisioner.explain.ranking import ranked, unremarked
 from provisioner.explain.stack import stacks_of
-from provisioner.findings import Finding, info
 from provisioner.stack import rules
 from provisioner.stack.model import Stack
 from provisioner.target.host import Host

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from provisioner.redact import redact
+from provisioner.core.redact import redact
 
 _ESCAPES = re.compile(
     r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|\ufffd|\u241b)\[[0-9;?]{0,40}[A-Za-z]"

@@ -2,12 +2,12 @@
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.native import native, rows_for
+from provisioner.core.render import render
 from provisioner.envs.activation import Activation
 from provisioner.envs.cxx_runtime import SYSTEM_FOLDERS, runtime_folder
 from provisioner.envs.toolkit import toolkit_folder
 from provisioner.exports import limits
 from provisioner.exports.model import Source
-from provisioner.rendering import render
 
 
 def activation_script(source: Source, activation: Activation, catalog: Catalog, *, hooks: bool = True) -> str:

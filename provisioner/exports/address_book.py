@@ -7,19 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
-from provisioner import sources
 from provisioner.catalog.extensions import makers
-from provisioner.causes import Cause
 from provisioner.context import Context
-from provisioner.errors import NoStack, SourceUnavailable
-from provisioner.findings import Finding, warning
+from provisioner.core import sources
+from provisioner.core.causes import Cause
+from provisioner.core.errors import NoStack, SourceUnavailable
+from provisioner.core.findings import Finding, warning
+from provisioner.core.redact import redact
 from provisioner.install import addresses
 from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
 from provisioner.lock.placeholders import VARIABLE
 from provisioner.project.model import Project
-from provisioner.redact import redact
 from provisioner.tools import index
-from provisioner.tools.mamba import CondaRecord, Platform
+from provisioner.tools.conda.mamba import CondaRecord, Platform
 
 _CAUSE = Cause.NOT_EXPORTED
 _AT_ONCE = 8

@@ -5,8 +5,8 @@ import hashlib
 import re
 from pathlib import Path
 
-from provisioner import files
-from provisioner.errors import BadInput
+from provisioner.core import files
+from provisioner.core.errors import BadInput
 
 _SIGN = "by `provision export`"
 _CHECKSUM = re.compile(rf"(?<={_SIGN}) \(checksum [0-9a-f]+\)")

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from rattler import Version, VersionSpec
 
-from provisioner import sources, versions
-from provisioner.causes import Cause
+from provisioner.core import sources, versions
+from provisioner.core.causes import Cause
+from provisioner.core.errors import SourceUnavailable
+from provisioner.core.findings import Finding, info, warning
+from provisioner.core.render import render
 from provisioner.envs.activation import Activation
-from provisioner.errors import SourceUnavailable
 from provisioner.exports import limits
 from provisioner.exports.model import Document, Source
 from provisioner.exports.pip_files import pip_lines
-from provisioner.findings import Finding, info, warning
 from provisioner.lock.model import CondaPackage
-from provisioner.rendering import render
-from provisioner.tools.mamba import SUBDIRS, CondaRecord
+from provisioner.tools.conda.mamba import SUBDIRS, CondaRecord
 
 _MICROMAMBA_READS = re.compile(r"git\+https://.*|(?!git\+).*(\.whl|/[^/]+-[^/]+\.tar\.gz(#.*)?)")
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from provisioner.catalog.catalog import Catalog
+from provisioner.core.findings import Finding
+from provisioner.core.render import render
 from provisioner.envs.activation import Activation
 from provisioner.exports import limits
 from provisioner.exports.activation_script import activation_script
 from provisioner.exports.model import Document, Source
 from provisioner.exports.pip_files import pip_lines
-from provisioner.findings import Finding
-from provisioner.rendering import render
 
 PREFIX = Path("/opt/env")
 

@@ -5,11 +5,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from provisioner.core.findings import info
+from provisioner.core.render import render
 from provisioner.envs.activation import Activation, activated_command, activated_environ
 from provisioner.exports import limits
 from provisioner.exports.model import Document
-from provisioner.findings import info
-from provisioner.rendering import render
 from provisioner.stack.plan import Summary
 
 _LISTS = {"PATH": ":", "LD_LIBRARY_PATH": ":", "XLA_FLAGS": " "}

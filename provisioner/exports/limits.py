@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from provisioner.causes import Cause
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, info, warning
+from provisioner.core.redact import conceal, is_secret
 from provisioner.envs.activation import Activation
 from provisioner.exports.model import Source
-from provisioner.findings import Finding, info, warning
 from provisioner.lock.placeholders import VARIABLE
-from provisioner.redact import conceal, is_secret
 
 CAUSE = Cause.NOT_EXPORTED
 

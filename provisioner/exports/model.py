@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from provisioner.core.findings import Finding
 from provisioner.exports.address_book import AddressBook
-from provisioner.findings import Finding
 from provisioner.lock.model import Lock, LockedStack
 
 

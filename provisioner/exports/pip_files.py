@@ -11,12 +11,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from provisioner import files, versions
+from provisioner.core import files, versions
+from provisioner.core.findings import Finding, info, warning
+from provisioner.core.render import render
 from provisioner.exports import limits
 from provisioner.exports.model import Document, Source
-from provisioner.findings import Finding, info, warning
 from provisioner.lock.model import PipPackage
-from provisioner.rendering import render
 
 
 def requirements(source: Source) -> Document:

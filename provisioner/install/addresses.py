@@ -5,13 +5,13 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote, unquote
 
-from provisioner import sources
 from provisioner.catalog.extensions import makers
 from provisioner.context import Context
-from provisioner.errors import BadInput, SourceUnavailable
+from provisioner.core import sources
+from provisioner.core.errors import BadInput, SourceUnavailable
+from provisioner.core.redact import redact
 from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
 from provisioner.project.model import Index
-from provisioner.redact import redact
 from provisioner.stack.plan import Pin
 from provisioner.tools import index
 from provisioner.tools.index import IndexFile, page_of

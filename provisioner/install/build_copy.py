@@ -7,7 +7,7 @@ import tempfile
 from functools import cached_property
 from pathlib import Path
 
-from provisioner import ownership
+from provisioner.core import ownership
 from provisioner.envs import inventory
 from provisioner.envs.store import OWN, remove_tree
 from provisioner.project.code import package_tree

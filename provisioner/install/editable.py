@@ -12,13 +12,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from provisioner import files
+from provisioner.core import files
+from provisioner.core.errors import InstallFailed
+from provisioner.core.render import render
 from provisioner.envs import inventory
 from provisioner.envs.inventory import Package
-from provisioner.errors import InstallFailed
 from provisioner.install.build_copy import BuildCopy
 from provisioner.project.code.package_tree import BINARY, BUILD_SCRIPT, NATIVE
-from provisioner.rendering import render
 from provisioner.tools.disk import copy_file
 
 _LIBRARY = re.compile(r".+\.so(\.\d+)*")

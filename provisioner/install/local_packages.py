@@ -7,10 +7,10 @@ from pathlib import Path, PurePath
 
 from msgspec.structs import replace
 
+from provisioner.core.errors import ProvisionError
 from provisioner.envs import inventory, local_sources
 from provisioner.envs.local_sources import Sources
 from provisioner.envs.store import remove_tree
-from provisioner.errors import ProvisionError
 from provisioner.install import editable
 from provisioner.install.build_copy import BuildCopy, builds_folder
 from provisioner.lock.model import LocalPackage

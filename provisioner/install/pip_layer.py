@@ -7,18 +7,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from provisioner import files, sources
 from provisioner.context import Context
+from provisioner.core import files, sources
+from provisioner.core.errors import InstallFailed, SourceUnavailable
+from provisioner.core.failures import Failure, Kind
+from provisioner.core.redact import with_login
 from provisioner.envs import local_sources, space
 from provisioner.envs.activation import activated_environ
-from provisioner.errors import InstallFailed, SourceUnavailable
-from provisioner.failures import Failure, Kind
-from provisioner.install import addresses, compiling
+from provisioner.install import addresses, build_variables
 from provisioner.install.local_packages import LocalPackages
 from provisioner.lock.model import LockedStack, PipPackage
 from provisioner.project.flat_layout import misleading_layout
 from provisioner.project.model import Project
-from provisioner.redact import with_login
 from provisioner.request import specs
 from provisioner.tools.uv import BuildFailed, Where
 
@@ -95,7 +95,7 @@ class PipInstallation:
             if chosen := list(some):
                 with (
                     own.building([local[name] for name in chosen if name in local], compiled) as own_lines,
-                    compiling.environment(chosen, environ) as env,
+                    build_variables.environment(chosen, environ) as env,
                 ):
                     every = [*(lines[name] for name in chosen if name not in local), *own_lines]
                     self.context.pip_installer.install(every, where, *options, env=env)

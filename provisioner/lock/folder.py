@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from provisioner import files, sources, versions
-from provisioner.errors import BadInput
+from provisioner.core import files, sources, versions
+from provisioner.core.errors import BadInput
+from provisioner.core.names import is_name
+from provisioner.core.render import render
 from provisioner.lock.model import FORMAT, CondaPackage, Lock, LockedStack, Manifest, PipPackage, StackEntry
 from provisioner.lock.reasons import shareable
 from provisioner.lock.variables import as_stored
-from provisioner.names import is_name
-from provisioner.rendering import render
 from provisioner.target.values import checked_host
 
 MANIFEST = "lock.toml"

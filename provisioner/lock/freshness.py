@@ -6,16 +6,16 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from provisioner import sources, versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import matches
-from provisioner.causes import Cause
-from provisioner.findings import Finding, error, listed
+from provisioner.core import sources, versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, error, listed
+from provisioner.core.redact import is_secret, redact
 from provisioner.lock import inputs
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project import digests
 from provisioner.project.model import Project
-from provisioner.redact import is_secret, redact
 from provisioner.request import specs
 from provisioner.request.model import Overrides, applies
 from provisioner.stack import rules

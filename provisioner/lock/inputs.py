@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner import sources, versions
+from provisioner.core import sources, versions
+from provisioner.core.redact import redact
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import CondaRequirement, Origin, PipRequirement, Project, PythonRequirement
-from provisioner.redact import redact
 from provisioner.request import specs
 from provisioner.request.model import applies
 

@@ -4,7 +4,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from provisioner.findings import Finding
+from provisioner.core.findings import Finding
 from provisioner.lock.amendments import Amendment
 from provisioner.request.model import Overrides
 from provisioner.stack.extensions import Compiler

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
-from provisioner.causes import Cause
-from provisioner.findings import Finding, warning
-from provisioner.redact import hide, redact
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, warning
+from provisioner.core.redact import hide, redact
 
 VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _SHORTEST_SECRET = 8

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from provisioner.core.redact import conceal
 from provisioner.lock.model import StackEntry
-from provisioner.redact import conceal
 
 _PATH = re.compile(
     r"""(?:file://|(?<![^\s'"`(\[=,]))"""

@@ -3,9 +3,9 @@
 import msgspec
 
 from provisioner.catalog.catalog import Catalog
-from provisioner.causes import Cause
-from provisioner.errors import BadInput, NoStack
-from provisioner.findings import Finding, info
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput, NoStack
+from provisioner.core.findings import Finding, info
 from provisioner.lock import freshness
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.target.host import Host

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import matches
-from provisioner.causes import Cause
-from provisioner.errors import BadInput
-from provisioner.findings import Finding, info, warning
-from provisioner.redact import conceal, is_secret, redact
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput
+from provisioner.core.findings import Finding, info, warning
+from provisioner.core.redact import conceal, is_secret, redact
 from provisioner.request.model import Overrides
 
 

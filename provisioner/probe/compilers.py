@@ -11,7 +11,7 @@ import importlib
 import os
 from typing import Any, Callable
 
-from .skipping import Skipped
+from .skip import Skipped
 
 # Only the compute capability matters. The rest describes a plausible GPU.
 _XLA_TARGET = """

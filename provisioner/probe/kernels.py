@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any, Callable
 
-from .skipping import Skipped
+from .skip import Skipped
 
 np: Any = importlib.import_module("numpy")
 

@@ -10,8 +10,8 @@ import sys
 import traceback
 from typing import Any, Callable
 
-from . import compilers, entries, libraries, names, rendering
-from .skipping import Skipped
+from . import compilers, entries, libraries, names, renderers
+from .skip import Skipped
 
 
 def interpreter() -> dict[str, Any]:
@@ -72,7 +72,7 @@ _OPERATIONS: dict[str, Callable[..., dict[str, Any]]] = {
     "devices": devices,
     "kernel": kernel,
     "compile": compilers.compile_for,
-    "render": rendering.render,
+    "render": renderers.render,
 }
 
 

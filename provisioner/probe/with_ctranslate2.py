@@ -8,7 +8,7 @@ import tempfile
 from typing import Any
 
 from .kernels import convolution
-from .skipping import Skipped
+from .skip import Skipped
 
 ctranslate2: Any = importlib.import_module("ctranslate2")
 np: Any = importlib.import_module("numpy")

@@ -8,7 +8,7 @@ import os
 import re
 from typing import Any
 
-from .skipping import Skipped
+from .skip import Skipped
 
 tf: Any = importlib.import_module("tensorflow")
 

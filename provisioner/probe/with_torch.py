@@ -8,7 +8,7 @@ import math
 import os
 from typing import Any
 
-from .skipping import Skipped
+from .skip import Skipped
 
 torch: Any = importlib.import_module("torch")
 

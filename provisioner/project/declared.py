@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from provisioner.project.collector import Collector
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.lists import read_list
 from provisioner.project.formats.locks import read_lock
@@ -17,11 +18,10 @@ from provisioner.project.formats.pythons import add_python
 from provisioner.project.formats.selection import Selection
 from provisioner.project.formats.uv import read_uv
 from provisioner.project.model import PipRequirement
-from provisioner.project.reading import Reading
 
 
 def read_declared(
-    reading: Reading,
+    collector: Collector,
     files: Sequence[Path],
     package: PackageMetadata,
     tool: Node,
@@ -35,43 +35,43 @@ def read_declared(
 
     `locked` is whether a lock in its folder is the package's.
     """
-    selection = Selection(reading, package)
+    selection = Selection(collector, package)
     locks = []
     for path in files:
         if path.name.lower() == "pipfile":
-            _add_pipfile(reading, path, package, selection)
+            _add_pipfile(collector, path, package, selection)
             locks.append(path.with_name("Pipfile.lock"))
         else:
-            read_list(reading, path)
-    if any(map(selection.is_own, reading.requirements)):
+            read_list(collector, path)
+    if any(map(selection.is_own, collector.requirements)):
         package.installable = with_package = True
     if broken := package.unparsed:
         if files or package.has_dependencies:
-            reading.warn(broken.origin, f"{broken.failure} The file is ignored.")
+            collector.warn(broken.origin, f"{broken.failure} The file is ignored.")
         else:
-            reading.reject(broken.origin, broken.failure)
-    listed = len(reading.requirements)
+            collector.reject(broken.origin, broken.failure)
+    listed = len(collector.requirements)
     if with_package:
         selection.add(package.dependencies or ())
-        _defer_to_lists(reading, listed)
+        _defer_to_lists(collector, listed)
     for extra in extras:
         selection.add_extra(extra)
     for group in groups:
         selection.add_group(group)
     selection.absorb_own()
     if package.python and (with_package or package.installable):
-        add_python(reading, *package.python)
+        add_python(collector, *package.python)
     if with_package or extras or groups:
         read_tools(tool, selection)
         own = (package.folder / name for name in ("uv.lock", "poetry.lock"))
         locks += (
             [path for path in own if os.path.isfile(path)][:1] if package.has_dependencies and locked else []
         )
-    stating = dict.fromkeys(found.origin.file for found in reading.requirements + reading.overrides)
-    reading.files += [Path(os.path.normpath(reading.root / file)) for file in stating]
+    stating = dict.fromkeys(found.origin.file for found in collector.requirements + collector.overrides)
+    collector.files += [Path(os.path.normpath(collector.root / file)) for file in stating]
     for lock in locks:
         if os.path.isfile(lock):
-            read_lock(reading, lock)
+            read_lock(collector, lock)
 
 
 def read_tools(tool: Node, selection: Selection) -> None:
@@ -81,22 +81,22 @@ def read_tools(tool: Node, selection: Selection) -> None:
         read_poetry_sources(tool["poetry"])
 
 
-def _add_pipfile(reading: Reading, path: Path, package: PackageMetadata, selection: Selection) -> None:
-    pipfile = read_pipfile(reading, path)
-    reading.files.append(path)
+def _add_pipfile(collector: Collector, path: Path, package: PackageMetadata, selection: Selection) -> None:
+    pipfile = read_pipfile(collector, path)
+    collector.files.append(path)
     if pipfile.python:
-        add_python(reading, *pipfile.python)
+        add_python(collector, *pipfile.python)
     for name, entries in pipfile.groups.items():
         package.offer_group(name, entries)
     selection.add(pipfile.dependencies or ())
 
 
-def _defer_to_lists(reading: Reading, listed: int) -> None:
+def _defer_to_lists(collector: Collector, listed: int) -> None:
     """A list's pin or conda package replaces what the package declares. The declared extras are kept."""
-    first, declared = reading.requirements[:listed], reading.requirements[listed:]
+    first, declared = collector.requirements[:listed], collector.requirements[listed:]
     pinned = {found.name for found in first if found.name and is_exact(found) and fits_linux(found.marker)}
-    conda = {found.name.replace("_", "-"): found.version for found in reading.conda}
-    reading.requirements = first
+    conda = {found.name.replace("_", "-"): found.version for found in collector.conda}
+    collector.requirements = first
     for found in declared:
         from_conda = found.name in conda and (conda[found.name] or not is_exact(found))
         if found.name not in pinned and not from_conda:

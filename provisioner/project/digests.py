@@ -5,10 +5,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
+from provisioner.core.redact import redact
+from provisioner.project.collector import Collector
 from provisioner.project.model import Project
-from provisioner.project.reading import Reading
-from provisioner.redact import redact
 
 USUAL_FILES = (
     *("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "environment.yml", "environment.yaml"),
@@ -19,29 +19,29 @@ _NAMED = "--project"
 """This key holds no digest, but the name of the one file that the user chose."""
 
 
-def of_files(reading: Reading, named: Path | None) -> dict[str, str]:
-    usual = [reading.root / name for name in USUAL_FILES if os.path.isfile(reading.root / name)]
-    found = {reading.relative(path): _digest(reading, path) for path in {*reading.files, *usual}}
-    return dict(sorted(found.items())) | ({_NAMED: reading.relative(named)} if named else {})
+def of_files(collector: Collector, named: Path | None) -> dict[str, str]:
+    usual = [collector.root / name for name in USUAL_FILES if os.path.isfile(collector.root / name)]
+    found = {collector.relative(path): _digest(collector, path) for path in {*collector.files, *usual}}
+    return dict(sorted(found.items())) | ({_NAMED: collector.relative(named)} if named else {})
 
 
 def are_unchanged(project: Project, earlier: Mapping[str, str]) -> bool:
     """Whether the files of that time are the same, even if other files would be read today."""
-    now, reading = project.digests, Reading(project.root)
+    now, collector = project.digests, Collector(project.root)
     return (
         now.get(_NAMED) == earlier.get(_NAMED)
         and earlier.keys() >= now.keys() & {*USUAL_FILES}
         and all(
-            digest == (now.get(name) or _digest(reading, project.root / name))
+            digest == (now.get(name) or _digest(collector, project.root / name))
             for name, digest in earlier.items()
         )
     )
 
 
-def _digest(reading: Reading, path: Path) -> str:
+def _digest(collector: Collector, path: Path) -> str:
     """The same for a clone with other line ends, and for a teammate with another login in a URL."""
     try:
-        text = reading.text(path)
+        text = collector.text(path)
     except BadInput:
         return "unreadable"
     public = (redact(line, every_login=True) if "@" in line else line for line in text.split("\n"))

@@ -7,14 +7,14 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 from provisioner.project.code.extensions import compiles_cuda
+from provisioner.project.collector import Collector
 from provisioner.project.docs.hints import Hints
 from provisioner.project.formats.lists import Kind, kind_of, read_list
 from provisioner.project.formats.package import FileEntry, PackageMetadata
 from provisioner.project.layout import LIST_FOLDERS, SETUP_FOLDERS, VENDORED, is_inside, listing, walk
 from provisioner.project.model import PipRequirement
-from provisioner.project.reading import Reading
 from provisioner.project.subfolders import Subfolders
 
 SIDE_WORDS = {
@@ -76,35 +76,35 @@ class ChosenFiles(Struct):
     """A subfolder whose packaging files are read in place of the root's."""
 
 
-def choose(reading: Reading, package: PackageMetadata, hints: Hints) -> ChosenFiles:
-    root = reading.root
+def choose(collector: Collector, package: PackageMetadata, hints: Hints) -> ChosenFiles:
+    root = collector.root
     near, folders = listing(root)
     for folder in folders:
         near += listing(folder)[0] if folder.name.lower() in LIST_FOLDERS else []
     inside = (root / name for name in hints.files if not name.startswith(("..", "/")))
     named = [path for path in inside if os.path.isfile(path)]
     if package.has_dependencies:
-        return _beside_package(_candidates(reading, near + named, hints), reading, package, hints)
-    found = _candidates(reading, near + named, hints)
+        return _beside_package(_candidates(collector, near + named, hints), collector, package, hints)
+    found = _candidates(collector, near + named, hints)
     installed = [] if package.installable else [root / folder for folder in hints.folders]
-    if main := _whole([candidate for candidate in found if not candidate.secondary], reading):
+    if main := _whole([candidate for candidate in found if not candidate.secondary], collector):
         home = next((folder for folder in installed if folder == main[0].path.parent), None)
-        return replace(_best(main, found, reading), package_folder=home)
+        return replace(_best(main, found, collector), package_folder=home)
 
     nested = [file for files in walk(root, depth=2, folders=200) for file in files]
-    found = _candidates(reading, near + nested + named, hints)
+    found = _candidates(collector, near + nested + named, hints)
     main = [candidate for candidate in found if not candidate.secondary]
     required = (
-        [file for file in nested if reading.relative(file.parent) not in hints.optional_folders]
+        [file for file in nested if collector.relative(file.parent) not in hints.optional_folders]
         if hints.optional_folders
         else nested
     )
     home = None if package.installable else _package_folder(root, required)
     if home and (not main or main[0].path.parent == home):
         main = [candidate for candidate in main if candidate.path.parent == home]
-        return replace(_best(main, found, reading), package_folder=home)
+        return replace(_best(main, found, collector), package_folder=home)
     usable = [other for other in found if other.mention is not None or not other.words & SIDE_WORDS]
-    return _best(main or usable, found, reading)
+    return _best(main or usable, found, collector)
 
 
 def main_subfolder(hints: Hints, subfolders: Subfolders, choice: ChosenFiles) -> Path | None:
@@ -123,15 +123,17 @@ def main_subfolder(hints: Hints, subfolders: Subfolders, choice: ChosenFiles) ->
     return home if all(chosen.path.parent == home for chosen in choice.files) else None
 
 
-def other_lists(reading: Reading, hints: Hints) -> list[Path]:
+def other_lists(collector: Collector, hints: Hints) -> list[Path]:
     """The pip lists that were not read, best first."""
-    paths = [file for files in walk(reading.root, depth=2, folders=200) for file in files]
-    paths += [reading.root / name for name in hints.files if is_inside(name)]
-    texts = [path for path in paths if path.suffix in (".txt", ".in") and path not in reading.files]
-    return [c.path for c in _candidates(reading, texts, hints) if not c.words & OTHER_MACHINES][:_LIST_LIMIT]
+    paths = [file for files in walk(collector.root, depth=2, folders=200) for file in files]
+    paths += [collector.root / name for name in hints.files if is_inside(name)]
+    texts = [path for path in paths if path.suffix in (".txt", ".in") and path not in collector.files]
+    return [c.path for c in _candidates(collector, texts, hints) if not c.words & OTHER_MACHINES][
+        :_LIST_LIMIT
+    ]
 
 
-def _whole(main: list[Candidate], reading: Reading) -> list[Candidate]:
+def _whole(main: list[Candidate], collector: Collector) -> list[Candidate]:
     """Drops a subfolder's list if it lacks most of the root's packages: it serves only one part."""
     usual = next((c for c in main if not c.depth and not c.unusual and c.kind == "pip"), None)
     if (
@@ -141,12 +143,12 @@ def _whole(main: list[Candidate], reading: Reading) -> list[Candidate]:
         or main[0].path.parent.name.lower() in LIST_FOLDERS
     ):
         return main
-    everything = trial(reading, usual.path)
-    return [c for c in main if not c.depth or covers(trial(reading, c.path), everything)]
+    everything = trial(collector, usual.path)
+    return [c for c in main if not c.depth or covers(trial(collector, c.path), everything)]
 
 
 def _beside_package(
-    found: list[Candidate], reading: Reading, package: PackageMetadata, hints: Hints
+    found: list[Candidate], collector: Collector, package: PackageMetadata, hints: Hints
 ) -> ChosenFiles:
     # A file elsewhere in the tree that the README installs is for one part of the project.
     homes = {*SETUP_FOLDERS, package.name.replace("-", "_")}
@@ -159,15 +161,15 @@ def _beside_package(
     if hints.installs_package or locked:
         own = {entry.path for entry in package.dependencies or () if isinstance(entry, FileEntry)}
         main = [candidate for candidate in main if candidate.mention is not None or candidate.path in own]
-    return _best(main, found, reading)
+    return _best(main, found, collector)
 
 
-def _candidates(reading: Reading, paths: list[Path], hints: Hints) -> list[Candidate]:
+def _candidates(collector: Collector, paths: list[Path], hints: Hints) -> list[Candidate]:
     found = []
     for path in dict.fromkeys(paths):
-        relative = reading.relative(path)
+        relative = collector.relative(path)
         mention = hints.files.index(relative) if relative in hints.files else None
-        if kind := kind_of(reading, path, named=mention is not None):
+        if kind := kind_of(collector, path, named=mention is not None):
             words = frozenset(re.findall(r"[a-z0-9]+", relative.lower()))
             found.append(Candidate(path, kind, words, relative.count("/"), mention))
     return sorted(found, key=lambda candidate: candidate.rank)
@@ -183,7 +185,7 @@ def _package_folder(root: Path, files: list[Path]) -> Path | None:
     return folders.pop() if len(folders) == 1 else None
 
 
-def _best(ranked: list[Candidate], found: list[Candidate], reading: Reading) -> ChosenFiles:
+def _best(ranked: list[Candidate], found: list[Candidate], collector: Collector) -> ChosenFiles:
     """The best of `ranked`, or two files that complete each other."""
     if not ranked:
         return ChosenFiles(left=found)
@@ -197,27 +199,27 @@ def _best(ranked: list[Candidate], found: list[Candidate], reading: Reading) -> 
     conda = next((peer for peer in peers if peer.kind == "conda"), None)
     pips = [peer for peer in peers if peer.kind == "pip"]
     if conda and pips:
-        chosen = _conda_or_pip(conda, pips[0], reading)
+        chosen = _conda_or_pip(conda, pips[0], collector)
     else:
         chosen = [conda or (pips[0] if pips else best)]
     if pips and pips[0] in chosen and pips[0].for_gpu:
         common = next((peer for peer in pips if not peer.for_gpu and not peer.unusual), None)
-        if common and not covers(trial(reading, pips[0].path), trial(reading, common.path)):
+        if common and not covers(trial(collector, pips[0].path), trial(collector, common.path)):
             chosen.append(common)
     return ChosenFiles(chosen, [candidate for candidate in found if candidate not in chosen])
 
 
-def _conda_or_pip(conda: Candidate, pip: Candidate, reading: Reading) -> list[Candidate]:
-    environment, documented = trial(reading, conda.path), pip.mention is not None
+def _conda_or_pip(conda: Candidate, pip: Candidate, collector: Collector) -> list[Candidate]:
+    environment, documented = trial(collector, conda.path), pip.mention is not None
     exported = any(not package.firm for package in environment.conda)
     if pip.path in environment.files:
         return [conda]
-    if not covers(environment, trial(reading, pip.path)) and (documented or not exported):
+    if not covers(environment, trial(collector, pip.path)) and (documented or not exported):
         return [conda, pip]
     return [pip if documented or exported else conda]
 
 
-def covers(first: Reading, second: Reading) -> bool:
+def covers(first: Collector, second: Collector) -> bool:
     """Whether the first file names at least half of the second's packages, and so replaces it."""
     named = {package.name for package in first.requirements}
     named |= {package.name.replace("_", "-") for package in first.conda}
@@ -225,11 +227,11 @@ def covers(first: Reading, second: Reading) -> bool:
     return 2 * len(wanted & named) >= len(wanted)
 
 
-def trial(reading: Reading, path: Path) -> Reading:
+def trial(collector: Collector, path: Path) -> Collector:
     """Reads a file without adding it to the project. A file that cannot be read gives nothing."""
-    scratch = Reading(reading.root, reading.unsaved)
+    scratch = Collector(collector.root, collector.unsaved)
     try:
         read_list(scratch, path)
     except BadInput:
-        return Reading(reading.root)
+        return Collector(collector.root)
     return scratch

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from provisioner import files, versions
-from provisioner.errors import BadInput
+from provisioner.core import files, versions
+from provisioner.core.errors import BadInput
 
 _KEYS = ("packages", "py_modules", "package_dir", "ext_modules")
 _STATED = re.compile(rf"\b({'|'.join(_KEYS)}|pbr)\b|\*\*\w")

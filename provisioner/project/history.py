@@ -4,48 +4,50 @@ import datetime
 import re
 from pathlib import Path
 
-from provisioner.causes import Cause
-from provisioner.findings import info, listed, warning
+from provisioner.core.causes import Cause
+from provisioner.core.findings import info, listed, warning
+from provisioner.core.versions import canonical
+from provisioner.project.collector import Collector, plain
 from provisioner.project.model import Origin
-from provisioner.project.reading import Reading, plain
 from provisioner.tools import git
-from provisioner.versions import canonical
 
 
-def read_history(reading: Reading) -> tuple[datetime.date | None, tuple[str, ...]]:
-    change = git.last_change(reading.files, reading.unsaved)
+def read_history(collector: Collector) -> tuple[datetime.date | None, tuple[str, ...]]:
+    change = git.last_change(collector.files, collector.unsaved)
     if not change:
         return None, ()
-    lines = _NewLines(reading, change.modified)
+    lines = _NewLines(collector, change.modified)
     # Packages of the last commit's time may have no build for a Python that was chosen since.
     pythons = [
-        python.origin.file for python in reading.pythons if python.firm and lines.is_new(python.origin, "")
+        python.origin.file for python in collector.pythons if python.firm and lines.is_new(python.origin, "")
     ]
-    if files := [*map(reading.relative, change.untracked), *pythons]:
+    if files := [*map(collector.relative, change.untracked), *pythons]:
         message = f"The project's date is today, because of uncommitted changes to {listed(files)}."
-        reading.notes.append(info(Cause.PROJECT_DATE, message, "Give another date with --as-of."))
+        collector.notes.append(info(Cause.PROJECT_DATE, message, "Give another date with --as-of."))
         return datetime.datetime.now(datetime.timezone.utc).date(), ()
     if change.shallow:
         message = f"This clone is shallow, so the dependency files may be older than {change.date}."
         remedy = "Run git fetch --unshallow, or give the date with --as-of."
-        reading.notes.append(warning(Cause.PROJECT_DATE, message, remedy))
-    named = [(r.known_as, r.origin) for r in reading.requirements + reading.constraints + reading.overrides]
-    named += [(canonical(r.name), r.origin) for r in reading.conda]
+        collector.notes.append(warning(Cause.PROJECT_DATE, message, remedy))
+    named = [
+        (r.known_as, r.origin) for r in collector.requirements + collector.constraints + collector.overrides
+    ]
+    named += [(canonical(r.name), r.origin) for r in collector.conda]
     names = list(dict.fromkeys(name for name, origin in named if lines.is_new(origin, name)))
     if names:
         message = f"Uncommitted lines name {listed(names)}, which may be newer than the project's date."
-        reading.notes.append(info(Cause.PROJECT_DATE, message))
+        collector.notes.append(info(Cause.PROJECT_DATE, message))
     return change.date, tuple(names)
 
 
 class _NewLines:
-    def __init__(self, reading: Reading, committed: dict[Path, str]) -> None:
+    def __init__(self, collector: Collector, committed: dict[Path, str]) -> None:
         self._files = {
-            reading.relative(path): (
-                _entries(path, reading.text(path)),
+            collector.relative(path): (
+                _entries(path, collector.text(path)),
                 set().union(*_entries(path, plain(text))),
             )
-            for path in reading.files
+            for path in collector.files
             if (text := committed.get(path.resolve())) is not None
         }
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from provisioner.findings import Finding
-from provisioner.versions import canonical
+from provisioner.core.findings import Finding
+from provisioner.core.versions import canonical
 
 Machine = Literal["", "gpu", "cpu"]
 

@@ -10,10 +10,14 @@ from typing import Literal
 from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
-from provisioner.errors import BadInput
-from provisioner.findings import listed
+from provisioner.core.errors import BadInput
+from provisioner.core.findings import listed
+from provisioner.core.redact import redact
+from provisioner.core.sources import CONDA_FORGE
+from provisioner.core.versions import canonical
 from provisioner.project.code.extensions import compiles_cuda
 from provisioner.project.code.guesses import known_packages
+from provisioner.project.collector import Collector, quoted
 from provisioner.project.declared import is_exact, read_tools
 from provisioner.project.discovery import GPU_WORD, OTHER_MACHINES, SIDE_WORDS, covers, other_lists, trial
 from provisioner.project.docs.hints import Hints, Step
@@ -23,11 +27,7 @@ from provisioner.project.formats.package import PackageMetadata
 from provisioner.project.formats.selection import Selection
 from provisioner.project.layout import is_inside
 from provisioner.project.model import CondaRequirement, Machine, PipRequirement
-from provisioner.project.reading import Reading, quoted
 from provisioner.project.subfolders import Subfolders
-from provisioner.redact import redact
-from provisioner.sources import CONDA_FORGE
-from provisioner.versions import canonical
 
 _PART_LIMIT = 100
 _NOT_PACKAGES = re.compile(
@@ -44,7 +44,7 @@ class Recipe:
 
     def __init__(
         self,
-        reading: Reading,
+        collector: Collector,
         hints: Hints,
         package: PackageMetadata,
         tool: Node,
@@ -52,7 +52,7 @@ class Recipe:
         asked: Iterable[str],
     ) -> None:
         """`asked` are the extras and groups that the user named."""
-        self.reading, self.hints, self.package, self.tool = reading, hints, package, tool
+        self.collector, self.hints, self.package, self.tool = collector, hints, package, tool
         self.subfolders, self.catalog = subfolders, Catalog()
         self.compiled: list[PipRequirement] = []
         """Required packages that compile CUDA code. That takes long, so only a failed import adds them."""
@@ -61,9 +61,9 @@ class Recipe:
 
     def use_checkout(self) -> None:
         """Takes the repository's own packages from the checkout, and not from its URL."""
-        found = self.reading.requirements
+        found = self.collector.requirements
         found = [r for r in found if not (self.package.installable and self.subfolders.own_folder(r) == ".")]
-        self.reading.requirements = [self.subfolders.from_checkout(r) if r.url else r for r in found]
+        self.collector.requirements = [self.subfolders.from_checkout(r) if r.url else r for r in found]
 
     def follow_steps(self, *, inferred: bool) -> None:
         """Adds the required steps. With `inferred`, their packages have been added already."""
@@ -75,7 +75,7 @@ class Recipe:
         for step in self.hints.steps:
             if step is main or step.context.is_required_beside(main.context):
                 for file in step.files:
-                    self._require_list(self.reading.root / file)
+                    self._require_list(self.collector.root / file)
                 self._require_folders(step)
                 if not inferred:
                     self._require_packages(step)
@@ -88,12 +88,12 @@ class Recipe:
                 if self.catalog.framework_of(package.name):
                     self._require_companion(package)
                 elif package.name not in self._conda_names():
-                    self.reading.files = self.reading.files or [self.reading.root / package.origin.file]
+                    self.collector.files = self.collector.files or [self.collector.root / package.origin.file]
                     self._require([package])
 
     def add_machine_extras(self) -> None:
         """Adds the extra `gpu` or `cpu`, unless the user or the instructions chose such an extra."""
-        if any(r.machine == "gpu" for r in self.reading.requirements):
+        if any(r.machine == "gpu" for r in self.collector.requirements):
             return
         for machine in ("gpu", "cpu"):
             extras = [extra for extra in self.package.extras if _machine(extra) == machine]
@@ -125,12 +125,12 @@ class Recipe:
             ),
             *(
                 p
-                for path in other_lists(self.reading, self.hints)
-                for p in trial(self.reading, path).requirements
+                for path in other_lists(self.collector, self.hints)
+                for p in trial(self.collector, path).requirements
             ),
             *self.subfolders.packages.values(),
         ]
-        planned = {r.known_as for r in self.reading.requirements if not r.machine} | self._conda_names()
+        planned = {r.known_as for r in self.collector.requirements if not r.machine} | self._conda_names()
         planned |= {self.package.name, "."}
         return (offer for offer in offers if offer and (offer.known_as not in planned or offer.extras))
 
@@ -138,13 +138,13 @@ class Recipe:
         for package in dict.fromkeys(self.compiled):
             spec = f"./{package.path}" if package.path else package.name + package.specifier
             message = f"{spec} compiles CUDA code, so it is left out unless the project fails to import it."
-            self.reading.warn(
+            self.collector.warn(
                 package.origin, message, "To plan it anyway, add it to the project's requirements."
             )
 
     def _main_step(self) -> Step | None:
         """The step that installs the dependency file or the package, else the first under "Install"."""
-        read = set(map(self.reading.relative, self.reading.files))
+        read = set(map(self.collector.relative, self.collector.files))
         steps = [step for step in self.hints.steps if not step.context.is_aside]
         mains = [step for step in steps if read.intersection(step.files) or self._installs_package(step)]
         mains.sort(key=lambda step: (not step.context.about_installing, step.context.called_optional))
@@ -152,7 +152,7 @@ class Recipe:
         return next(itertools.chain(mains, plain), None)
 
     def _installs_package(self, step: Step) -> bool:
-        return not {".", self.reading.relative(self.package.folder)}.isdisjoint(step.folders)
+        return not {".", self.collector.relative(self.package.folder)}.isdisjoint(step.folders)
 
     def _require_parts(self, step: Step) -> None:
         """Adds the extras and groups of `pip install -e .[train]` and `uv sync --extra train`."""
@@ -176,14 +176,14 @@ class Recipe:
             if group not in refused:
                 self._require_part("group", canonical(str(group)))
 
-    def _part(self, kind: str, name: str) -> Reading:
+    def _part(self, kind: str, name: str) -> Collector:
         """Reads an extra or a group without adding it to the project. Errors in it are ignored."""
-        scratch = Reading(self.reading.root)
+        scratch = Collector(self.collector.root)
         selection = Selection(scratch, self.package)
         with contextlib.suppress(BadInput):
             (selection.add_extra if kind == "extra" else selection.add_group)(name)
             selection.absorb_own()
-            read_tools(replace(self.tool, reading=scratch), selection)
+            read_tools(replace(self.tool, collector=scratch), selection)
         return scratch
 
     def _require_part(self, kind: str, name: str) -> None:
@@ -193,33 +193,33 @@ class Recipe:
         part = self._part(kind, name)
         if added := self._require(replace(r, machine=machine) for r in part.requirements):
             only = f" for a {machine.upper()} target" if machine else ""
-            self.reading.note(added[0].origin, f"The {kind} {quoted(name)} is planned too{only}.")
-            self.reading.indexes += part.indexes if machine != "cpu" else []
+            self.collector.note(added[0].origin, f"The {kind} {quoted(name)} is planned too{only}.")
+            self.collector.indexes += part.indexes if machine != "cpu" else []
 
     def _require_list(self, path: Path) -> None:
         """Adds a second `-r` file, unless it names much the same packages and so is an alternative."""
-        words = set(re.findall(r"[a-z0-9]+", self.reading.relative(path).lower()))
-        if path in self.reading.files or words & (SIDE_WORDS | OTHER_MACHINES):
+        words = set(re.findall(r"[a-z0-9]+", self.collector.relative(path).lower()))
+        if path in self.collector.files or words & (SIDE_WORDS | OTHER_MACHINES):
             return
-        if not is_inside(self.reading.relative(path)) or kind_of(self.reading, path, named=True) != "pip":
+        if not is_inside(self.collector.relative(path)) or kind_of(self.collector, path, named=True) != "pip":
             return
-        more = trial(self.reading, path)
-        alternative = any(covers(trial(self.reading, file), more) for file in self._lists())
+        more = trial(self.collector, path)
+        alternative = any(covers(trial(self.collector, file), more) for file in self._lists())
         if not more.problems and not alternative and self._require(more.requirements):
-            self.reading.files += more.files
-            self.reading.indexes += more.indexes
-            self.reading.constraints += more.constraints
+            self.collector.files += more.files
+            self.collector.indexes += more.indexes
+            self.collector.constraints += more.constraints
 
     def _lists(self) -> list[Path]:
-        return [file for file in self.reading.files if kind_of(self.reading, file) == "pip"]
+        return [file for file in self.collector.files if kind_of(self.collector, file) == "pip"]
 
     def _require_folders(self, step: Step) -> None:
-        listless = not self.reading.files
+        listless = not self.collector.files
         for folder, extras in step.folders.items():
             package = self.subfolders.packages.get(folder)
             if package and self._require([replace(package, extras=extras, origin=step.origin)]):
-                self.reading.note(step.origin, f"This step adds ./{folder}.")
-                self.reading.files += [self.reading.root / package.origin.file] if listless else []
+                self.collector.note(step.origin, f"This step adds ./{folder}.")
+                self.collector.files += [self.collector.root / package.origin.file] if listless else []
 
     def _require_packages(self, step: Step) -> None:
         command, added = step.command, []
@@ -240,11 +240,11 @@ class Recipe:
             ):
                 added += self._require([local])
         if added:
-            self.reading.note(step.origin, f"This step adds {listed([redact(r.known_as) for r in added])}.")
+            self.collector.note(step.origin, f"This step adds {listed([redact(r.known_as) for r in added])}.")
 
     def _require_conda(self, package: CondaRequirement) -> None:
         table, name = self.catalog.conda, self.catalog.conda.pypi_name(package.name)
-        taken = {r.name for r in self.reading.requirements} | self._conda_names()
+        taken = {r.name for r in self.collector.requirements} | self._conda_names()
         stack = (
             self.catalog.framework_of(name) or table.is_cuda(package.name) or package.name in table.flavours
         )
@@ -252,25 +252,25 @@ class Recipe:
             "",
             CONDA_FORGE,
         ):
-            self.reading.conda.append(package)
-            self.reading.note(package.origin, f"This step adds conda's {package.name}.")
+            self.collector.conda.append(package)
+            self.collector.note(package.origin, f"This step adds conda's {package.name}.")
 
     def _require_companion(self, package: PipRequirement) -> None:
         """Adds, say, torchvision beside torch. It has no version, because that must follow torch's."""
-        names = {r.name for r in self.reading.requirements} | self._conda_names()
+        names = {r.name for r in self.collector.requirements} | self._conda_names()
         if self.catalog.framework_of(package.name) in set(map(self.catalog.framework_of, names)) - {None}:
             self._require([PipRequirement(name=package.name, firm=False, origin=package.origin)])
 
     def _require(self, packages: Iterable[PipRequirement]) -> list[PipRequirement]:
         """Adds and returns the packages that bring a new name, version, extra or source."""
         stated: dict[str, list[PipRequirement]] = {}
-        for requirement in self.reading.requirements:
+        for requirement in self.collector.requirements:
             stated.setdefault(requirement.known_as, []).append(requirement)
         conda, added = self._conda_names(), []
         for package in packages:
             earlier = [r for r in stated.get(package.known_as, ()) if r.machine in ("", package.machine)]
             if package.known_as in conda or (
-                package.path and any(r.path == package.path for r in self.reading.requirements)
+                package.path and any(r.path == package.path for r in self.collector.requirements)
             ):
                 continue
             if any(is_exact(r) if package.firm else r.specifier or r.url or r.path for r in earlier):
@@ -282,12 +282,12 @@ class Recipe:
                 self.compiled.append(package)
             else:
                 added.append(package)
-        self.reading.requirements += added
+        self.collector.requirements += added
         return added
 
     def _compiles(self, package: PipRequirement) -> bool:
         if package.path:
-            return compiles_cuda(self.reading.root / package.path)
+            return compiles_cuda(self.collector.root / package.path)
         return package.known_as in self.catalog.packages.extensions and ".whl" not in package.url
 
     def _local(self, package: PipRequirement) -> PipRequirement | None:
@@ -310,7 +310,7 @@ class Recipe:
         )
 
     def _conda_names(self) -> set[str]:
-        return {self.catalog.conda.pypi_name(package.name) for package in self.reading.conda}
+        return {self.catalog.conda.pypi_name(package.name) for package in self.collector.conda}
 
 
 def _machine(part: str) -> Machine | Literal["other"]:

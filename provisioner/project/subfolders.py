@@ -10,15 +10,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
+from provisioner.core.versions import canonical
+from provisioner.project.collector import Collector, Malformed
 from provisioner.project.formats.metadata import read_metadata
 from provisioner.project.formats.pip_spec import locate
 from provisioner.project.layout import VENDORED, listing, walk
 from provisioner.project.model import PipRequirement
-from provisioner.project.reading import Malformed, Reading
 from provisioner.project.submodules import submodules
 from provisioner.tools import git
-from provisioner.versions import canonical
 
 _PACKAGE_LIMIT = 50
 _GIT = re.compile(
@@ -40,7 +40,7 @@ class Subfolders:
 
     def _package(self, folder: Path) -> PipRequirement | None:
         file = next(filter(os.path.isfile, (folder / "pyproject.toml", folder / "setup.py")), None)
-        scratch = Reading(self.root)
+        scratch = Collector(self.root)
         with contextlib.suppress(BadInput, Malformed):
             if file and (package := read_metadata(scratch, folder)[0]).installable:
                 path = locate(str(folder), (self.root,), self.root) or ""

@@ -8,10 +8,10 @@ import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from provisioner.errors import SourceUnavailable
-from provisioner.files import read_text
+from provisioner.core.errors import SourceUnavailable
+from provisioner.core.files import read_text
+from provisioner.core.versions import canonical
 from provisioner.tools import git
-from provisioner.versions import canonical
 
 log = logging.getLogger(__name__)
 

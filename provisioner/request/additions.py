@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from provisioner import versions
+from provisioner.core import versions
 from provisioner.request import specs
 from provisioner.request.model import Overrides
 

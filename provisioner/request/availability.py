@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from provisioner import sources
-from provisioner.causes import Cause
-from provisioner.errors import BadInput
-from provisioner.findings import listed, warning
+from provisioner.core import sources
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput
+from provisioner.core.findings import listed, warning
+from provisioner.core.versions import canonical
 from provisioner.project.model import Project
 from provisioner.project.submodules import fill_command, is_skipped, submodule_of
 from provisioner.request.model import Overrides
 from provisioner.request.stated import cited
-from provisioner.versions import canonical
 
 
 def available(project: Project, overrides: Overrides, allowed: Sequence[str], *, gpu: bool) -> Project:

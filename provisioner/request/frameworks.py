@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
-from provisioner.causes import Cause
-from provisioner.findings import Finding, info, warning
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, info, warning
 from provisioner.project.model import CondaRequirement, PipRequirement, Project, PythonRequirement
 from provisioner.request.model import Bound, RequiredFramework
 from provisioner.request.stated import Requirement, cited, framework_of, name_of, specifier_of

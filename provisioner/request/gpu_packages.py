@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import matches
+from provisioner.core import versions
 from provisioner.project.model import Index, PipRequirement
 from provisioner.request.model import Bound, Request, RequiredPackage
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from provisioner import versions
 from provisioner.catalog.tables import Packages, matches
-from provisioner.causes import Cause
-from provisioner.findings import Finding, info
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, info
+from provisioner.core.redact import redact
 from provisioner.project.model import PipRequirement
-from provisioner.redact import redact
 from provisioner.request.stated import cited
 
 

@@ -5,7 +5,7 @@ import functools
 
 from msgspec import Struct
 
-from provisioner.findings import Finding
+from provisioner.core.findings import Finding
 from provisioner.project.model import (
     CondaRequirement,
     CudaHint,

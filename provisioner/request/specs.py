@@ -5,14 +5,14 @@ import re
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from provisioner import sources, versions
-from provisioner.errors import BadInput
+from provisioner.core import sources, versions
+from provisioner.core.errors import BadInput
+from provisioner.core.redact import redact
+from provisioner.project.collector import Malformed
 from provisioner.project.formats import markers
 from provisioner.project.formats.conda_spec import parse_conda
 from provisioner.project.formats.pip_spec import names_versions
 from provisioner.project.model import CondaRequirement, Origin, PipRequirement
-from provisioner.project.reading import Malformed
-from provisioner.redact import redact
 
 WITH = Origin("--with")
 

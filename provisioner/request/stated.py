@@ -1,8 +1,8 @@
 """A requirement of either layer, in PyPI's terms."""
 
 from provisioner.catalog.catalog import Catalog
+from provisioner.core.redact import redact
 from provisioner.project.model import CondaRequirement, PipRequirement
-from provisioner.redact import redact
 from provisioner.request import specs
 
 Requirement = PipRequirement | CondaRequirement

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner.errors import ProvisionError
-from provisioner.failures import Failure, Stage
+from provisioner.core.errors import ProvisionError
+from provisioner.core.failures import Failure, Stage
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.request.model import Request
 

@@ -6,12 +6,12 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner import sources, versions
-from provisioner.causes import Cause
 from provisioner.context import Context
-from provisioner.errors import NoStack, Unresolvable
-from provisioner.failures import Failure, Kind
-from provisioner.findings import Finding, info
+from provisioner.core import sources, versions
+from provisioner.core.causes import Cause
+from provisioner.core.errors import NoStack, Unresolvable
+from provisioner.core.failures import Failure, Kind
+from provisioner.core.findings import Finding, info
 from provisioner.lock.amendments import Action
 from provisioner.project.model import CondaRequirement, Origin, PipRequirement
 from provisioner.request import specs
@@ -19,7 +19,7 @@ from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.conda_offers import Offers
 from provisioner.resolve.memory import Memory
 from provisioner.stack.plan import Plan
-from provisioner.tools.mamba import CondaRecord, closure, spec_name
+from provisioner.tools.conda.mamba import CondaRecord, closure, spec_name
 
 EASES = (Action.UNDATE_CONDA, Action.ALL_TO_PIP, Action.FREE_DUMP)
 """What can be given up to make the layer solve. Each includes those before it."""

@@ -3,15 +3,15 @@
 import datetime
 from collections.abc import Sequence
 
-from provisioner import sources, versions
 from provisioner.catalog.tables import matches
 from provisioner.context import Context
-from provisioner.errors import SourceUnavailable, Unresolvable
+from provisioner.core import sources, versions
+from provisioner.core.errors import SourceUnavailable, Unresolvable
 from provisioner.install import addresses
 from provisioner.lock.model import CondaPackage
 from provisioner.stack.plan import Plan
 from provisioner.stack.rules import host_rules
-from provisioner.tools.mamba import CondaRecord, Platform, spec_name
+from provisioner.tools.conda.mamba import CondaRecord, Platform, spec_name
 
 
 class Offers:

@@ -7,9 +7,9 @@ from msgspec import Struct
 from provisioner.catalog.catalog import Catalog
 from provisioner.context import Context
 from provisioner.project.model import PipRequirement
+from provisioner.reconcile.releases import Trials
 from provisioner.request.model import Request
 from provisioner.resolve.conda_offers import Offers
-from provisioner.resolve.trials import Trials
 from provisioner.stack.plan import Plan, Summary
 from provisioner.tools import index
 

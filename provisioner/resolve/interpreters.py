@@ -11,15 +11,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from provisioner import sources
 from provisioner.context import Context
+from provisioner.core import sources
+from provisioner.core.redact import redact
 from provisioner.envs import inventory
 from provisioner.envs.store import check_location, remove_tree
 from provisioner.install.addresses import conda_urls
-from provisioner.redact import redact
 from provisioner.resolve.conda_offers import Offers
 from provisioner.target.machine import bare_host
-from provisioner.tools.mamba import CondaRecord, Platform, closure
+from provisioner.tools.conda.mamba import CondaRecord, Platform, closure
 
 _COMPLETE = ".complete"
 

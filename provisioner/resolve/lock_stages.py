@@ -7,21 +7,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from provisioner import sources, versions
-from provisioner.causes import Cause
-from provisioner.diagnose.verification import Proof
+from provisioner.core import sources, versions
+from provisioner.core.causes import Cause
+from provisioner.core.errors import NoStack, SourceUnavailable, Unresolvable
+from provisioner.core.failures import Failure, Kind
+from provisioner.core.findings import warning
+from provisioner.core.redact import redact
 from provisioner.envs import inventory
-from provisioner.errors import NoStack, SourceUnavailable, Unresolvable
-from provisioner.failures import Failure, Kind
-from provisioner.findings import warning
 from provisioner.install.addresses import PageUnavailable
 from provisioner.lock.amendments import Action
 from provisioner.lock.model import LockedStack
-from provisioner.redact import redact
+from provisioner.reconcile.releases import Log, Trials
 from provisioner.request.gpu_packages import to_plan
 from provisioner.request.model import Request
 from provisioner.request.stated import name_of
-from provisioner.resolve import native_needs, planning
+from provisioner.resolve import first_plans, native_needs
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.conda_layer import CondaLayer, CondaSolver
 from provisioner.resolve.facts import Facts, Releases
@@ -31,9 +31,9 @@ from provisioner.resolve.maker_wheels import MakerWheels
 from provisioner.resolve.origins import with_origins
 from provisioner.resolve.pip_layer import PipSolver
 from provisioner.resolve.planner import Planner
-from provisioner.resolve.trials import Log, Trials
 from provisioner.stack.plan import Plan
 from provisioner.tools.process import beside
+from provisioner.verify.verification import Proof
 
 
 class LockStages:
@@ -197,7 +197,7 @@ class LockStages:
         others = tuple(source for source in request.sources if source != failure.source)
         flag = f"--sources {','.join(others)}"
         try:
-            plan = planning.first_plan(self.context, replace(request, sources=others), self.planner.hosts)
+            plan = first_plans.first_plan(self.context, replace(request, sources=others), self.planner.hosts)
             named = ", ".join(f"{name} {version}" for name, version in plan.summary.frameworks.items())
             offer = f"Without that source, {named} works on Python {plan.summary.python}: add {flag}."
             if plan.compiler and failure.source == sources.EXTENSIONS:

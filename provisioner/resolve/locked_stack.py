@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from provisioner import sources, versions
-from provisioner.causes import Cause
-from provisioner.errors import InstallFailed
-from provisioner.findings import Finding, distinct, info, warning
+from provisioner.core import sources, versions
+from provisioner.core.causes import Cause
+from provisioner.core.errors import InstallFailed
+from provisioner.core.findings import Finding, distinct, info, warning
+from provisioner.core.redact import redact
 from provisioner.lock import placeholders
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.lock.model import LocalPackage, LockedStack, PipPackage, StackEntry
 from provisioner.project.model import Project
-from provisioner.redact import redact
 from provisioner.request.model import Request
 from provisioner.resolve.conda_layer import CondaLayer, CondaSolver
 from provisioner.resolve.pip_layer import PipLayer, PipSolver

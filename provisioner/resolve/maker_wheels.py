@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from provisioner import sources, versions
 from provisioner.catalog.extensions import Maker, Wheels, makers
-from provisioner.causes import Cause
 from provisioner.context import Context
-from provisioner.errors import NoStack, SourceUnavailable
-from provisioner.findings import Finding, listed, warning
+from provisioner.core import sources, versions
+from provisioner.core.causes import Cause
+from provisioner.core.errors import NoStack, SourceUnavailable
+from provisioner.core.findings import Finding, listed, warning
 from provisioner.install import addresses
 from provisioner.install.addresses import PageUnavailable
 from provisioner.lock.amendments import Action

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Generic, TypeVar
 
-from provisioner.errors import Unresolvable
+from provisioner.core.errors import Unresolvable
 
 T = TypeVar("T")
 

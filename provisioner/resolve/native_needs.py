@@ -3,10 +3,10 @@
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 
-from provisioner import versions
 from provisioner.catalog.native import native
-from provisioner.failures import Failure, Kind
-from provisioner.tools.mamba import CondaRecord
+from provisioner.core import versions
+from provisioner.core.failures import Failure, Kind
+from provisioner.tools.conda.mamba import CondaRecord
 
 
 def faults(

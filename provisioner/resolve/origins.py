@@ -5,12 +5,12 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from provisioner import sources
 from provisioner.context import Context
-from provisioner.errors import SourceUnavailable
+from provisioner.core import sources
+from provisioner.core.errors import SourceUnavailable
+from provisioner.core.redact import redact
 from provisioner.install import addresses
 from provisioner.lock.model import LockedStack, PipPackage
-from provisioner.redact import redact
 from provisioner.stack.plan import Pin
 from provisioner.tools import index
 from provisioner.tools.pylock import Resolved

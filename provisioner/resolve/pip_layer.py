@@ -8,12 +8,12 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner import versions
-from provisioner.causes import Cause
 from provisioner.context import Context, Step
-from provisioner.errors import Unresolvable
-from provisioner.failures import Failure, Kind
-from provisioner.findings import Finding, info
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.errors import Unresolvable
+from provisioner.core.failures import Failure, Kind
+from provisioner.core.findings import Finding, info
 from provisioner.install import addresses
 from provisioner.lock.amendments import Action
 from provisioner.project.model import PipRequirement, Project

@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from provisioner import versions
 from provisioner.context import Context
-from provisioner.errors import NoStack
+from provisioner.core import versions
+from provisioner.core.errors import NoStack
+from provisioner.core.names import is_name
+from provisioner.core.redact import redact
 from provisioner.lock.amendments import Action
-from provisioner.names import is_name
 from provisioner.project.model import Origin, PipRequirement, Project, PythonRequirement
-from provisioner.redact import redact
 from provisioner.request import specs
 from provisioner.request.model import SETTLING, Bound, Overrides, Request
-from provisioner.resolve import planning
+from provisioner.resolve import first_plans
 from provisioner.resolve.attempt import REPLANNING, Attempt
 from provisioner.resolve.previous import Previous
 from provisioner.stack.plan import Plan, Summary, plan_of
@@ -47,14 +47,18 @@ class Planner:
 
     def first_request(self) -> Request:
         request = self._request(())
-        plan = planning.first_plan(self.context, request, self.hosts)  # A refusal comes before any download.
+        plan = first_plans.first_plan(
+            self.context, request, self.hosts
+        )  # A refusal comes before any download.
         if not (dated := self._date_of_pins(request)):
             self._plans[()] = request, plan
         return replace(request, date=dated[0], date_reason=dated[1]) if dated else request
 
     def first_plan(self) -> Plan:
         request = self.first_request()
-        return self._plans[()][1] if self._plans else planning.first_plan(self.context, request, self.hosts)
+        return (
+            self._plans[()][1] if self._plans else first_plans.first_plan(self.context, request, self.hosts)
+        )
 
     def plan(self, attempt: Attempt) -> tuple[Request, Plan]:
         key = tuple(attempt.made(*REPLANNING, Action.ADD, Action.HOLD))
@@ -77,7 +81,7 @@ class Planner:
         return tuple(r for r in self.project.optional if r.machine in ("", machine))
 
     def _request(self, discovered: Sequence[PipRequirement], project: Project | None = None) -> Request:
-        request = planning.request_for(
+        request = first_plans.request_for(
             self.context, project or self.project, self.overrides, self.hosts, discovered
         )
         earlier = self.previous.pip

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
+from provisioner.core import versions
 from provisioner.lock.amendments import Amendment
 from provisioner.lock.model import LockedStack
 from provisioner.project.model import Origin, PythonRequirement

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from provisioner.context import Context
-from provisioner.errors import InstallFailed, SourceUnavailable
+from provisioner.core.errors import InstallFailed, SourceUnavailable
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.memory import Memory

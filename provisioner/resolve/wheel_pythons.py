@@ -7,7 +7,7 @@ from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from provisioner import versions
+from provisioner.core import versions
 from provisioner.project.formats.pythons import minor_range
 from provisioner.project.model import Origin, PythonRequirement
 from provisioner.stack.plan import Summary

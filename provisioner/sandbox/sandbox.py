@@ -14,9 +14,9 @@ from urllib.parse import quote
 import msgspec
 
 from provisioner.catalog.tables import SandboxRules
-from provisioner.envs import inventory, sought
-from provisioner.errors import InstallFailed
-from provisioner.rendering import render
+from provisioner.core.errors import InstallFailed
+from provisioner.core.render import render
+from provisioner.envs import inventory, missed_imports
 from provisioner.sandbox import keeper
 from provisioner.sandbox.spec import RESULT_FILE, SPEC_FILE, Result, Spec, copy_of, is_below
 from provisioner.tools import process
@@ -144,7 +144,7 @@ class Sandbox(msgspec.Struct, frozen=True):
         return found
 
     def _written_by_imports(self) -> Iterator[Path]:
-        yield sought.log(self.prefix)
+        yield missed_imports.log(self.prefix)
         for folder in inventory.site_packages(self.prefix):
             yield from (folder / module for module in self.rules.self_building)
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner import sources, versions
 from provisioner.catalog.builds import Build
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.extensions import Label, compilers, makers
-from provisioner.causes import Cause
-from provisioner.findings import Finding, error, info, warning
+from provisioner.core import sources, versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, error, info, warning
 from provisioner.request.model import Request, applies
 from provisioner.stack import prebuilt
 from provisioner.stack.rules import device_code
@@ -191,7 +191,7 @@ class Extensions:
         return tuple(sorted(nearest, key=versions.numbers))
 
     def _conda_specs(self, compiler: Compiler, label: Label | None) -> Iterator[str]:
-        from provisioner.tools.mamba import SUBDIRS
+        from provisioner.tools.conda.mamba import SUBDIRS
 
         nvcc, table, subdir = self.catalog.hardware.nvcc, compilers(), SUBDIRS[self.hosts[0].arch]
         no_headers = any(build.series.supply == "bundled" for build in self.builds)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from provisioner import versions
 from provisioner.catalog.builds import Build
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import matches
-from provisioner.causes import Cause
+from provisioner.core import versions
+from provisioner.core.causes import Cause
 from provisioner.stack.model import Component, Framework, Need, Stack
 from provisioner.stack.solver import options
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from provisioner.catalog.tables import PtxasUse
-from provisioner.causes import Cause
+from provisioner.core.causes import Cause
 
 
 class Framework(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
-from provisioner.causes import Cause
-from provisioner.findings import Finding, info, listed, warning
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, info, listed, warning
 from provisioner.request.model import Request
 from provisioner.stack.solver.packages import Pick
 

@@ -6,11 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import Series
-from provisioner.causes import Cause
-from provisioner.findings import Finding, distinct, info, warning
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, distinct, info, warning
 from provisioner.project.model import CondaRequirement, PipRequirement
 from provisioner.request.model import SETTLING, applies
 from provisioner.stack import package_notes, rules

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from provisioner import sources, versions
 from provisioner.catalog.builds import Build
 from provisioner.catalog.extensions import Maker, Wheels, makers
+from provisioner.core import sources, versions
 from provisioner.request import specs
 from provisioner.request.model import Request, applies
 from provisioner.target.host import Host

@@ -5,10 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
-from provisioner.causes import Cause
-from provisioner.findings import Finding, warning
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, warning
 from provisioner.target.host import Gpu
 
 ComputeMode = Literal["default", "exclusive", "prohibited"]

@@ -7,7 +7,7 @@ import re
 from msgspec import Struct
 
 from provisioner.catalog.catalog import read_table
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 from provisioner.target.host import Gpu
 
 _ADVICE = "give the compute capability, as in --gpu 8.6 (nvidia-smi --query-gpu=compute_cap --format=csv)."

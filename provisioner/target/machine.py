@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner.causes import Cause
-from provisioner.findings import Finding, error, info
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, error, info
 from provisioner.target.devices import Device
 from provisioner.target.host import Host
 from provisioner.target.nvml import DriverState, read_nvml

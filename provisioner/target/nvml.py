@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from provisioner.causes import Cause
-from provisioner.findings import Finding, error
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, error
 from provisioner.target.devices import ComputeMode, Device, GpuProcess, chosen_uuids, within_mig_limit
 from provisioner.target.host import Gpu
 

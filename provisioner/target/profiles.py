@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from provisioner import files
-from provisioner.errors import BadInput
-from provisioner.names import checked_name, is_name
+from provisioner.core import files
+from provisioner.core.errors import BadInput
+from provisioner.core.names import checked_name, is_name
 from provisioner.target.host import Host
 from provisioner.target.values import checked_host
 

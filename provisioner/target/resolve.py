@@ -8,11 +8,11 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner import files
-from provisioner.causes import Cause
-from provisioner.errors import BadInput
-from provisioner.findings import Finding, distinct, warning
-from provisioner.names import is_name
+from provisioner.core import files
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput
+from provisioner.core.findings import Finding, distinct, warning
+from provisioner.core.names import is_name
 from provisioner.target.gpus import find_gpu, required_arch
 from provisioner.target.host import Gpu, Host
 from provisioner.target.machine import bare_host, inspect_machine

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from provisioner import files
-from provisioner.errors import BadInput
+from provisioner.core import files
+from provisioner.core.errors import BadInput
 
 
 def toolkit_release(folder: Path) -> str:

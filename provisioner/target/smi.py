@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from provisioner.causes import Cause
-from provisioner.errors import BadInput
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput
 from provisioner.target.fragments import Fragment, SeenGpu
 from provisioner.target.gpus import find_gpu, is_truncated, matching_gpus
 from provisioner.target.host import Gpu, Host

@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 from provisioner.target.host import Host
 
 ARCHES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}

@@ -8,9 +8,9 @@ import shutil
 import stat
 from pathlib import Path
 
-from provisioner.causes import Cause
-from provisioner.errors import InstallFailed
-from provisioner.redact import redact
+from provisioner.core.causes import Cause
+from provisioner.core.errors import InstallFailed
+from provisioner.core.redact import redact
 
 _FICLONE = 0x40049409
 # The last is all that libarchive says.

@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner.errors import BadInput, SourceUnavailable
-from provisioner.redact import redact
+from provisioner.core.errors import BadInput, SourceUnavailable
+from provisioner.core.redact import redact
 from provisioner.tools.process import Completed, run
 
 _URL = re.compile(r"((?:https?|ssh|git|file)://(?!-)[^/]*/|\w[\w.-]*@\w[\w.-]*:)([^@]+)(?:@(.+))?")

@@ -23,10 +23,10 @@ import tomli
 from msgspec import Struct
 
 from provisioner import __version__
-from provisioner.errors import SourceUnavailable
-from provisioner.redact import redact, with_login
+from provisioner.core.errors import SourceUnavailable
+from provisioner.core.redact import redact, with_login
+from provisioner.core.user_config.pip import pip_setting
 from provisioner.tools import wheels
-from provisioner.user_config.pip import pip_setting
 
 if TYPE_CHECKING:
     from httpx2 import Client, Response

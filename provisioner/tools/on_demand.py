@@ -9,9 +9,9 @@ from pathlib import Path
 from filelock import FileLock
 from msgspec import Struct
 
-from provisioner import files, sources, versions
-from provisioner.errors import BadInput, InstallFailed, Unresolvable
-from provisioner.redact import redact
+from provisioner.core import files, sources, versions
+from provisioner.core.errors import BadInput, InstallFailed, Unresolvable
+from provisioner.core.redact import redact
 from provisioner.tools import process
 from provisioner.tools.uv import Question, Uv, Where
 

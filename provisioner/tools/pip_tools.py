@@ -11,16 +11,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from provisioner import files, versions
-from provisioner.errors import BadInput, InstallFailed, SourceUnavailable
-from provisioner.redact import redact
-from provisioner.rendering import render
+from provisioner.core import files, versions
+from provisioner.core.errors import BadInput, InstallFailed, SourceUnavailable
+from provisioner.core.redact import redact
+from provisioner.core.render import render
+from provisioner.core.user_config.pip import pip_setting
 from provisioner.tools import private_index, process
 from provisioner.tools.disk import disk_full
 from provisioner.tools.on_demand import Toolbox
 from provisioner.tools.pylock import Resolved
 from provisioner.tools.uv import Question, Uv, Where
-from provisioner.user_config.pip import pip_setting
 
 _PIN = re.compile(r"^([\w.-]+)===?([^\s;]+)", re.MULTILINE)
 _EXTRAS = re.compile(r"^([\w.-]+)\[[^\]]*\]")

@@ -12,15 +12,15 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
-from provisioner import files, versions
-from provisioner.errors import BadInput, Unresolvable
-from provisioner.failures import Failure, Kind
-from provisioner.findings import listed
+from provisioner.core import files, versions
+from provisioner.core.errors import BadInput, Unresolvable
+from provisioner.core.failures import Failure, Kind
+from provisioner.core.findings import listed
+from provisioner.core.user_config.indexes import SKIP, shown
 from provisioner.tools import index
 from provisioner.tools.index import IndexFile
 from provisioner.tools.private_packages import names_in, releases
 from provisioner.tools.pylock import Resolved
-from provisioner.user_config.indexes import SKIP, shown
 
 Offered = Mapping[str, Sequence[IndexFile]]
 """The files of each private name."""

@@ -12,11 +12,11 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
 
-from provisioner import sources, versions
-from provisioner.errors import SourceUnavailable
+from provisioner.core import sources, versions
+from provisioner.core.errors import SourceUnavailable
+from provisioner.core.user_config.indexes import SKIP, ExtraIndex, shown
 from provisioner.tools import index
 from provisioner.tools.index import IndexFile
-from provisioner.user_config.indexes import SKIP, ExtraIndex, shown
 
 _AT_ONCE = 8
 _MOST_DOWNLOADS = 3

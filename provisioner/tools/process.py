@@ -15,8 +15,8 @@ from typing import IO, TypeVar
 
 from msgspec import Struct
 
-from provisioner.errors import InstallFailed
-from provisioner.redact import conceal
+from provisioner.core.errors import InstallFailed
+from provisioner.core.redact import conceal
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from packaging.tags import Tag
 from packaging.utils import BuildTag, parse_wheel_filename
 
-from provisioner import files
+from provisioner.core import files
 
 
 class Resolved(Struct, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from provisioner.tools.mamba import CondaRecord, Platform
+from provisioner.tools.conda.mamba import CondaRecord, Platform
 from provisioner.tools.pylock import Resolved
 from provisioner.tools.uv import Question, Where
 

@@ -15,9 +15,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from provisioner.causes import Cause
-from provisioner.errors import BadInput
-from provisioner.settings import Slurm
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput
+from provisioner.core.settings import Slurm
 from provisioner.tools import process
 
 Ending = Literal["ended", "queued", "interrupted"]

@@ -14,20 +14,20 @@ import uv
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner import files, sources, versions
-from provisioner.causes import Cause
-from provisioner.errors import InstallFailed, SourceUnavailable, Unresolvable
-from provisioner.failures import Failure, Kind
-from provisioner.findings import Finding, listed, warning
-from provisioner.redact import redact
-from provisioner.rendering import render
+from provisioner.core import files, sources, versions
+from provisioner.core.causes import Cause
+from provisioner.core.errors import InstallFailed, SourceUnavailable, Unresolvable
+from provisioner.core.failures import Failure, Kind
+from provisioner.core.findings import Finding, listed, warning
+from provisioner.core.redact import redact
+from provisioner.core.render import render
+from provisioner.core.user_config.indexes import ExtraIndex, default_index
+from provisioner.core.user_config.pip import pip_setting
 from provisioner.tools import index, private_index, process, pylock, wheels
 from provisioner.tools.disk import disk_full
 from provisioner.tools.private_index import Offered
 from provisioner.tools.private_packages import PrivatePackages, names_in, sorted_out
 from provisioner.tools.pylock import Resolved
-from provisioner.user_config.indexes import ExtraIndex, default_index
-from provisioner.user_config.pip import pip_setting
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from typing import IO
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag, compatible_tags, cpython_tags
 
-from provisioner import versions
+from provisioner.core import versions
 
 
 @functools.cache

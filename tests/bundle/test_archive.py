@@ -10,7 +10,7 @@ import pytest
 
 from provisioner.bundle.reader import unpack
 from provisioner.bundle.writer import WrongHash, writing
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 from tests.support.cli import causes
 
 CONTENTS = {"bin/micromamba": b"program", f"wheels/{'long' * 40}-1.0+cu118.whl": b"w" * 1500, "empty": b""}

@@ -4,8 +4,8 @@ import pytest
 
 from provisioner.bundle.downloads import Finder, download
 from provisioner.bundle.writer import WrongHash, writing
-from provisioner.errors import BadInput, SourceUnavailable
-from provisioner.redact import with_login
+from provisioner.core.errors import BadInput, SourceUnavailable
+from provisioner.core.redact import with_login
 
 FILE = "a-1+cu118-py3-none-any.whl"
 HASH = hashlib.sha256(b"right").hexdigest()

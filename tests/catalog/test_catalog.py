@@ -2,11 +2,11 @@ import datetime
 
 import pytest
 
-from provisioner import versions
 from provisioner.catalog import derive, published
 from provisioner.catalog.catalog import DATA, Catalog
 from provisioner.catalog.signatures import load_signatures
 from provisioner.catalog.tables import Tracked
+from provisioner.core import versions
 from provisioner.tools.index import IndexFile
 
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from provisioner.cluster.jobs import Submission
+from provisioner.commands import cluster as workflow
 from provisioner.context import Context
-from provisioner.settings import Slurm, load_settings
-from provisioner.workflows import cluster as workflow
+from provisioner.core.settings import Slurm, load_settings
 from tests.support.cli import causes
 from tests.support.nvml import LIBRARY_MISMATCH
 

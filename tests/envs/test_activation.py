@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from provisioner.core.errors import BadInput, InstallFailed
+from provisioner.core.render import quote_csh, quote_fish
 from provisioner.envs.activation import (
     SHELLS,
     Activation,
@@ -17,8 +19,6 @@ from provisioner.envs.activation import (
     check_variable,
     write_activation,
 )
-from provisioner.errors import BadInput, InstallFailed
-from provisioner.rendering import quote_csh, quote_fish
 
 AWKWARD = "it's  \"a\" $HOME `id` $(id) !! !x \\ \\' * ? [a] {a,b} ~ ; & | # %s é\ttab\nline\n\n\\\nend\n"
 BASE_PATH = "/usr/bin:/bin"

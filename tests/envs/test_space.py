@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from provisioner.core.errors import InstallFailed
 from provisioner.envs import space
-from provisioner.errors import InstallFailed
 
 HUGE = SimpleNamespace(sha256="a" * 64, size=10**16)
 VARIABLES = {"pip": "UV_CACHE_DIR", "conda": "CONDA_PKGS_DIRS"}

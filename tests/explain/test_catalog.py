@@ -3,7 +3,7 @@ from pathlib import Path
 
 from provisioner.catalog.causes import load_causes, troubleshooting_page
 from provisioner.catalog.signatures import load_signatures
-from provisioner.causes import Cause
+from provisioner.core.causes import Cause
 from provisioner.explain.patterns import matches
 from provisioner.explain.text import squeeze
 from tests.support.cli import ROOT

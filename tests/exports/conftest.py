@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from provisioner.lock.folder import read_lock, write_lock
 from provisioner.lock.model import PipPackage
-from provisioner.tools.mamba import Mamba
+from provisioner.tools.conda.mamba import Mamba
 from tests.exports.support import TEXT, TOOLS, run
 from tests.support.git import commit_all
 

@@ -7,7 +7,7 @@ import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from provisioner import rendering
+from provisioner.core import render
 from tests.exports.support import TEXT
 
 texts = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"))
@@ -16,13 +16,13 @@ texts = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"
 @given(texts)
 @example("\x7f\x85\u2028\U0001f600")
 def test_yaml(text):
-    assert yaml.safe_load(f"key: {rendering.quote_yaml(text)}") == {"key": text}
+    assert yaml.safe_load(f"key: {render.quote_yaml(text)}") == {"key": text}
 
 
 @given(texts)
 @example(TEXT + "\\{")
 def test_python_is_one_line_without_a_brace(text):
-    quoted = rendering.quote_python(text)
+    quoted = render.quote_python(text)
     assert ast.literal_eval(quoted) == text and not {"{", "\n"} & set(quoted)
 
 
@@ -31,14 +31,14 @@ def test_python_is_one_line_without_a_brace(text):
 @given(texts)
 @example(TEXT + "\n1\r")
 def test_lua(text):
-    program = f"io.write({rendering.quote_lua(text)})".encode()
+    program = f"io.write({render.quote_lua(text)})".encode()
     assert subprocess.run(["lua", "-"], input=program, capture_output=True).stdout.decode() == text
 
 
 @given(texts)
 def test_a_comment_stays_on_its_line(text):
-    assert len(f"# {rendering.comment(text)}".splitlines()) == 1
+    assert len(f"# {render.comment(text)}".splitlines()) == 1
 
 
 def test_docker_expands_nothing():
-    assert rendering.quote_docker('$A "b" \\') == '"\\$A \\"b\\" \\\\"'
+    assert render.quote_docker('$A "b" \\') == '"\\$A \\"b\\" \\\\"'

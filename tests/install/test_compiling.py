@@ -6,7 +6,7 @@ import tarfile
 import pytest
 from msgspec.structs import replace
 
-from provisioner.install import compiling
+from provisioner.install import build_variables
 from provisioner.lock.folder import read_lock, write_lock
 from provisioner.stack.extensions import Compiler
 
@@ -18,11 +18,11 @@ GB = 1 << 30
     [("mmcv", 16, 64, "4"), ("mmcv", 500, 8, "8"), ("mamba-ssm", 32, 64, "3"), ("flash-attn", 2, 64, "1")],
 )
 def test_the_jobs_fit_the_memory_and_the_cores(package, memory, cores, jobs):
-    assert compiling.variables([package], {}, memory * GB, cores)["MAX_JOBS"] == jobs
+    assert build_variables.variables([package], {}, memory * GB, cores)["MAX_JOBS"] == jobs
 
 
 def test_the_users_number_of_jobs_stays_and_a_build_downloads_no_wheel():
-    found = compiling.variables(["flash-attn"], {"MAX_JOBS": "7"}, GB, 1)
+    found = build_variables.variables(["flash-attn"], {"MAX_JOBS": "7"}, GB, 1)
     assert (found["MAX_JOBS"], found["CMAKE_BUILD_PARALLEL_LEVEL"]) == ("7", "7")
     assert found["FLASH_ATTENTION_FORCE_BUILD"] == "TRUE"
 
@@ -44,7 +44,7 @@ def test_a_jobs_memory_limit_outranks_the_machines_memory(tmp_path, listing, lim
     for name, text in (texts | {f"sys/fs/cgroup/{name}": limit for name, limit in limits.items()}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert compiling.usable_memory(tmp_path) == gigabytes * GB
+    assert build_variables.usable_memory(tmp_path) == gigabytes * GB
 
 
 _SETUP = """

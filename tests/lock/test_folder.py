@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 from provisioner.lock import freshness, placeholders, variables
 from provisioner.lock.folder import read_lock, write_lock
 from provisioner.request.model import Overrides

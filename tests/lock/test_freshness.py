@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from provisioner.lock import folder, freshness
-from provisioner.project.read import read_project
+from provisioner.project.reader import read_project
 from provisioner.request.model import Overrides
 from tests.support.cli import ROOT
 

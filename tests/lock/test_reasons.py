@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from provisioner.causes import Cause
-from provisioner.findings import info
+from provisioner.core.causes import Cause
+from provisioner.core.findings import info
 from provisioner.lock import folder, reasons
 from provisioner.lock.amendments import Action, Amendment
 from tests.support.cli import ROOT

@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from provisioner.errors import BadInput
-from provisioner.project.read import read_project
+from provisioner.core.errors import BadInput
+from provisioner.project.reader import read_project
 
 
 class Repository:

@@ -2,8 +2,8 @@ import codecs
 
 import pytest
 
-from provisioner.project import editing
-from provisioner.project.editing import NotEditable, edited
+from provisioner.project import file_editor
+from provisioner.project.file_editor import NotEditable, edited
 
 REQUIREMENTS = """\
 # Training
@@ -42,28 +42,35 @@ variables:
 @pytest.mark.parametrize(
     ("edit", "text", "name", "spec", "old", "new"),
     [
-        (editing.in_requirements, REQUIREMENTS, "six", "six", ">=4\n", ">=4\nsix\n"),
-        (editing.in_requirements, REQUIREMENTS, "numpy", "numpy<2", "NumPy==1.24", "numpy<2"),
-        (editing.in_requirements, REQUIREMENTS, "ray", "ray==2.9", "ray[tune]>=2 ;", "ray[tune]==2.9;"),
-        (editing.in_requirements, REQUIREMENTS, "tqdm", None, "tqdm \\\n    >=4\n", ""),
-        (editing.in_pyproject, PYPROJECT, "six", "six", '"tqdm",\n', '"tqdm",\n    "six",\n'),
-        (editing.in_pyproject, PYPROJECT, "numpy", "numpy<2", "numpy==1.24", "numpy<2"),
-        (editing.in_pyproject, PYPROJECT, "tqdm", None, '    "tqdm",\n', ""),
+        (file_editor.in_requirements, REQUIREMENTS, "six", "six", ">=4\n", ">=4\nsix\n"),
+        (file_editor.in_requirements, REQUIREMENTS, "numpy", "numpy<2", "NumPy==1.24", "numpy<2"),
+        (file_editor.in_requirements, REQUIREMENTS, "ray", "ray==2.9", "ray[tune]>=2 ;", "ray[tune]==2.9;"),
+        (file_editor.in_requirements, REQUIREMENTS, "tqdm", None, "tqdm \\\n    >=4\n", ""),
+        (file_editor.in_pyproject, PYPROJECT, "six", "six", '"tqdm",\n', '"tqdm",\n    "six",\n'),
+        (file_editor.in_pyproject, PYPROJECT, "numpy", "numpy<2", "numpy==1.24", "numpy<2"),
+        (file_editor.in_pyproject, PYPROJECT, "tqdm", None, '    "tqdm",\n', ""),
         (
-            editing.in_pyproject,
+            file_editor.in_pyproject,
             '[tool.poetry.dependencies]\na = "^1"  # c\n',
             "b",
             "b>=2",
             "c\n",
             'c\nb = ">=2"\n',
         ),
-        (editing.in_pipfile, '[packages]\na = "*"  # c\nb = "*"\n', "b", None, 'b = "*"\n', ""),
-        (editing.in_conda_section, ENVIRONMENT, "jq", "jq", "  - pip\n", "  - pip\n  - jq\n"),
-        (editing.in_conda_section, ENVIRONMENT, "ffmpeg", "ffmpeg=6", "conda-forge::ffmpeg=4", "ffmpeg=6"),
-        (editing.in_pip_section, ENVIRONMENT, "six", "six", "bars\n", "bars\n      - six\n"),
-        (editing.in_pip_section, ENVIRONMENT, "tqdm", None, "  - pip:\n      - tqdm  # bars\n", ""),
+        (file_editor.in_pipfile, '[packages]\na = "*"  # c\nb = "*"\n', "b", None, 'b = "*"\n', ""),
+        (file_editor.in_conda_section, ENVIRONMENT, "jq", "jq", "  - pip\n", "  - pip\n  - jq\n"),
         (
-            editing.in_pip_section,
+            file_editor.in_conda_section,
+            ENVIRONMENT,
+            "ffmpeg",
+            "ffmpeg=6",
+            "conda-forge::ffmpeg=4",
+            "ffmpeg=6",
+        ),
+        (file_editor.in_pip_section, ENVIRONMENT, "six", "six", "bars\n", "bars\n      - six\n"),
+        (file_editor.in_pip_section, ENVIRONMENT, "tqdm", None, "  - pip:\n      - tqdm  # bars\n", ""),
+        (
+            file_editor.in_pip_section,
             "dependencies:\n- jq\n",
             "six",
             "six",
@@ -87,15 +94,15 @@ def test_an_edit_changes_one_entry_and_nothing_else(edit, text, name, spec, old,
 
 
 def test_a_last_line_without_its_end_and_a_foreign_byte_are_kept():
-    assert edited(b"tqdm # caf\xe9", editing.in_requirements, "six", "six") == b"tqdm # caf\xe9\nsix\n"
+    assert edited(b"tqdm # caf\xe9", file_editor.in_requirements, "six", "six") == b"tqdm # caf\xe9\nsix\n"
 
 
 @pytest.mark.parametrize(
     ("edit", "text"),
     [
-        (editing.in_requirements, "tqdm==4 \\\n  --hash=sha256:00\n"),
-        (editing.in_pyproject, '[project]\nname = "a"\ndynamic = ["dependencies"]\n'),
-        (editing.in_conda_section, "dependencies: [jq]\n"),
+        (file_editor.in_requirements, "tqdm==4 \\\n  --hash=sha256:00\n"),
+        (file_editor.in_pyproject, '[project]\nname = "a"\ndynamic = ["dependencies"]\n'),
+        (file_editor.in_conda_section, "dependencies: [jq]\n"),
     ],
 )
 def test_what_cannot_be_edited_is_refused(edit, text):

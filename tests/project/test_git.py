@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from provisioner.errors import BadInput, SourceUnavailable
-from provisioner.project.read import read_project
+from provisioner.core.errors import BadInput, SourceUnavailable
+from provisioner.project.reader import read_project
 from provisioner.tools.git import checkout, is_git_url
 
 

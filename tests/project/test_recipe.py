@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from provisioner.project.read import read_project
-from provisioner.request.building import build_request
+from provisioner.core.sources import ALL
+from provisioner.project.reader import read_project
+from provisioner.request.builder import build_request
 from provisioner.request.model import Overrides
-from provisioner.sources import ALL
 
 TEMPLATES = Path(__file__).parents[2] / "templates"
 BUILD = "[build-system]\nrequires = ['setuptools']\n"

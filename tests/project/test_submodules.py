@@ -4,12 +4,12 @@ import subprocess
 
 import pytest
 
-from provisioner.errors import BadInput
-from provisioner.project.read import read_project
+from provisioner.core.errors import BadInput
+from provisioner.core.sources import ALL
+from provisioner.project.reader import read_project
 from provisioner.project.submodules import empty_submodules, fetch_submodules
-from provisioner.request.building import build_request
+from provisioner.request.builder import build_request
 from provisioner.request.model import Overrides
-from provisioner.sources import ALL
 from provisioner.tools.git import checkout
 
 

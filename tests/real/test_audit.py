@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from provisioner.diagnose.audit import audit
-from provisioner.diagnose.binaries import find_cuda_packages
-from provisioner.diagnose.gpu_use import GpuUse
-from provisioner.diagnose.kernels import run_kernels, runners_among
-from provisioner.diagnose.probing import Interpreter
 from provisioner.stack.model import Stack
+from provisioner.verify.audit import audit
+from provisioner.verify.binaries import find_cuda_packages
+from provisioner.verify.gpu_use import GpuUse
+from provisioner.verify.kernels import run_kernels, runners_among
+from provisioner.verify.probe_process import Interpreter
 from tests.real.test_doctor import A100, Venv
 from tests.support.cli import causes, checks
 from tests.support.index import write_wheel

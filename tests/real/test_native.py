@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from provisioner.diagnose import elf
+from provisioner.verify import elf
 from tests.support.cli import causes, checks
 
 pytestmark = pytest.mark.real

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from provisioner.diagnose.probing import Interpreter, probe
+from provisioner.verify.probe_process import Interpreter, probe
 from tests.support.cli import causes, checks
 
 pytestmark = pytest.mark.real

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from provisioner.diagnose import elf
 from provisioner.tools import index
 from provisioner.tools.uv import Uv
+from provisioner.verify import elf
 from tests.support.cli import causes, checks
 from tests.support.index import serving, write_wheel
 from tests.support.nvml import FakeGpu, stand_in

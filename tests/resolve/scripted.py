@@ -9,23 +9,24 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from provisioner import versions
 from provisioner.context import Context
+from provisioner.core import versions
+from provisioner.core.errors import SourceUnavailable, Unresolvable
+from provisioner.core.failures import Failure, Kind, Stage, Test
+from provisioner.core.report import Report
+from provisioner.core.settings import load_settings
 from provisioner.envs import inventory
-from provisioner.errors import SourceUnavailable, Unresolvable
-from provisioner.failures import Failure, Kind, Stage, Test
-from provisioner.install import building, pip_layer
-from provisioner.project.read import read_project
-from provisioner.report import Report
+from provisioner.install import environment, pip_layer
+from provisioner.project.reader import read_project
+from provisioner.reconcile import stages as stages_module
+from provisioner.reconcile.bisection import TrialResult
+from provisioner.reconcile.builder import BuildStages
+from provisioner.reconcile.releases import Trials
 from provisioner.request.model import Overrides
-from provisioner.resolve import lock_stages, locking, source_builds
-from provisioner.resolve.bisection import TrialResult
-from provisioner.resolve.build_stages import BuildStages
-from provisioner.resolve.trials import Trials
-from provisioner.settings import load_settings
+from provisioner.resolve import lock_stages, source_builds
 from provisioner.target.host import Gpu, Host
 from provisioner.tools import index, wheels
-from provisioner.tools.mamba import CondaRecord
+from provisioner.tools.conda.mamba import CondaRecord
 from provisioner.tools.private_packages import PrivatePackages
 from provisioner.tools.pylock import Resolved
 from provisioner.tools.uv import BuiltWheel
@@ -145,8 +146,8 @@ def run(case, folder, monkeypatch, tools=None):
         ),
         (pip_layer.PipInstallation, "install_wheels", lambda _: None),
         (wheels, "requirements", lambda _: []),
-        (building, "check_buildable", lambda *_: None),
-        (building, "install_packages", lambda *_, refetch: installs.append(f"refetch={refetch}")),
+        (environment, "check_buildable", lambda *_: None),
+        (environment, "install_packages", lambda *_, refetch: installs.append(f"refetch={refetch}")),
         (pip_layer, "activated_environ", lambda *_: {}),
     ):
         monkeypatch.setattr(module, name, stand_in)
@@ -173,5 +174,5 @@ def run(case, folder, monkeypatch, tools=None):
         [[A100 if case.get("gpu") else HOST]] * case.get("stacks", 1),
     )
     stages = BuildStages(context, "e", folder / "prefix", project, probe)
-    made = locking.make_lock(context, project, overrides, groups, previous=previous, then=stages.run)
+    made = stages_module.make_lock(context, project, overrides, groups, previous=previous, then=stages.run)
     return made.lock, stages.report

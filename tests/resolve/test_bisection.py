@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from provisioner.resolve.bisection import TrialResult, nearest_passing
+from provisioner.reconcile.bisection import TrialResult, nearest_passing
 
 RELEASES = 60
 

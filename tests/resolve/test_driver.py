@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from provisioner.errors import ProvisionError, SourceUnavailable
-from provisioner.failures import Failure, Kind, Stage
+from provisioner.core.errors import ProvisionError, SourceUnavailable
+from provisioner.core.failures import Failure, Kind, Stage
 from provisioner.lock.amendments import Action, Amendment
+from provisioner.reconcile.driver import Stages, drive
 from provisioner.resolve.attempt import BUDGET, Attempt
-from provisioner.resolve.driver import Stages, drive
 from tests.resolve import scripted
 
 NO_FACTS = SimpleNamespace(trials=None)

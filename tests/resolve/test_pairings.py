@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from provisioner.tools.mamba import Mamba
+from provisioner.tools.conda.mamba import Mamba
 from tests.support.cli import checks
 
 pytestmark = pytest.mark.real

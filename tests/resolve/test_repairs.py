@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 import tomli
 
-from provisioner.errors import ProvisionError
-from provisioner.resolve import locking
-from provisioner.resolve.repairs import REPAIRS
+from provisioner.core.errors import ProvisionError
+from provisioner.reconcile import stages
+from provisioner.reconcile.repairs import REPAIRS
 from tests.resolve import scripted
 
 CASES = tomli.loads(Path(__file__).with_name("repairs.toml").read_text())
@@ -36,7 +36,7 @@ def test_repair(name, tmp_path, monkeypatch):
 
         return call
 
-    monkeypatch.setattr(locking, "REPAIRS", tuple(map(watched, REPAIRS)))
+    monkeypatch.setattr(stages, "REPAIRS", tuple(map(watched, REPAIRS)))
     tools = (Shifting if case.get("shifting") else scripted.Tools)(case)
     try:
         lock, report = scripted.run(case, tmp_path, monkeypatch, tools)

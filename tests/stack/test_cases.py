@@ -9,14 +9,14 @@ import pytest
 import tomli
 
 from provisioner.cli import plans
+from provisioner.commands import plan as plan_command
 from provisioner.context import Context
-from provisioner.errors import NoStack
-from provisioner.project.read import read_project
+from provisioner.core.errors import NoStack
+from provisioner.core.settings import Configured, Settings
+from provisioner.core.sources import ALL, Sources
+from provisioner.project.reader import read_project
 from provisioner.request.model import Overrides
-from provisioner.settings import Configured, Settings
-from provisioner.sources import ALL, Sources
 from provisioner.target.resolve import TargetOptions, resolve_target
-from provisioner.workflows import planning
 
 TODAY = datetime.date(2026, 12, 25)
 
@@ -32,7 +32,9 @@ def plan(case, folder):
     )
     project = msgspec.structs.replace(read_project(folder), changed=case.get("changed"))
     overrides = Overrides(with_=(flags["--with"],) if "--with" in flags else ())
-    return planning.plan(Context(settings, today=TODAY), project, overrides, resolve_target(options, folder))
+    return plan_command.plan(
+        Context(settings, today=TODAY), project, overrides, resolve_target(options, folder)
+    )
 
 
 @pytest.mark.parametrize(

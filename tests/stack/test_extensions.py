@@ -5,14 +5,14 @@ import datetime
 import pytest
 from msgspec.structs import replace
 
-from provisioner import sources, versions
 from provisioner.catalog.extensions import makers
 from provisioner.context import Context
-from provisioner.errors import NoStack
-from provisioner.project.read import read_project
+from provisioner.core import sources, versions
+from provisioner.core.errors import NoStack
+from provisioner.core.settings import Configured, Settings, load_settings
+from provisioner.project.reader import read_project
 from provisioner.request.model import Overrides
-from provisioner.resolve import planning
-from provisioner.settings import Configured, Settings, load_settings
+from provisioner.resolve import first_plans
 from provisioner.stack.extensions import ASKED
 from provisioner.stack.prebuilt import WheelKey
 from provisioner.target.resolve import TargetOptions, resolve_target
@@ -31,8 +31,8 @@ def plan(tmp_path):
         options = TargetOptions(driver="570.86.15", gpus=("A100",), glibc=glibc, arch="x86_64")
         hosts = resolve_target(options, tmp_path).hosts
         overrides = Overrides(as_of=as_of and datetime.date.fromisoformat(as_of))
-        request = planning.request_for(context, read_project(tmp_path), overrides, hosts)
-        return planning.first_plan(context, replace(request, nvcc=nvcc), hosts)
+        request = first_plans.request_for(context, read_project(tmp_path), overrides, hosts)
+        return first_plans.first_plan(context, replace(request, nvcc=nvcc), hosts)
 
     return planned
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
+from provisioner.core import versions
+from provisioner.core.sources import ALL
 from provisioner.project.model import Origin, PipRequirement, Project, PythonRequirement
-from provisioner.request.building import build_request
+from provisioner.request.builder import build_request
 from provisioner.request.model import Overrides
-from provisioner.sources import ALL
 from provisioner.stack import rules
 from provisioner.stack.plan import plan_of
 from provisioner.stack.solver.refusal import refuse

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from provisioner import versions
+from provisioner.core import versions
 from provisioner.stack import rules
 from provisioner.stack.model import Component, Framework, Need, Stack
 from provisioner.stack.rules import device_code

@@ -1,6 +1,6 @@
 import pytest
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 from provisioner.target.gpus import find_gpu, gpu_table
 from provisioner.target.host import Gpu
 

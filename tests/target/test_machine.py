@@ -7,7 +7,7 @@ import sys
 import msgspec
 import pytest
 
-from provisioner.findings import Finding
+from provisioner.core.findings import Finding
 from provisioner.target import machine
 from provisioner.target.devices import GpuProcess, visible_uuids
 from provisioner.target.host import Gpu
@@ -18,7 +18,7 @@ from tests.support.nvml import FakeGpu, gpu_uuid, stand_in
 
 CHILD = """
 import pathlib, sys, msgspec
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 from provisioner.target.machine import inspect_machine
 from provisioner.target.resolve import TargetOptions, resolve_target
 try:

@@ -4,7 +4,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 from provisioner.target import resolve, sinfo
 from provisioner.target.host import Gpu, Host
 from provisioner.target.machine import Machine, bare_host

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 from provisioner.target.gpus import find_gpu
 from provisioner.target.host import Gpu, Host
 from provisioner.target.smi import Fragment, SeenGpu, scan_smi, smi_hosts

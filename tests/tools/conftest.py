@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from provisioner.catalog.catalog import DATA
-from provisioner.sources import Sources
+from provisioner.core.sources import Sources
 from provisioner.tools.on_demand import Toolbox
 from provisioner.tools.uv import Uv
 

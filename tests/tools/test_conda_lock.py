@@ -6,9 +6,9 @@ import os
 
 import pytest
 
-from provisioner.errors import Unresolvable
-from provisioner.tools.conda_lock import CondaLock, one_for_each_name
-from provisioner.tools.mamba import SUBDIRS, Mamba, Platform
+from provisioner.core.errors import Unresolvable
+from provisioner.tools.conda.conda_lock import CondaLock, one_for_each_name
+from provisioner.tools.conda.mamba import SUBDIRS, Mamba, Platform
 
 ARCH = os.uname().machine
 PACKAGES = [

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from provisioner.errors import SourceUnavailable
+from provisioner.core.errors import SourceUnavailable
 from provisioner.tools import index
 from tests.support.index import tiny_wheel
 
@@ -76,7 +76,7 @@ def test_a_wheels_requirements_are_read_from_the_server(site, tmp_path):
 
 
 def test_the_client_is_loaded_only_to_read_an_index():
-    modules = "provisioner.cli.app, provisioner.workflows.planning, provisioner.workflows.creating"
+    modules = "provisioner.cli.app, provisioner.commands.plan, provisioner.commands.create"
     code = f"import sys, {modules}; sys.exit('httpx2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

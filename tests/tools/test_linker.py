@@ -7,11 +7,11 @@ import tarfile
 
 import pytest
 
-from provisioner.diagnose import integrity
-from provisioner.errors import BadInput, InstallFailed
+from provisioner.core.errors import BadInput, InstallFailed
 from provisioner.tools import process
-from provisioner.tools.linker import Linker
-from provisioner.tools.mamba import Mamba
+from provisioner.tools.conda.linker import Linker
+from provisioner.tools.conda.mamba import Mamba
+from provisioner.verify import integrity
 from tests.support.index import serving
 
 PLACEHOLDER = "/opt/anaconda1anaconda2anaconda3"
@@ -123,7 +123,7 @@ def test_a_package_that_python_starts_without_is_linked_beside_the_wheels(
         "second", *files, during=lambda: seen.append((tmp_path / "second/bin/python").exists())
     )
     assert not by_mamba and seen == [True]
-    (words,) = (words for words in commands if "provisioner.tools.link_packages" in words)
+    (words,) = (words for words in commands if "provisioner.tools.conda.link_packages" in words)
     assert words[-3] == ("1" if beside else "2")  # How many are linked first.
     assert (prefix / late_file).exists()
     assert sorted(path.name for path in prefix.glob("conda-meta/*.json")) == [

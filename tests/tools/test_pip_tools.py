@@ -15,8 +15,8 @@ import pytest
 from msgspec.structs import replace
 
 from provisioner.catalog.catalog import DATA
-from provisioner.errors import BadInput, InstallFailed, Unresolvable
-from provisioner.sources import Sources
+from provisioner.core.errors import BadInput, InstallFailed, Unresolvable
+from provisioner.core.sources import Sources
 from provisioner.tools.on_demand import Toolbox
 from provisioner.tools.pip_tools import PipTools
 from provisioner.tools.uv import Question, Uv, Where

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from provisioner.errors import SourceUnavailable, Unresolvable
+from provisioner.core.errors import SourceUnavailable, Unresolvable
+from provisioner.core.user_config.indexes import ExtraIndex, extra_indexes
 from provisioner.tools import index
 from provisioner.tools.pip_tools import PipTools
 from provisioner.tools.uv import Question, Trust, Uv, Where
-from provisioner.user_config.indexes import ExtraIndex, extra_indexes
 from tests.support.index import backend_wheel, serving, tiny_sdist, tiny_wheel
 
 PYTHON = Path(sys.executable)

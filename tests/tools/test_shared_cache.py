@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from provisioner.tools.mamba import Mamba, Platform
+from provisioner.tools.conda.mamba import Mamba, Platform
 from tests.support.cli import Provision
 
 _OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from provisioner import versions
-from provisioner.errors import SourceUnavailable, Unresolvable
-from provisioner.failures import Kind
+from provisioner.core import versions
+from provisioner.core.errors import SourceUnavailable, Unresolvable
+from provisioner.core.failures import Kind
 from provisioner.tools import index
 from provisioner.tools.uv import Question, Uv, Where, _conflict
 from tests.support.index import tiny_wheel

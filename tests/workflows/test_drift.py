@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from provisioner.diagnose.imports import python_advice
+from provisioner.verify.imports import python_advice
 
 
 @pytest.mark.network

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from provisioner.tools.mamba import Mamba
+from provisioner.tools.conda.mamba import Mamba
 from tests.support.cli import causes
 from tests.support.git import commit_all
 from tests.support.index import conda_package, serving, tiny_wheel

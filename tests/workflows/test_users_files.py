@@ -11,10 +11,10 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from provisioner.commands.common import save_journal
+from provisioner.commands.common.lock_inputs import project_lock
 from provisioner.envs.store import Store
 from provisioner.lock import folder
-from provisioner.workflows import save_journal
-from provisioner.workflows.choosing import project_lock
 from tests.support.cli import ROOT
 from tests.workflows.test_daily import SMALL, changed, has
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from provisioner.tools import micromamba
-from provisioner.tools.conda_cache import cached_packages
-from provisioner.tools.mamba import Mamba
+from provisioner.tools.conda import micromamba
+from provisioner.tools.conda.conda_cache import cached_packages
+from provisioner.tools.conda.mamba import Mamba
 from tests.support.cli import causes
 from tests.support.index import conda_package, serving, tiny_wheel
 

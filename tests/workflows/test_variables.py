@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from provisioner.context import Context
+from provisioner.core.settings import load_settings
 from provisioner.envs.activation import activated_environ, write_activation
-from provisioner.install.building import activation_of
+from provisioner.install.environment import activation_of
 from provisioner.lock.folder import read_lock
-from provisioner.settings import load_settings
 from tests.support.cli import ROOT
 
 

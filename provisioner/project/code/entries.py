@@ -11,8 +11,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner import versions
-from provisioner.errors import BadInput
+from provisioner.core import versions
+from provisioner.core.errors import BadInput
 from provisioner.project.docs.markup import Block
 from provisioner.project.docs.pages import Command, read_page
 from provisioner.project.layout import README, listing

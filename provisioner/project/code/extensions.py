@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from provisioner import files
+from provisioner.core import files
 from provisioner.project.code.sources import program_texts, sources_of
 from provisioner.project.layout import walk
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
-from provisioner.causes import Cause
-from provisioner.findings import listed, warning
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import listed, warning
 from provisioner.project.code.imports import imported_modules
+from provisioner.project.collector import Collector
 from provisioner.project.model import Mention, PipRequirement
-from provisioner.project.reading import Reading
 
 
 def known_packages(catalog: Catalog) -> set[str]:
@@ -19,13 +19,13 @@ def known_packages(catalog: Catalog) -> set[str]:
     )
 
 
-def adopt_imports(reading: Reading, mentions: Sequence[Mention]) -> None:
+def adopt_imports(collector: Collector, mentions: Sequence[Mention]) -> None:
     """Only if the code imports a framework, and only the modules that the catalog knows.
 
     Anyone may publish a package under a module's name.
     """
     catalog = Catalog()
-    imported = imported_modules(reading.root)
+    imported = imported_modules(collector.root)
     tables = catalog.frameworks.values()
     if not any(table.module in imported for table in tables):
         return
@@ -36,13 +36,13 @@ def adopt_imports(reading: Reading, mentions: Sequence[Mention]) -> None:
         name = versions.canonical(catalog.packages.providers.get(module, module))
         if name in known:
             specifier = "" if catalog.framework_of(name) else pins.get(name, "")
-            reading.requirements.append(
+            collector.requirements.append(
                 PipRequirement(name=name, specifier=specifier, firm=False, origin=origin)
             )
-            reading.files.append(reading.root / origin.file)
+            collector.files.append(collector.root / origin.file)
         else:
             unknown.append(module)
     message = "No file or install line lists the project's dependencies, so they come from its imports."
     if unknown:
         message += f" Left out, as their packages are not known: {listed(unknown, 10)}."
-    reading.notes.append(warning(Cause.PROJECT_FILES, message, "Correct them with --with and --without."))
+    collector.notes.append(warning(Cause.PROJECT_FILES, message, "Correct them with --with and --without."))

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from provisioner.files import decode
+from provisioner.core.files import decode
 from provisioner.project.code.sources import program_texts, sources_of
 from provisioner.project.code.syntax import parse
 from provisioner.project.model import Origin

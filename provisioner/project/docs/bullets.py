@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from provisioner.core.versions import canonical
 from provisioner.project.docs.pages import Line
 from provisioner.project.model import PipRequirement
-from provisioner.versions import canonical
 
 _NEEDS = re.compile(r"requirement|dependenc|prerequisite")
 _TITLE = re.compile(rf"{_NEEDS.pattern}|environment|instal|librar|packages")

@@ -10,6 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier
 
+from provisioner.core.versions import canonical
+from provisioner.project.collector import Collector, Malformed
 from provisioner.project.docs import prose
 from provisioner.project.docs.bullets import Bullet, find_bullets
 from provisioner.project.docs.installs import Install, parse_install
@@ -28,8 +30,6 @@ from provisioner.project.model import (
     PipRequirement,
     PythonRequirement,
 )
-from provisioner.project.reading import Malformed, Reading
-from provisioner.versions import canonical
 
 _PAGE = re.compile(r"(install(ation|ing)?|setup|getting[-_]started|get[-_]started)\.(md|rst|txt)|install")
 _GUIDE = re.compile(r"[\w.-]*(install|set[-_]?up|quick[-_]?start|get(ting)?[-_]?started)[\w.-]*\.(mdx?|rst)")
@@ -77,19 +77,19 @@ class Hints(Struct):
     uses_uv_run: bool = False
 
 
-def read_hints(reading: Reading, own_name: str) -> Hints:
+def read_hints(collector: Collector, own_name: str) -> Hints:
     hints = Hints()
-    for path in dict.fromkeys(_pages(reading.root) + _guides(reading.root)):
-        page, docker = read_page(reading.root, path), DOCKERFILE.fullmatch(path.name.lower())
+    for path in dict.fromkeys(_pages(collector.root) + _guides(collector.root)):
+        page, docker = read_page(collector.root, path), DOCKERFILE.fullmatch(path.name.lower())
         lines = list(page.lines)
         for command in page.commands:
             words = command.shell.words
             if command.in_script and not _is_in_install_script(command):
                 continue
             if install := parse_install(command.shell.program, words[1:]):
-                step = _step(hints, command, install, reading.root, own_name)
+                step = _step(hints, command, install, collector.root, own_name)
                 if not docker:
-                    _add_step(hints, reading.root, step)
+                    _add_step(hints, collector.root, step)
             if command.in_script and (install or {"venv", "virtualenv", "pyenv"}.intersection(words)):
                 lines.append(Line(command.origin, " ".join(words), command.context))
             hints.uses_uv_run |= not docker and words[:2] == ("uv", "run")

@@ -11,7 +11,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner.files import decode
+from provisioner.core.files import decode
+from provisioner.project.collector import plain
 from provisioner.project.docs.markup import Block, parse_blocks
 from provisioner.project.docs.shell import ShellCommand, expand, parse_commands
 from provisioner.project.docs.surroundings import Surroundings, warns_against_code, warns_against_span
@@ -19,7 +20,6 @@ from provisioner.project.docs.working_folder import WorkingFolder
 from provisioner.project.formats.lists import is_our_own
 from provisioner.project.layout import is_inside
 from provisioner.project.model import Origin
-from provisioner.project.reading import plain
 
 DOCKERFILE = re.compile(r"dockerfile([._-].*)?|.*\.dockerfile")
 _SIZE_LIMIT = 500_000

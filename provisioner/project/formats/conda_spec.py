@@ -2,8 +2,8 @@
 
 import re
 
+from provisioner.project.collector import Malformed, quoted
 from provisioner.project.model import CondaRequirement, Origin
-from provisioner.project.reading import Malformed, quoted
 
 BUILT = re.compile(r"[\w.:/-]+=[\w.+!]+=[\w.+]+")
 """name=version=build, as exports write it."""

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from provisioner.project.collector import Collector, one_line
 from provisioner.project.model import Origin
-from provisioner.project.reading import Reading, one_line
 
 Key = tuple[str | int, ...]
 
@@ -14,7 +14,7 @@ Key = tuple[str | int, ...]
 class Node(Struct, frozen=True):
     """A missing value is None, and reads as empty."""
 
-    reading: Reading
+    collector: Collector
     path: Path
     file: str
     lines: dict[Key, int]
@@ -60,10 +60,10 @@ class Node(Struct, frozen=True):
         return [text for item in self.one_or_more() if (text := item.text())]
 
     def _child(self, step: str | int, value: object) -> "Node":
-        return Node(self.reading, self.path, self.file, self.lines, value, (*self.key, step))
+        return Node(self.collector, self.path, self.file, self.lines, value, (*self.key, step))
 
     def _expect(self, kind: str) -> None:
         if self:
             name = one_line(".".join(step for step in self.key if isinstance(step, str)))[:100]
             what = f"An entry of {name}" if self.key and isinstance(self.key[-1], int) else name
-            self.reading.problem(self.origin, f"{what or 'The file'} must be {kind}.", "Correct the file.")
+            self.collector.problem(self.origin, f"{what or 'The file'} must be {kind}.", "Correct the file.")

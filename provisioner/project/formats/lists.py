@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
+from provisioner.project.collector import Collector
 from provisioner.project.formats.conda import read_environment, read_package_list
 from provisioner.project.formats.conda_spec import BUILT
 from provisioner.project.formats.requirements import logical_lines, read_requirements
 from provisioner.project.layout import LIST_FOLDERS
-from provisioner.project.reading import Reading
 
 Kind = Literal["pip", "conda", "pipfile"]
 
@@ -19,13 +19,13 @@ _CONDA_NAME = re.compile(r"(.*[-_.])?(env|environment|conda|mamba|requirements)(
 _DEPENDENCIES = re.compile(r"^ {0,4}dependencies *:\s*(?:#.*\n\s*)*[-\[]", re.MULTILINE)
 
 
-def kind_of(reading: Reading, path: Path, *, named: bool = False) -> Kind | None:
+def kind_of(collector: Collector, path: Path, *, named: bool = False) -> Kind | None:
     """What the file would be read as. `named` is for one that an install line names."""
-    kind = _kind_by_name(reading, path, named=named)
+    kind = _kind_by_name(collector, path, named=named)
     with contextlib.suppress(BadInput):
-        if kind and is_our_own(reading.text(path)):
+        if kind and is_our_own(collector.text(path)):
             message = "provision wrote this file, so it is not read."
-            reading.note(reading.origin(path), message, "To read it anyway, name it with --project.")
+            collector.note(collector.origin(path), message, "To read it anyway, name it with --project.")
             return None
     return kind
 
@@ -35,24 +35,24 @@ def is_our_own(text: str) -> bool:
     return re.match(r"#.*[Ww]ritten by `provision (export|lock)`", text[:1000]) is not None
 
 
-def _kind_by_name(reading: Reading, path: Path, *, named: bool) -> Kind | None:
+def _kind_by_name(collector: Collector, path: Path, *, named: bool) -> Kind | None:
     name, folder = path.name.lower(), path.parent.name.lower()
     if name == "pipfile":
         return "pipfile"
     if name.endswith((".yml", ".yaml")):
-        at_root = path.parent == reading.root
+        at_root = path.parent == collector.root
         if named or (at_root and path.stem.lower() == "environment"):
             return "conda"
         likely = at_root or _CONDA_NAME.fullmatch(name) or re.search("env|conda", folder)
-        return "conda" if likely and name[0] != "." and _lists_dependencies(reading, path) else None
+        return "conda" if likely and name[0] != "." and _lists_dependencies(collector, path) else None
     in_folder = folder in LIST_FOLDERS and name.endswith((".txt", ".in"))
     return "pip" if named or in_folder or _PIP_NAME.fullmatch(name) else None
 
 
-def _lists_dependencies(reading: Reading, path: Path) -> bool:
+def _lists_dependencies(collector: Collector, path: Path) -> bool:
     """The content decides, because configuration files have names like env.yaml too."""
     try:
-        return _DEPENDENCIES.search(reading.text(path)) is not None
+        return _DEPENDENCIES.search(collector.text(path)) is not None
     except BadInput:
         return False
 
@@ -65,10 +65,10 @@ def _is_package_list(text: str) -> bool:
     return 2 * sum(BUILT.fullmatch(line) is not None for line in lines) > len(lines)
 
 
-def read_list(reading: Reading, path: Path) -> None:
+def read_list(collector: Collector, path: Path) -> None:
     if path.suffix.lower() in (".yml", ".yaml"):
-        read_environment(reading, path)
-    elif _is_package_list(reading.text(path)):
-        read_package_list(reading, path)
+        read_environment(collector, path)
+    elif _is_package_list(collector.text(path)):
+        read_package_list(collector, path)
     else:
-        read_requirements(reading, path)
+        read_requirements(collector, path)

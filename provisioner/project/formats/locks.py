@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from provisioner.core.versions import canonical
+from provisioner.project.collector import Collector, Malformed
 from provisioner.project.formats import markers
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.pip_spec import parse_requirement
 from provisioner.project.formats.toml_document import load_toml
 from provisioner.project.formats.yaml_document import load_yaml
 from provisioner.project.model import Origin, PipRequirement
-from provisioner.project.reading import Malformed, Reading
-from provisioner.versions import canonical
 
 _GIT = re.compile(r"(git\+\w+://[^/]*/[^@#]*)(?:@([^#]*))?(#.*)?")
 
@@ -28,21 +28,23 @@ class _Locked(NamedTuple):
     commit: str = ""
 
 
-def read_lock(reading: Reading, path: Path) -> None:
-    reading.files.append(path)
+def read_lock(collector: Collector, path: Path) -> None:
+    collector.files.append(path)
     by_name: dict[str, list[_Locked]] = {}
-    for locked in _READERS[path.name.lower()](reading, path):
+    for locked in _READERS[path.name.lower()](collector, path):
         by_name.setdefault(canonical(locked.name), []).append(locked)
     for forks in by_name.values():
         try:
-            reading.constraints += _pins([fork for fork in forks if fork.version])
+            collector.constraints += _pins([fork for fork in forks if fork.version])
         except Malformed as failure:
-            reading.problem(forks[0].origin, str(failure), "Regenerate the lock, or delete it.")
-    reading.requirements = [_at_commit(found, by_name.get(found.name, [])) for found in reading.requirements]
+            collector.problem(forks[0].origin, str(failure), "Regenerate the lock, or delete it.")
+    collector.requirements = [
+        _at_commit(found, by_name.get(found.name, [])) for found in collector.requirements
+    ]
 
 
-def _uv(reading: Reading, path: Path) -> Iterator[_Locked]:
-    for package in load_toml(reading, path)["package"].items():
+def _uv(collector: Collector, path: Path) -> Iterator[_Locked]:
+    for package in load_toml(collector, path)["package"].items():
         name, source = package["name"], package["source"]
         if source["registry"]:
             forks = tuple(package["resolution-markers"].texts())
@@ -52,8 +54,8 @@ def _uv(reading: Reading, path: Path) -> Iterator[_Locked]:
             yield _Locked(name.text(), name.origin, repository=url.partition("?")[0], commit=commit)
 
 
-def _poetry(reading: Reading, path: Path) -> Iterator[_Locked]:
-    for package in load_toml(reading, path)["package"].items():
+def _poetry(collector: Collector, path: Path) -> Iterator[_Locked]:
+    for package in load_toml(collector, path)["package"].items():
         name, source = package["name"], package["source"]
         if source["type"].text() == "git":
             commit = source["resolved_reference"].text() or source["reference"].text()
@@ -72,8 +74,8 @@ def _poetry_markers(node: Node) -> tuple[str, ...]:
     )
 
 
-def _pipenv(reading: Reading, path: Path) -> Iterator[_Locked]:
-    for section, packages in load_yaml(reading, path, "JSON").entries():
+def _pipenv(collector: Collector, path: Path) -> Iterator[_Locked]:
+    for section, packages in load_yaml(collector, path, "JSON").entries():
         for name, package in packages.entries() if section != "_meta" else ():
             version = package["version"].text().lstrip("=")
             yield _Locked(name, package.origin, version, (), package["git"].text(), package["ref"].text())

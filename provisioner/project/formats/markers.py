@@ -6,7 +6,7 @@ import re
 
 from packaging.markers import Marker
 
-from provisioner.project.reading import Malformed, quoted
+from provisioner.project.collector import Malformed, quoted
 
 _TOKEN = re.compile(r"\"[^\"]*\"|'[^']*'|not in|[<>=!~]+|[()]|[\w.]+")
 _OPPOSITES = {"==": "!=", "<": ">=", ">": "<=", "in": "not in"}

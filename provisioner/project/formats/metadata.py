@@ -3,31 +3,31 @@
 import os
 from pathlib import Path
 
+from provisioner.project.collector import Collector
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.package import PackageMetadata
 from provisioner.project.formats.poetry import read_poetry
 from provisioner.project.formats.pyproject import entries_of, read_pyproject
-from provisioner.project.formats.setup_cfg import read_setup_cfg
-from provisioner.project.formats.setup_py import read_setup_py
+from provisioner.project.formats.setuptools.setup_cfg import read_setup_cfg
+from provisioner.project.formats.setuptools.setup_py import read_setup_py
 from provisioner.project.formats.toml_document import load_toml
-from provisioner.project.reading import Reading
 
 PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
-def read_metadata(reading: Reading, folder: Path) -> tuple[PackageMetadata, Node]:
+def read_metadata(collector: Collector, folder: Path) -> tuple[PackageMetadata, Node]:
     """Also returns pyproject.toml's `[tool]` table, which is empty if there is none."""
     package = PackageMetadata(folder)
     pyproject, setup_cfg, setup_py = (folder / name for name in PACKAGING_FILES)
     if os.path.isfile(pyproject):
-        document = _read_pyproject(reading, pyproject, package)
+        document = _read_pyproject(collector, pyproject, package)
     else:
-        document = Node(reading, pyproject, reading.relative(pyproject), {}, None)
+        document = Node(collector, pyproject, collector.relative(pyproject), {}, None)
     tool = document["tool"]
     if os.path.isfile(setup_cfg):
-        read_setup_cfg(reading, setup_cfg, package)
+        read_setup_cfg(collector, setup_cfg, package)
     if os.path.isfile(setup_py):
-        read_setup_py(reading, setup_py, package)
+        read_setup_py(collector, setup_py, package)
     if tool["uv"]["package"].value is False or tool["poetry"]["package-mode"].value is False:
         package.installable = False
     elif package.name and document:
@@ -35,8 +35,8 @@ def read_metadata(reading: Reading, folder: Path) -> tuple[PackageMetadata, Node
     return package, tool
 
 
-def _read_pyproject(reading: Reading, path: Path, package: PackageMetadata) -> Node:
-    document = load_toml(reading, path)
+def _read_pyproject(collector: Collector, path: Path, package: PackageMetadata) -> Node:
+    document = load_toml(collector, path)
     tool = document["tool"]
     read_pyproject(document, package)
     if tool["poetry"]:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from provisioner.core.versions import canonical
+from provisioner.project.collector import Malformed
 from provisioner.project.formats.pip_spec import is_name, parse_requirement
 from provisioner.project.model import Origin, PipRequirement
-from provisioner.project.reading import Malformed
-from provisioner.versions import canonical
 
 
 class Invalid(Struct, frozen=True):

@@ -11,11 +11,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
+from provisioner.core.versions import canonical
+from provisioner.project.collector import Malformed, quoted
 from provisioner.project.formats import markers
 from provisioner.project.model import Origin, PipRequirement
-from provisioner.project.reading import Malformed, quoted
 from provisioner.project.submodules import empty_submodules, submodule_of
-from provisioner.versions import canonical
 
 _LENGTH_LIMIT = 10_000
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"

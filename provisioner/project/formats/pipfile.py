@@ -2,24 +2,24 @@
 
 from pathlib import Path
 
+from provisioner.project.collector import Collector, Malformed
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.package import Entry, Invalid, PackageMetadata, entry_of
 from provisioner.project.formats.requirements import add_index
 from provisioner.project.formats.table_spec import from_table
 from provisioner.project.formats.toml_document import load_toml
-from provisioner.project.reading import Malformed, Reading
 
 _SETTINGS = ("source", "requires", "scripts", "pipenv", "pipfile")
 _MARKER_KEYS = ("sys_platform", "platform_system", "platform_machine", "os_name", "python_version")
 
 
-def read_pipfile(reading: Reading, path: Path) -> PackageMetadata:
-    document, package = load_toml(reading, path), PackageMetadata(path.parent)
+def read_pipfile(collector: Collector, path: Path) -> PackageMetadata:
+    document, package = load_toml(collector, path), PackageMetadata(path.parent)
     for key in ("python_version", "python_full_version"):
         package.offer_python(document["requires"][key].text(), document["requires"][key].origin)
     for source in document["source"].items():
         if source["url"] and source["name"].text() != "pypi":
-            add_index(reading, source["url"].text(), source["url"].origin, path.parent)
+            add_index(collector, source["url"].text(), source["url"].origin, path.parent)
     for category, table in document.entries():
         if category not in _SETTINGS:
             entries = [_entry(name, value) for name, value in table.entries()]

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from provisioner.core.versions import canonical
+from provisioner.project.collector import Malformed, quoted
 from provisioner.project.formats import markers
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.package import Entry, GroupEntry, Invalid, PackageMetadata
@@ -13,8 +15,6 @@ from provisioner.project.formats.pip_spec import parse_requirement
 from provisioner.project.formats.requirements import add_index
 from provisioner.project.formats.table_spec import from_table
 from provisioner.project.model import PipRequirement
-from provisioner.project.reading import Malformed, quoted
-from provisioner.versions import canonical
 
 _CLAUSE = re.compile(r"(\^|~=|~|===|==|=|!=|<=|>=|<|>|)\s*([^\s,^~=!<>]+)")
 
@@ -63,8 +63,8 @@ def _offer(package: PackageMetadata, required: list[Entry]) -> None:
 
 
 def read_poetry_sources(poetry: Node) -> None:
-    reading = poetry.reading
-    wanted = {requirement.name for requirement in reading.requirements}
+    collector = poetry.collector
+    wanted = {requirement.name for requirement in collector.requirements}
     tables = [poetry["dependencies"], *(group["dependencies"] for _, group in poetry["group"].entries())]
     users = [
         (option["source"].text(), canonical(name))
@@ -80,7 +80,7 @@ def read_poetry_sources(poetry: Node) -> None:
         )
         if url and (names or not explicit):
             add_index(
-                reading, url, source["url"].origin, poetry.path.parent, packages=names if explicit else ()
+                collector, url, source["url"].origin, poetry.path.parent, packages=names if explicit else ()
             )
 
 

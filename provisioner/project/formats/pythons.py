@@ -5,8 +5,8 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from provisioner.project.collector import Collector, Malformed, quoted
 from provisioner.project.model import Origin, PythonRequirement
-from provisioner.project.reading import Malformed, Reading, quoted
 
 _CLAUSE = re.compile(
     r"(===|==|~=|!=|<=|>=|<|>|)(\d{1,4})(?:\.(\d{1,4}))?(?:\.(\d{1,4}))?(\.?\*)?[a-z0-9.]*", re.ASCII
@@ -53,28 +53,28 @@ def _clause(clause: str) -> str:
     return f"{operator}{version}"
 
 
-def add_python(reading: Reading, specifier: str, origin: Origin, *, firm: bool = True) -> None:
+def add_python(collector: Collector, specifier: str, origin: Origin, *, firm: bool = True) -> None:
     try:
         widened = minor_range(specifier)
     except InvalidSpecifier:
         remedy = "Write it like 3.10 or >=3.9,<3.12."
-        reading.reject(origin, Malformed(f"{quoted(specifier)} is not a Python version.", remedy))
+        collector.reject(origin, Malformed(f"{quoted(specifier)} is not a Python version.", remedy))
         return
     if widened:
-        reading.pythons.append(PythonRequirement(widened, firm, origin))
+        collector.pythons.append(PythonRequirement(widened, firm, origin))
 
 
-def read_python_version(reading: Reading, path: Path) -> None:
+def read_python_version(collector: Collector, path: Path) -> None:
     """Reads the first entry of a `.python-version`, which may also name a pyenv environment."""
-    for number, line in enumerate(reading.text(path).split("\n"), 1):
+    for number, line in enumerate(collector.text(path).split("\n"), 1):
         entry = line.partition("#")[0].strip().strip("\"'")
         if not entry:
             continue
-        origin = reading.origin(path, number)
+        origin = collector.origin(path, number)
         if match := re.match(r"(?:c?python[-@ ]?)?([23]\.\d{1,2}|3$)(?!\d)", entry, re.IGNORECASE):
-            add_python(reading, match[1], origin)
+            add_python(collector, match[1], origin)
         elif entry[0] in "<>=~!":
-            add_python(reading, entry, origin)
+            add_python(collector, entry, origin)
         else:
-            reading.warn(origin, f"{quoted(entry)} names no CPython version, and is ignored.")
+            collector.warn(origin, f"{quoted(entry)} names no CPython version, and is ignored.")
         return

@@ -10,10 +10,10 @@ from urllib.parse import unquote
 from msgspec import Struct, structs
 from msgspec.structs import replace
 
+from provisioner.project.collector import DEPTH_LIMIT, Collector, Malformed, quoted
 from provisioner.project.formats.pip_spec import locate, parse_requirement
 from provisioner.project.formats.pythons import add_python
 from provisioner.project.model import Index, Origin, PipRequirement
-from provisioner.project.reading import DEPTH_LIMIT, Malformed, Reading, quoted
 from provisioner.project.submodules import empty_submodules, submodule_of
 
 _SHORT = {
@@ -47,16 +47,16 @@ class LineSettings(Struct, frozen=True):
     chain: tuple[Path, ...] = ()
 
 
-def read_requirements(reading: Reading, path: Path, context: LineSettings | None = None) -> None:
+def read_requirements(collector: Collector, path: Path, context: LineSettings | None = None) -> None:
     context = context or LineSettings(path.parent)
     real = path.resolve()
-    if (real, context.constraints) in reading.included:
+    if (real, context.constraints) in collector.included:
         return
-    reading.included.add((real, context.constraints))
-    reading.files.append(path)
+    collector.included.add((real, context.constraints))
+    collector.files.append(path)
     context = replace(context, folder=path.parent, chain=(*context.chain, real))
-    for number, line in logical_lines(reading.text(path).split("\n")):
-        read_line(reading, line, reading.origin(path, number), context)
+    for number, line in logical_lines(collector.text(path).split("\n")):
+        read_line(collector, line, collector.origin(path, number), context)
 
 
 def logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -75,17 +75,17 @@ def logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
             parts = []
 
 
-def read_line(reading: Reading, line: str, origin: Origin, context: LineSettings) -> None:
+def read_line(collector: Collector, line: str, origin: Origin, context: LineSettings) -> None:
     start = re.search(r"(?:^|\s)-[-A-Za-z]", line)
     requirement, rest = (line[: start.start()], line[start.start() :]) if start else (line, "")
     try:
         options = _options(rest)
         if requirement.strip():
-            add_requirement(reading, parse_requirement(requirement, origin), context)
+            add_requirement(collector, parse_requirement(requirement, origin), context)
         for option, value in options:
-            _apply(reading, option, value, origin, context)
+            _apply(collector, option, value, origin, context)
     except Malformed as failure:
-        reading.reject(origin, failure)
+        collector.reject(origin, failure)
 
 
 def _options(text: str) -> list[tuple[str, str]]:
@@ -113,39 +113,39 @@ def _unquoted(value: str) -> str:
         raise Malformed(f"{quoted(value)} has an unclosed quote.", "Close it.") from None
 
 
-def _apply(reading: Reading, option: str, value: str, origin: Origin, context: LineSettings) -> None:
+def _apply(collector: Collector, option: str, value: str, origin: Origin, context: LineSettings) -> None:
     if option == "--editable":
-        if locate(value.partition("[")[0], (context.folder, reading.root), reading.root):
+        if locate(value.partition("[")[0], (context.folder, collector.root), collector.root):
             value = value if value.startswith(("/", ".")) else f"./{value}"
-        add_requirement(reading, structs.replace(parse_requirement(value, origin), editable=True), context)
+        add_requirement(collector, structs.replace(parse_requirement(value, origin), editable=True), context)
     elif option in ("--requirement", "--constraint"):
         constraints = context.constraints or option == "--constraint"
-        _include(reading, value, origin, replace(context, constraints=constraints))
+        _include(collector, value, origin, replace(context, constraints=constraints))
     elif option in _INDEXES:
-        add_index(reading, value, origin, context.folder, links=option == "--find-links")
+        add_index(collector, value, origin, context.folder, links=option == "--find-links")
     elif option not in _HARMLESS:
-        reading.note(origin, f"{option} is ignored.")
+        collector.note(origin, f"{option} is ignored.")
 
 
-def _include(reading: Reading, written: str, origin: Origin, context: LineSettings) -> None:
+def _include(collector: Collector, written: str, origin: Origin, context: LineSettings) -> None:
     if re.match(r"https?://", written):
         raise Malformed(f"{quoted(written)} is a remote file.", "Download it, and include the copy.")
     name = re.sub(r"^file:(//)?", "", written).replace("\\", "/")
     path = Path(os.path.normpath(context.folder / name))
     if not os.path.isfile(path):
-        if folder := submodule_of(reading.relative(path), empty_submodules(reading.root)):
-            reading.requirements.append(PipRequirement(name="", path=folder, origin=origin))
+        if folder := submodule_of(collector.relative(path), empty_submodules(collector.root)):
+            collector.requirements.append(PipRequirement(name="", path=folder, origin=origin))
             return
         raise Malformed(f"The included file {quoted(written)} does not exist.", "Correct the path.")
     if path.resolve() in context.chain:
         raise Malformed(f"Including {quoted(written)} makes a cycle.", "Remove this line.")
     if len(context.chain) >= DEPTH_LIMIT:
         raise Malformed(f"Includes are nested {DEPTH_LIMIT} deep.", "Flatten them.")
-    read_requirements(reading, path, context)
+    read_requirements(collector, path, context)
 
 
 def add_index(
-    reading: Reading,
+    collector: Collector,
     url: str,
     origin: Origin,
     folder: Path,
@@ -155,34 +155,36 @@ def add_index(
 ) -> None:
     if not re.fullmatch(r"(?:https?://|\$\{)[^\s\\]+", url) or not url.isprintable():
         written = unquote(re.sub(r"^file:(//)?", "", url))
-        paths = [os.path.normpath(base / written) for base in (folder, reading.root)]
+        paths = [os.path.normpath(base / written) for base in (folder, collector.root)]
         found = next((path for path in paths if written and os.path.exists(path)), "")
         if not found or not found.isprintable() or re.search(r"\s[-#]", found):
-            reading.warn(origin, f"{quoted(url)} is neither a URL nor a usable folder, and is ignored.")
+            collector.warn(origin, f"{quoted(url)} is neither a URL nor a usable folder, and is ignored.")
             return
         url = found if links else Path(found).as_uri()
-    reading.indexes.append(Index("find-links" if links else "index", url, origin, packages))
+    collector.indexes.append(Index("find-links" if links else "index", url, origin, packages))
 
 
-def add_requirement(reading: Reading, requirement: PipRequirement, context: LineSettings) -> None:
+def add_requirement(collector: Collector, requirement: PipRequirement, context: LineSettings) -> None:
     """Records a parsed requirement. One on the project itself gets the path "."."""
     origin = requirement.origin
     if requirement.name == "python":
-        add_python(reading, requirement.specifier, origin, firm=context.firm)
+        add_python(collector, requirement.specifier, origin, firm=context.firm)
         return
     if (requirement.name, requirement.specifier) == ("pkg-resources", "==0.0.0"):
-        reading.note(origin, "pkg-resources 0.0.0 is an artifact of Debian's pip freeze, and is left out.")
+        collector.note(origin, "pkg-resources 0.0.0 is an artifact of Debian's pip freeze, and is left out.")
         return
     found: PipRequirement | None = structs.replace(requirement, firm=context.firm)
     if found and found.path:
-        found = _on_disk(reading, found, context)
+        found = _on_disk(collector, found, context)
     if found:
-        (reading.constraints if context.constraints else reading.requirements).append(found)
+        (collector.constraints if context.constraints else collector.requirements).append(found)
 
 
-def _on_disk(reading: Reading, requirement: PipRequirement, context: LineSettings) -> PipRequirement | None:
+def _on_disk(
+    collector: Collector, requirement: PipRequirement, context: LineSettings
+) -> PipRequirement | None:
     written = requirement.path
-    if path := locate(written, (context.folder, reading.root), reading.root):
+    if path := locate(written, (context.folder, collector.root), collector.root):
         return structs.replace(requirement, path=path)
     if not re.match(r"[/~]|[A-Za-z]:[/\\]", written):
         raise Malformed(
@@ -191,8 +193,8 @@ def _on_disk(reading: Reading, requirement: PipRequirement, context: LineSetting
         )
     if not requirement.name:
         message = f"{quoted(written)} is not on this machine, and is left out."
-        reading.warn(requirement.origin, message, "If the project needs it, add it with --with.")
+        collector.warn(requirement.origin, message, "If the project needs it, add it with --with.")
         return None
     message = "Packages at paths of another machine (name @ file://...) are taken by name."
-    reading.note(Origin(requirement.origin.file), message)
+    collector.note(Origin(requirement.origin.file), message)
     return structs.replace(requirement, path="", editable=False, firm=False)

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from provisioner.errors import BadInput
-from provisioner.findings import listed
+from provisioner.core.errors import BadInput
+from provisioner.core.findings import listed
+from provisioner.core.versions import canonical
+from provisioner.project.collector import DEPTH_LIMIT, Collector, Malformed, one_line, quoted
 from provisioner.project.formats import markers
 from provisioner.project.formats.package import (
     Entry,
@@ -19,42 +21,40 @@ from provisioner.project.formats.package import (
 )
 from provisioner.project.formats.requirements import LineSettings, add_requirement, read_requirements
 from provisioner.project.model import PipRequirement
-from provisioner.project.reading import DEPTH_LIMIT, Malformed, Reading, one_line, quoted
-from provisioner.versions import canonical
 
 
 class Selection:
-    def __init__(self, reading: Reading, package: PackageMetadata) -> None:
+    def __init__(self, collector: Collector, package: PackageMetadata) -> None:
         self.extras: set[str] = set()
         self.groups: set[str] = set()
-        self._reading = reading
+        self._reading = collector
         self._package = package
         self._expanded: set[tuple[str, str]] = set()
 
     def add(self, entries: Iterable[Entry], marker: str = "", depth: int = 0) -> None:
-        reading = self._reading
+        collector = self._reading
         for entry in entries:
-            start = len(reading.requirements)
+            start = len(collector.requirements)
             try:
                 self._add(entry, depth)
             except Malformed as failure:
-                reading.reject(entry.origin, failure)
+                collector.reject(entry.origin, failure)
             if marker:
-                reading.requirements[start:] = [
+                collector.requirements[start:] = [
                     replace(found, marker=markers.all_of(found.marker, marker))
-                    for found in reading.requirements[start:]
+                    for found in collector.requirements[start:]
                 ]
 
     def _add(self, entry: Entry, depth: int) -> None:
-        reading = self._reading
+        collector = self._reading
         match entry:
             case PipRequirement():
-                add_requirement(reading, entry, LineSettings(self._package.folder))
+                add_requirement(collector, entry, LineSettings(self._package.folder))
             case FileEntry() if os.path.isfile(entry.path):
-                read_requirements(reading, Path(os.path.normpath(entry.path)))
+                read_requirements(collector, Path(os.path.normpath(entry.path)))
             case FileEntry():
                 raise Malformed(
-                    f"{quoted(reading.relative(entry.path))} does not exist.", "Correct the path."
+                    f"{quoted(collector.relative(entry.path))} does not exist.", "Correct the path."
                 )
             case GroupEntry() if canonical(entry.name) not in self._package.groups:
                 raise Malformed(
@@ -68,7 +68,7 @@ class Selection:
                 raise entry.failure
             case Unknown():
                 message = "Some requirements are computed when setup.py runs, and could not be read."
-                reading.warn(entry.origin, message, "Add any that are missing with --with.")
+                collector.warn(entry.origin, message, "Add any that are missing with --with.")
 
     def add_extra(self, written: str, marker: str = "") -> None:
         name = canonical(written.strip())
@@ -97,10 +97,10 @@ class Selection:
 
     def absorb_own(self) -> None:
         """Replaces each requirement on the package itself with the extras it names."""
-        reading = self._reading
+        collector = self._reading
         for _ in range(DEPTH_LIMIT):
-            own = [requirement for requirement in reading.requirements if self.is_own(requirement)]
-            reading.requirements = [other for other in reading.requirements if not self.is_own(other)]
+            own = [requirement for requirement in collector.requirements if self.is_own(requirement)]
+            collector.requirements = [other for other in collector.requirements if not self.is_own(other)]
             if not own:
                 return
             for requirement in own:
@@ -108,8 +108,8 @@ class Selection:
                     if extra in self._package.extras:
                         self.add_extra(extra, requirement.marker)
                     else:
-                        reading.warn(requirement.origin, f"The project has no extra {quoted(extra)}.")
-        reading.requirements = [other for other in reading.requirements if not self.is_own(other)]
+                        collector.warn(requirement.origin, f"The project has no extra {quoted(extra)}.")
+        collector.requirements = [other for other in collector.requirements if not self.is_own(other)]
 
 
 def _choices(kind: str, names: Iterable[str]) -> str:

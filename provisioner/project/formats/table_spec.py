@@ -4,11 +4,11 @@ import re
 
 from msgspec.structs import replace
 
+from provisioner.project.collector import Malformed, quoted
 from provisioner.project.formats import markers
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.pip_spec import is_name, parse_requirement
 from provisioner.project.model import PipRequirement
-from provisioner.project.reading import Malformed, quoted
 
 
 def from_table(name: str, table: Node, specifier: str, marker: str = "") -> PipRequirement:

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING
 
 import tomli
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
+from provisioner.project.collector import Collector
 from provisioner.project.formats.document import Key, Node
-from provisioner.project.reading import Reading
 
 if TYPE_CHECKING:
     import tree_sitter
 
 
-def load_toml(reading: Reading, path: Path, text: str | None = None) -> Node:
+def load_toml(collector: Collector, path: Path, text: str | None = None) -> Node:
     """`text` is the part of the file that is TOML, if not all of it is."""
-    text, file = reading.text(path) if text is None else text, reading.relative(path)
+    text, file = collector.text(path) if text is None else text, collector.relative(path)
     try:
         value = tomli.loads(text)
-        return Node(reading, path, file, _lines(text), value)
+        return Node(collector, path, file, _lines(text), value)
     except tomli.TOMLDecodeError as failure:
         message = f"{file}:{failure.lineno}: This is not valid TOML: {failure.msg}."
         raise BadInput(message, "Correct the file.") from failure

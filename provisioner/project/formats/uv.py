@@ -6,6 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from provisioner.core.versions import canonical
+from provisioner.project.collector import Collector, Malformed, quoted
 from provisioner.project.formats import markers
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.pip_spec import locate, parse_requirement
@@ -13,27 +15,25 @@ from provisioner.project.formats.requirements import add_index
 from provisioner.project.formats.table_spec import from_table
 from provisioner.project.formats.toml_document import load_toml
 from provisioner.project.model import PipRequirement
-from provisioner.project.reading import Malformed, Reading, quoted
-from provisioner.versions import canonical
 
 _MEMBER_LIMIT = 500
 
 
 def read_uv(uv: Node, extras: Collection[str], groups: Collection[str]) -> None:
     """Applies the table to the requirements read so far."""
-    reading = uv.reading
-    reading.overrides += _bounds(uv["override-dependencies"])
-    reading.constraints += _bounds(uv["constraint-dependencies"])
+    collector = uv.collector
+    collector.overrides += _bounds(uv["override-dependencies"])
+    collector.constraints += _bounds(uv["constraint-dependencies"])
     sources = _Sources(uv, extras, groups)
-    reading.requirements = [found for plain in reading.requirements for found in sources.applied(plain)]
-    reading.overrides = [found for plain in reading.overrides for found in sources.applied(plain)]
+    collector.requirements = [found for plain in collector.requirements for found in sources.applied(plain)]
+    collector.overrides = [found for plain in collector.overrides for found in sources.applied(plain)]
     for index in uv["index"].items():
         explicit = index["explicit"].value is True
         names = tuple(sources.users.get(index["name"].text(), ()))
         if names or not explicit:
             url, links = index["url"], index["format"].text() == "flat"
             add_index(
-                reading,
+                collector,
                 url.text(),
                 url.origin,
                 uv.path.parent,
@@ -42,7 +42,7 @@ def read_uv(uv: Node, extras: Collection[str], groups: Collection[str]) -> None:
             )
     for key in ("index-url", "extra-index-url", "find-links"):
         for url in uv[key].one_or_more():
-            add_index(reading, url.text(), url.origin, uv.path.parent, links=key == "find-links")
+            add_index(collector, url.text(), url.origin, uv.path.parent, links=key == "find-links")
 
 
 def _bounds(table: Node) -> list[PipRequirement]:
@@ -51,7 +51,7 @@ def _bounds(table: Node) -> list[PipRequirement]:
         try:
             found.append(parse_requirement(item.text(), item.origin))
         except Malformed as failure:
-            table.reading.reject(item.origin, failure)
+            table.collector.reject(item.origin, failure)
     return found
 
 
@@ -86,7 +86,7 @@ class _Sources:
                     found.append(self._placed(plain, source, marker))
                     taken.append(marker)
             except Malformed as failure:
-                self._uv.reading.reject(source.origin, failure)
+                self._uv.collector.reject(source.origin, failure)
         if not found:
             return [plain]
         elsewhere = markers.negated(markers.any_of(*taken))
@@ -103,7 +103,7 @@ class _Sources:
         else:
             placed = from_table(plain.name, source, plain.specifier)
         if written := placed.path:
-            placed = replace(placed, path=locate(written, (source.path.parent,), source.reading.root) or "")
+            placed = replace(placed, path=locate(written, (source.path.parent,), source.collector.root) or "")
             if not placed.path:
                 raise Malformed(
                     f"There is no package at {quoted(written)}.",
@@ -124,7 +124,7 @@ class _Sources:
 
 def _workspace_members(uv: Node) -> dict[str, Path]:
     """The workspace may be declared here, or by a project that encloses this one."""
-    scratch = Reading(uv.reading.root)
+    scratch = Collector(uv.collector.root)
     enclosing = (folder / "pyproject.toml" for folder in uv.path.parents[1:4])
     tables = itertools.chain(
         [uv], (load_toml(scratch, path)["tool"]["uv"] for path in enclosing if path.is_file())

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
+from provisioner.project.collector import DEPTH_LIMIT, Collector
 from provisioner.project.formats.document import Key, Node
-from provisioner.project.reading import DEPTH_LIMIT, Reading
 
 _EXPANSION_LIMIT = 100_000
 
 
-def load_yaml(reading: Reading, path: Path, language: str = "YAML") -> Node:
+def load_yaml(collector: Collector, path: Path, language: str = "YAML") -> Node:
     import yaml
 
-    text, file = reading.text(path).expandtabs(4), reading.relative(path)
+    text, file = collector.text(path).expandtabs(4), collector.relative(path)
     builder = _Builder(file, yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
     try:
-        return Node(reading, path, file, builder.lines, builder.document())
+        return Node(collector, path, file, builder.lines, builder.document())
     except yaml.MarkedYAMLError as failure:
         line = failure.problem_mark.line + 1 if failure.problem_mark else 1
         message = f"{file}:{line}: This is not valid {language}: {failure.problem}."

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from provisioner.catalog.catalog import Catalog
-from provisioner.findings import Check, Finding, distinct, judged
+from provisioner.core.findings import Check, Finding, distinct, judged
 from provisioner.stack.model import Stack
 from provisioner.stack.rules import consistency_rules, host_rules, newer_gpus
 from provisioner.target.host import Host

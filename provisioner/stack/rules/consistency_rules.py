@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterator
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
-from provisioner.causes import Cause
-from provisioner.findings import Check, Finding, error, judged, warning
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Check, Finding, error, judged, warning
 from provisioner.stack.model import Component, Need, Stack
 from provisioner.target.host import Host
 

@@ -4,9 +4,9 @@ import functools
 import re
 from typing import Literal
 
-from provisioner import versions
 from provisioner.catalog.tables import Hardware
-from provisioner.causes import Cause
+from provisioner.core import versions
+from provisioner.core.causes import Cause
 
 Miss = Literal[Cause.GPU_TOO_OLD, Cause.GPU_TOO_NEW]
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import Breakage, installed_of
-from provisioner.causes import Cause
-from provisioner.findings import Check, Finding, info, judged, warning
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Check, Finding, info, judged, warning
 from provisioner.stack.model import Framework, Stack
 from provisioner.stack.rules import device_code
 from provisioner.stack.rules.host_rules import listed_gpus, named

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
-from provisioner import versions
 from provisioner.catalog.builds import Build
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.toolkits import METAPACKAGE, Toolkit
-from provisioner.causes import Cause
-from provisioner.findings import Finding, error
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, error
 from provisioner.request.model import Request
 from provisioner.stack.model import Component, Need
 from provisioner.stack.rules import host_rules, newer_gpus

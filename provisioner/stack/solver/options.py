@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from provisioner import versions
 from provisioner.catalog.builds import Build, Pairing
 from provisioner.catalog.catalog import Catalog
-from provisioner.findings import Finding
+from provisioner.core import versions
+from provisioner.core.findings import Finding
 from provisioner.project.model import CudaHint
 from provisioner.request.model import SETTLING, Bound, Request, RequiredFramework
 from provisioner.stack.model import Component, Framework, Need, Stack

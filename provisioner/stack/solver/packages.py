@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner import versions
 from provisioner.catalog.builds import Build
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.gpu_packages import CudaUse, PackageBuild
-from provisioner.causes import Cause
-from provisioner.findings import Finding, error
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, error
 from provisioner.request.model import SETTLING, Request, RequiredPackage, applies
 from provisioner.stack import rules
 from provisioner.stack.model import Framework, Stack

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from provisioner import sources, versions
-from provisioner.causes import Cause
-from provisioner.errors import NoStack
-from provisioner.findings import Finding, error, info
+from provisioner.core import sources, versions
+from provisioner.core.causes import Cause
+from provisioner.core.errors import NoStack
+from provisioner.core.findings import Finding, error, info
 from provisioner.request import specs
 from provisioner.request.model import Request, RequiredFramework
 from provisioner.stack.plan import closest, hiding_advice

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
-from provisioner.causes import Cause
-from provisioner.findings import Finding, error
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, error
 from provisioner.request import specs
 from provisioner.request.model import SETTLING, Bound, Request, RequiredFramework, applies
 from provisioner.stack import rules

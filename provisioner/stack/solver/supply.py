@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from provisioner import versions
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.gpu_packages import CudaUse, cuda_majors, cudnn_major, library_of
-from provisioner.causes import Cause
-from provisioner.findings import Finding, error
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Finding, error
 from provisioner.stack import rules
 from provisioner.stack.model import Component, Stack
 from provisioner.stack.rules import host_rules, newer_gpus

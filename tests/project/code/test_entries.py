@@ -1,6 +1,6 @@
 import pytest
 
-from provisioner.errors import BadInput
+from provisioner.core.errors import BadInput
 from provisioner.project.code.entries import find_entries, named_entry
 
 

@@ -220,7 +220,7 @@ def test_scripts_that_are_not_followed(repo, line):
 def test_the_parsers_are_imported_only_when_there_is_something_to_parse(repo):
     repo.write({"requirements.txt": "six"})
     code = (
-        "import pathlib, sys; from provisioner.project.read import read_project;"
+        "import pathlib, sys; from provisioner.project.reader import read_project;"
         "read_project(pathlib.Path(sys.argv[1])); print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", code, repo.root], text=True).split()

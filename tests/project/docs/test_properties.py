@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from provisioner.project.code.entries import find_entries
-from provisioner.project.read import read_project
+from provisioner.project.reader import read_project
 
 seeded = settings(
     derandomize=True,

@@ -1,5 +1,5 @@
+from provisioner.project.collector import Collector
 from provisioner.project.formats.toml_document import load_toml
-from provisioner.project.reading import Reading
 
 TEXT = '''title = """é
 [not.a.table]"""
@@ -18,7 +18,7 @@ git = "u"
 
 
 def test_each_value_knows_its_line(tmp_path):
-    document = load_toml(Reading(tmp_path), tmp_path / "a.toml", TEXT)
+    document = load_toml(Collector(tmp_path), tmp_path / "a.toml", TEXT)
     number, table = document["a"]["b.c"].items()
     first, second = document["package"].items()
     nodes = (number, table["x"], first["name"], second["name"], second["source"]["git"], second["missing"])

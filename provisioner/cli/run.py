@@ -1,0 +1,33 @@
+"""Becomes a command in an environment."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from provisioner.core.errors import ProvisionError
+from provisioner.core.settings import load_settings
+from provisioner.envs import file_stamps, project_lookup
+from provisioner.envs.activation import activated_command
+from provisioner.envs.store import Store
+
+
+def run(home: Path, name: str, command: Sequence[str]) -> NoReturn:
+    words = activated_command(Store(home).existing(name), command)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execv(words[0], words)
+
+
+def run_if_possible(name: str | None, command: Sequence[str]) -> None:
+    """Returns only if there may be something to say, which the full command line then finds and says."""
+    with contextlib.suppress(ProvisionError, OSError):
+        settings = load_settings(project_lookup.settings_folder() if name is None else Path.cwd())
+        store = Store(settings.home)
+        found = project_lookup.nearest(store, project_lookup.upwards(Path.cwd())) if name is None else None
+        names = found.environments if found else () if name is None else (name,)
+        quiet = all(note.severity == "info" for note in settings.notes)
+        if quiet and len(names) == 1 and file_stamps.is_untouched(store.existing(names[0])):
+            run(settings.home, names[0], command)

@@ -1,0 +1,1 @@
+"""The steps of each command, in a file that is named after it."""

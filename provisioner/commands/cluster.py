@@ -1,0 +1,103 @@
+"""`cluster detect` and `cluster verify`: what the jobs on each kind of node add up to."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from provisioner.cluster.answer import DEEP
+from provisioner.cluster.jobs import Submission, Visit, visit
+from provisioner.context import Context
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput
+from provisioner.core.findings import Finding, distinct, error, warning
+from provisioner.core.names import checked_name
+from provisioner.core.report import Report, Verdict, requiring_gpu
+from provisioner.envs import record
+from provisioner.envs.environment import open_environment
+from provisioner.target.host import Host
+from provisioner.target.profiles import load_profile, save_profile
+
+_DETECT_MINUTES, _VERIFY_MINUTES = "3", "15"
+_WORST_FIRST: tuple[Verdict, ...] = ("failed", "gpu-untested", "cpu-verified", "gpu-verified")
+
+
+class Detection(Struct, frozen=True):
+    visits: tuple[Visit, ...]
+    hosts: tuple[Host, ...]
+    """What was saved."""
+    profile: Path | None
+    findings: tuple[Finding, ...]
+
+
+class Verification(Struct, frozen=True):
+    visits: tuple[Visit, ...]
+    reports: tuple[Report, ...]
+    """One for each visit."""
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+
+
+def detect(context: Context, request: Submission, name: str) -> Detection:
+    """A kind that does not answer keeps its entry from the last time, so a busy day drops no machine."""
+    checked_name(name, "profile")
+    visits = tuple(visit(context, request, (), _DETECT_MINUTES))
+    faults = [each.about(each.fault) for each in visits if each.fault]
+    if not any(each.host for each in visits):
+        nothing = error(Cause.PARTIAL_DETECTION, "No kind of node answered, so nothing was saved.")
+        return Detection(visits, (), None, (*faults, nothing))
+    earlier: dict[str, Host] = {}
+    with contextlib.suppress(BadInput):
+        earlier = {host.name: host for host in load_profile(context.settings.profiles, name)}
+    hosts = tuple(host for each in visits if (host := each.host or earlier.get(each.kind.name)))
+    findings = [replace(fault, severity="warning") for fault in faults]
+    if silent := [each.kind.name for each in visits if not each.host]:
+        findings.append(_partial(name, silent, earlier))
+    return Detection(visits, hosts, save_profile(context.settings.profiles, name, hosts), tuple(findings))
+
+
+def _partial(name: str, silent: Sequence[str], earlier: dict[str, Host]) -> Finding:
+    message = "This detection is INCOMPLETE."
+    if lacking := ", ".join(kind for kind in silent if kind not in earlier):
+        message += f" The target {name} lacks {lacking}, so an environment made for it may not work there."
+    if kept := ", ".join(kind for kind in silent if kind in earlier):
+        message += f" For {kept} it keeps the earlier entry, whose driver may have changed since."
+    return warning(Cause.PARTIAL_DETECTION, message, "Run `provision cluster detect` again later.")
+
+
+def verify(
+    context: Context, request: Submission, name: str, *, deep: bool, require_gpu: bool
+) -> Verification:
+    found = open_environment(context.store.existing(name))
+    visits = tuple(visit(context, request, (name, DEEP) if deep else (name,), _VERIFY_MINUTES))
+    reports = [
+        each.report or Report("failed", str(found.prefix), findings=(each.fault,) if each.fault else ())
+        for each in visits
+    ]
+    # A job that never ran says nothing about the environment, and one may have met a newer generation.
+    if all(each.report and each.report.prefix == str(found.prefix) for each in visits):
+        with contextlib.suppress(OSError):  # Others may verify an environment that they cannot write.
+            record.write_record(found.prefix, replace(found.record, report=_worst(reports)))
+    if require_gpu:
+        reports = list(map(requiring_gpu, reports))
+    return Verification(visits, tuple(reports), _worst(reports).verdict, _findings(visits, reports))
+
+
+def _worst(reports: Sequence[Report]) -> Report:
+    return min(reports, key=lambda report: _WORST_FIRST.index(report.verdict))
+
+
+def _findings(visits: Sequence[Visit], reports: Sequence[Report]) -> tuple[Finding, ...]:
+    """What several kinds found alike is said once."""
+    finders: dict[Finding, list[Visit]] = {}
+    for each, report in zip(visits, reports, strict=True):
+        for finding in report.findings:
+            finders.setdefault(finding, []).append(each)
+    return distinct(
+        group[0].about(finding)
+        if len(group) == 1
+        else replace(finding, message=f"{', '.join(each.kind.name for each in group)}: {finding.message}")
+        for finding, group in finders.items()
+    )

@@ -1,0 +1,209 @@
+"""One change to an environment's packages: locked, built, verified and remembered, or not made at all."""
+
+import contextlib
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from provisioner.commands import create
+from provisioner.commands.common import generations, lock_inputs, save_journal, staleness
+from provisioner.commands.common.file_edits import Saving
+from provisioner.commands.common.generations import Order, Outcome
+from provisioner.context import Context
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput
+from provisioner.core.findings import Finding
+from provisioner.core.report import noting
+from provisioner.envs import inventory, record
+from provisioner.envs.environment import Environment, open_environment
+from provisioner.lock import folder, freshness, variables
+from provisioner.lock.amendments import Action, Amendment
+from provisioner.lock.model import Lock, LockedStack
+from provisioner.lock.selection import Chosen, choose_stack
+from provisioner.project.model import Project
+from provisioner.reconcile import stages as stages_module
+from provisioner.request import additions
+from provisioner.request.model import Overrides
+from provisioner.resolve.attempt import Attempt
+from provisioner.resolve.planner import Planner
+from provisioner.resolve.previous import Previous
+from provisioner.stack.plan import Summary
+from provisioner.target.resolve import Target
+from provisioner.verify.verification import Proof
+
+Guard = Callable[[LockedStack, LockedStack], None]
+"""Sees a stack before and after the change, and may refuse it before anything is built."""
+
+
+class Edit:
+    """Starts from the project's lock if it has one, and else from the environment's own."""
+
+    def __init__(self, context: Context, order: Order, found: Environment, names: Sequence[str]) -> None:
+        self.context, self.order, self.found = context, order, found
+        asked = found.record.invocation or record.Invocation(given=additions.typed_part(found.lock.overrides))
+        self.asked = replace(asked, given=additions.forgetting(asked.given, names))
+        self.path, self.place = _path_of(context, found), None
+        if self.path:
+            place = lock_inputs.project_lock(self.path, order.name)
+            if folder.exists(place) and (not asked.lock or Path(asked.lock).resolve() == place.resolve()):
+                lock_inputs.check_inside(place)
+                self.place = place
+        self.base = folder.read_lock(self.place) if self.place else found.lock
+        self.ours = (
+            choose_stack(context.catalog, self.base, Target(found.record.hosts)).stack
+            if self.place
+            else found.stack
+        )
+        self.project = self._read()
+        if self.path and not found.record.invocation and not freshness.has_inputs_of(self.base, self.project):
+            again = shlex.join(staleness.create_command(found))
+            raise BadInput(
+                f"{order.name} was built from other dependency files.",
+                f"First run: {again}",
+                cause=Cause.LOCK_STALE,
+            )
+        self.saving = Saving(self.project)
+
+    def _read(self, unsaved: Mapping[Path, bytes] | None = None) -> Project:
+        if self.path:
+            return lock_inputs.read(self.path, self.base.overrides, empty=True, unsaved=unsaved)
+        return _project_from_packages(self.context, self.found)
+
+    def read_again(self, added: Sequence[str] = (), dropped: Sequence[str] = ()) -> None:
+        self.project = self._read(self.saving.edited)
+        self.saving.confirm(self.project, added, dropped)
+
+    def first_plan(self, overrides: Overrides) -> Summary:
+        hosts = self.ours.entry.plan.hosts
+        return Planner(self.context, self.project, overrides, hosts, Previous(self.ours)).first_plan().summary
+
+    def apply(self, overrides: Overrides, guard: Guard, notes: Sequence[Finding]) -> Outcome:
+        context, found, base, project = self.context, self.found, self.base, self.project
+        hosts, given = found.record.hosts, self.asked.given
+        own = overrides
+        if self.place:
+            personal = Overrides(variables=given.variables, check=given.check, entries=given.entries)
+            own = lock_inputs.trusted(context, lock_inputs.merged(overrides, personal), personal)
+            own = variables.with_secrets(own, found.lock.overrides.variables)
+        notes = [
+            *notes,
+            *lock_inputs.disclosed(
+                context, project, base if self.place else None, given if self.place else own
+            ),
+        ]
+        order = replace(
+            self.order,
+            project=project,
+            overrides=own,
+            target=Target(hosts),
+            notes=tuple(notes),
+            invocation=self.asked,
+        )
+        is_same = overrides == base.overrides and not self.saving.changes
+        if is_same and not freshness.staleness(base, project, overrides, context.catalog):
+            outcome = create.from_lock(context, order, replace(base, overrides=own), found)
+        else:
+            outcome = self._relocked(order, overrides, guard)
+        if outcome.report.is_bad and not outcome.moved:
+            return outcome
+        behind = staleness.of(context, Path(outcome.report.prefix))  # It also notes the files as they are.
+        return replace(outcome, report=noting(outcome.report, filter(None, [behind])))
+
+    def _unsaved_metadata(self) -> list[Amendment]:
+        """The resolver would read a subfolder's pyproject.toml from disk. The project has its new list."""
+        installed = inventory.installed(self.found.prefix)
+        return [
+            Amendment(Action.RECORDED_METADATA, each.name, (installed[each.name].version,))
+            for each in self.ours.entry.local
+            if (self.project.root / each.path / "pyproject.toml").resolve() in self.saving.changes
+            and each.name in installed
+        ]
+
+    def _relocked(self, order: Order, overrides: Overrides, guard: Guard) -> Outcome:
+        context, found, project, hosts = self.context, self.found, self.project, order.target.hosts
+        stacks = self.base.stacks if self.place else (found.stack,)
+        ours = self.ours
+        tried = found.record.unmended
+        with generations.new_generation(context, order, hosts, before=found) as stages:
+
+            def build(attempt: Attempt, lock: Lock, stack: LockedStack) -> Proof | None:
+                old = next(each for each in stacks if each.entry.plan.hosts == stack.entry.plan.hosts)
+                guard(old, stack)
+                if old is not ours:
+                    return None
+                generations.before_building(context, order, stack)
+                proof = stages.run(attempt, replace(lock, overrides=order.overrides), stack)
+                # What no search has mended before is not searched for again.
+                return None if tried and set() < generations.symptoms(proof) <= tried.keys() else proof
+
+            groups = [stack.entry.plan.hosts for stack in stacks]
+            previous = replace(self.base, stacks=stacks)
+            made = stages_module.make_lock(
+                context,
+                project,
+                overrides,
+                groups,
+                previous=previous,
+                then=build,
+                mend=order.mend,
+                passing=self._unsaved_metadata(),
+            )
+            left = generations.symptoms(stages.proof)
+            unmended = {key: advice for key, advice in tried.items() if key in left} | made.unmended
+            report = noting(stages.report, filter(None, unmended.values()))
+        stack = made.lock.stacks[stacks.index(ours)]
+        warnings = tuple(note for note in made.notes if note.severity != "info")  # `create` gave the rest.
+        chosen = Chosen(replace(made.lock, overrides=order.overrides), stack, hosts, warnings)
+
+        saved = self.saving.changes
+
+        def accepted() -> record.Invocation:
+            if self.place and folder.read_lock(self.place) != self.base:
+                raise save_journal.changed_meanwhile(self.place, order.name)
+            save_journal.save(context.store, order.name, self.saving.originals, saved, self.place, made.lock)
+            return (
+                replace(self.asked, lock_hash=staleness.lock_hash(self.place)) if self.place else self.asked
+            )
+
+        outcome = generations.finish(
+            context, order, chosen, stages.prefix, report, unmended, accepted=accepted
+        )
+        return replace(outcome, written=(*saved, *filter(None, [self.place]))) if outcome.moved else outcome
+
+
+@contextlib.contextmanager
+def editing(context: Context, order: Order, names: Sequence[str], *, save: bool) -> Iterator[Edit]:
+    with context.store.exclusive(order.name, context.step):
+        found = open_environment(context.store.existing(order.name))
+        if save and not staleness.project_path(context, found):
+            raise BadInput(f"{order.name} has no project of yours to save in.", "Leave out --save.")
+        yield Edit(context, order, found, names)
+
+
+def _path_of(context: Context, found: Environment) -> Path | None:
+    """None for one that was built from a lock alone, or taken over from another tool."""
+    root, asked = found.record.project, found.record.invocation
+    if not root or Path(root) == lock_inputs.no_project(context):
+        return None
+    if not Path(root).is_dir():
+        message = f"The project's folder {root} has moved or is gone."
+        raise BadInput(message, f"Run `provision create {found.record.name}` in its new place.")
+    return Path(root, asked.file if asked else "")
+
+
+def _project_from_packages(context: Context, found: Environment) -> Project:
+    from provisioner.doctor import foreign
+
+    root, entry = lock_inputs.no_project(context), found.stack.entry
+    root.mkdir(parents=True, exist_ok=True)
+    project = foreign.project_of(found.prefix, root, context.catalog)
+    # What had to import still has to, and what `add` brought goes again with `drop`.
+    wanted = {*entry.direct, *entry.listed} - set(map(additions.name_in, found.lock.overrides.with_))
+    kept = tuple(
+        replace(each, specifier="", firm=True) if each.name in entry.direct else each
+        for each in project.requirements
+        if each.name in wanted or each.url or context.catalog.framework_of(each.name)
+    )
+    return replace(project, requirements=kept, variables=tuple(entry.variables.items()))

@@ -1,0 +1,148 @@
+"""Works on environments that exist: lists, rolls back, removes and cleans them."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from provisioner.context import Context
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput, InUse
+from provisioner.core.findings import Finding, info, warning
+from provisioner.core.report import Verdict
+from provisioner.envs import activation, cache, leases, record
+from provisioner.envs.environment import open_environment
+from provisioner.envs.store import downloads, remove_tree
+from provisioner.stack.plan import Summary
+
+_LATER = "Run this again when it has ended."
+
+
+class Overview(msgspec.Struct, frozen=True):
+    name: str
+    prefix: str
+    verdict: str
+    plan: Summary | None
+    project: str | None = None
+    size: int = 0
+    """In bytes. Large binaries are shared with the package cache and with other environments."""
+    stale: bool = False
+
+
+def environments(context: Context) -> Iterator[Overview]:
+    from provisioner.commands.common import staleness
+
+    for name in context.store.names():
+        if prefix := context.store.current(name):
+            try:
+                found = open_environment(prefix)
+                verdict = "failed" if activation.faults(prefix) else found.record.report.verdict
+                stale = bool(staleness.of(context, prefix))
+                yield Overview(
+                    name,
+                    str(prefix),
+                    verdict,
+                    found.stack.entry.plan,
+                    found.record.project,
+                    _size(prefix),
+                    stale,
+                )
+            except BadInput:
+                yield Overview(name, str(prefix), "failed", None, size=_size(prefix))
+
+
+def _size(folder: str | Path) -> int:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        return sum(
+            _size(e.path) if e.is_dir(follow_symlinks=False) else e.stat(follow_symlinks=False).st_size
+            for e in entries
+        )
+    return 0
+
+
+def staleness_of(context: Context, name: str) -> Finding | None:
+    from provisioner.commands.common import staleness
+
+    return staleness.of(context, context.store.existing(name))
+
+
+def activate(context: Context, name: str, shell: str | None) -> tuple[Path, str]:
+    prefix = context.store.existing(name)
+    return prefix, activation.activation_text(prefix, shell or activation.guess_shell())
+
+
+def rollback(context: Context, name: str) -> tuple[Path, Verdict]:
+    store = context.store
+    with store.exclusive(name, context.step):
+        earlier = store.previous(name)
+        if earlier is None:
+            store.existing(name)
+            raise BadInput(
+                f"{name} has no earlier generation.", f"Run `provision rebuild {name}` to mend it."
+            )
+        if store.current(name):  # Otherwise any will do, since `rebuild` needs the link.
+            activation.check_usable(earlier)
+        verdict = "failed" if activation.faults(earlier) else record.read_record(earlier).report.verdict
+        store.roll_back(name, earlier)
+        return earlier, verdict
+
+
+def remove(context: Context, name: str, *, force: bool) -> list[Path]:
+    store = context.store
+    with store.exclusive(name, context.step):
+        generations = store.generations(name)
+        if not store.current(name) and not generations and not store.link(name).is_symlink():
+            store.existing(name)
+        held = (lease for prefix in generations for lease in leases.live_leases(store.leases(prefix)))
+        if not force and (users := [lease.describe() for lease in held]):
+            raise InUse(f"{name} may be in use by {', '.join(users[:3])}.", "Wait, or add --force.")
+        store.link(name).unlink(missing_ok=True)
+        for prefix in generations:
+            remove_tree(downloads(prefix))
+            store.delete(prefix)
+        return generations
+
+
+def clean(context: Context, *, force: bool, with_cache: bool) -> tuple[list[Path], tuple[Finding, ...]]:
+    """Deletes every generation but the current one and the one before it. Waits for no other command."""
+    store = context.store
+    removed: list[Path] = []
+    notes: list[Finding] = []
+    for name in store.names():
+        try:
+            with store.exclusive(name, None):
+                for prefix in _outdated(context, name, notes):
+                    if users := [] if force else leases.live_leases(store.leases(prefix)):
+                        message = f"Kept {prefix}: {users[0].describe()} may be using it."
+                        notes.append(info(Cause.IN_USE, message, "--force deletes it."))
+                    else:
+                        store.delete(prefix)
+                        removed.append(prefix)
+        except InUse as busy:
+            notes.append(info(Cause.IN_USE, f"{busy} Its generations were kept.", _LATER))
+    if with_cache:
+        try:
+            emptied, kept = cache.empty(context.settings.cache)
+            removed += emptied
+            notes += [
+                info(Cause.KEPT, f"Kept {path}: nothing shows that provision made it.") for path in kept
+            ]
+        except InUse as busy:
+            notes.append(warning(Cause.IN_USE, f"{busy} It was not emptied.", _LATER))
+    return removed, tuple(notes)
+
+
+def _outdated(context: Context, name: str, notes: list[Finding]) -> list[Path]:
+    store = context.store
+    generations = store.generations(name)
+    kept = [prefix for prefix in generations if record.is_complete(prefix)]
+    if current := store.current(name):
+        # After a rollback to the oldest, the one that the name came from is the only other.
+        kept = [current, *([previous] if (previous := store.previous(name)) else kept[-1:])]
+    elif kept:
+        message = f"The link {store.link(name)} is gone, so the generations of {name} were kept."
+        remedy = f"`provision rollback {name}` restores it; `provision remove {name}` deletes them."
+        notes.append(warning(Cause.KEPT, message, remedy))
+    return [prefix for prefix in generations if prefix not in kept]

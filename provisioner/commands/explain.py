@@ -1,0 +1,73 @@
+"""Explains a log in a file or on standard input."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import webencodings
+from msgspec.structs import replace
+
+from provisioner.context import Context
+from provisioner.core.errors import BadInput
+from provisioner.core.findings import Finding
+from provisioner.explain.host import UNKNOWN_HOST
+from provisioner.explain.notes import Notes
+from provisioner.explain.ranking import undecided
+from provisioner.explain.suspects import explain_notes
+from provisioner.target.gpus import find_gpu
+from provisioner.target.host import Host
+from provisioner.target.resolve import TargetOptions, resolve_target
+from provisioner.target.values import checked_arch, checked_driver, checked_glibc
+
+_BLOCK = 1 << 18
+_HOW = "Give the path of a log, or pipe one in: python train.py 2>&1 | provision explain"
+
+
+def explain(context: Context, source: str | None, machine: TargetOptions) -> tuple[Finding, ...]:
+    """Always has something to say."""
+    hosts = _hosts(machine, context.settings.profiles)
+    notes = Notes(webencodings.iter_decode(_chunks(source), "utf-8")[0], context.catalog)
+    findings = explain_notes(notes, context.catalog, hosts=hosts)
+    if any(finding.severity != "info" for finding in findings):
+        return findings
+    if failure := notes.first("failure"):
+        message = "This failure is not one that provision knows, and may not be the environment's."
+        return (undecided(f"{message}\n{failure[1]}"), *findings)
+    return findings or (undecided("The text shows no known error, and no versions that clash."),)
+
+
+def _hosts(machine: TargetOptions, profiles: Path) -> Sequence[Host]:
+    """Never this machine, as the log may be from another. Any one fact is welcome without the rest."""
+    glibc = "" if machine.glibc is None else checked_glibc(machine.glibc)
+    if machine.targets:
+        # Pasted nvidia-smi output is given this machine's glibc, which says nothing about the log's.
+        return [replace(host, glibc=glibc) for host in resolve_target(machine, profiles).hosts]
+    driver = None if machine.driver is None else checked_driver(machine.driver)
+    gpus = tuple(find_gpu(name) for text in machine.gpus for name in text.split(","))
+    arch = "" if machine.arch is None else checked_arch(machine.arch)
+    return [replace(UNKNOWN_HOST, driver=driver, gpus=gpus, glibc=glibc, arch=arch)]
+
+
+def _chunks(source: str | None) -> Iterator[bytes]:
+    if source is None or source == "-":
+        if sys.stdin is None or (source is None and sys.stdin.isatty()):
+            raise BadInput(
+                "There is no log to explain.", f"{_HOW}. To paste one, give `-` and end with Ctrl-D."
+            )
+        yield from _read(sys.stdin.buffer)
+        return
+    try:
+        with open(os.path.expanduser(source), "rb") as stream:
+            yield from _read(stream)
+    except OSError as failure:
+        raise BadInput(f"Cannot read {source}: {failure.strerror}.", _HOW) from failure
+
+
+def _read(stream: BinaryIO) -> Iterator[bytes]:
+    """A short read is the end. Asking again would make a terminal wait for a second Ctrl-D."""
+    while True:
+        yield (chunk := stream.read(_BLOCK))
+        if len(chunk) < _BLOCK:
+            return

@@ -1,0 +1,1 @@
+"""What every other package uses: errors, findings, files, versions and settings."""

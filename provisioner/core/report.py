@@ -1,0 +1,62 @@
+"""What verification concluded."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Check, Finding, Status, distinct, error, judged
+
+Verdict = Literal["gpu-verified", "gpu-untested", "cpu-verified", "unverified", "failed"]
+
+
+class EntryResult(Struct, frozen=True):
+    name: str
+    status: Status
+    detail: str
+
+
+class ProjectStart(Struct, frozen=True):
+    status: Literal["starts", "partly", "broken", "unchecked"] = "unchecked"
+    entries: tuple[EntryResult, ...] = ()
+    proposed_check: str | None = None
+    """A command of the README, or "" if it has none. None for a project that has a --check."""
+
+
+class Report(Struct, frozen=True):
+    verdict: Verdict
+    prefix: str
+    checks: tuple[Check, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    project: ProjectStart = ProjectStart()
+
+    @property
+    def is_bad(self) -> bool:
+        return self.verdict == "failed" or self.project.status == "broken"
+
+
+def verdict_of(checks: Sequence[Check], *, wants_gpu: bool, ran_on_gpu: bool) -> Verdict:
+    if any(check.status == "fail" for check in checks):
+        return "failed"
+    return "cpu-verified" if not wants_gpu else "gpu-verified" if ran_on_gpu else "gpu-untested"
+
+
+def requiring_gpu(report: Report) -> Report:
+    if report.verdict in ("gpu-verified", "failed"):
+        return report
+    message = f"--require-gpu was given, but the environment is only {report.verdict}."
+    return failing(
+        report, "require-gpu", error(Cause.NO_DRIVER, message, "Run this on a machine with a free GPU.")
+    )
+
+
+def failing(report: Report, name: str, finding: Finding) -> Report:
+    others = (found for found in report.findings if found.message != finding.message)
+    checks = (*report.checks, judged(name, [finding], ""))
+    return replace(report, verdict="failed", checks=checks, findings=distinct((finding, *others)))
+
+
+def noting(report: Report, notes: Iterable[Finding]) -> Report:
+    return replace(report, findings=distinct((*report.findings, *notes)))

@@ -1,1 +1,0 @@
-"""Turns what was observed of an environment into a stack that the rules can judge."""

@@ -1,0 +1,1 @@
+"""Diagnoses any conda environment or venv, whoever made it."""

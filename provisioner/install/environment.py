@@ -1,0 +1,129 @@
+"""Installs a locked stack into a new prefix."""
+
+import shlex
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from provisioner.catalog.native import native, rows_for
+from provisioner.context import Context
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.errors import BadInput, NoStack
+from provisioner.envs import space
+from provisioner.envs.activation import (
+    Activation,
+    CudaHome,
+    Default,
+    LibraryFolder,
+    load_templates,
+    write_activation,
+)
+from provisioner.envs.cxx_runtime import link_runtime, runtime_folder
+from provisioner.envs.store import check_location
+from provisioner.envs.toolkit import hide_system_nvcc, link_toolkit, toolkit_folder
+from provisioner.install import addresses
+from provisioner.install.pip_layer import PipInstallation
+from provisioner.lock import variables as brought
+from provisioner.lock.model import Lock, LockedStack
+from provisioner.stack import extensions
+from provisioner.target.machine import bare_host
+from provisioner.target.site_toolkit import toolkit_release
+from provisioner.tools.process import beside
+
+
+def check_buildable(context: Context, stack: LockedStack) -> None:
+    """What can be refused before any download."""
+    settings, compiler = context.settings, stack.entry.compiler
+    check_location(settings.home, "PROVISION_HOME")
+    if (arch := stack.entry.plan.hosts[0].arch) != bare_host().arch:
+        raise BadInput(
+            f"This stack is for {arch}, and cannot be built on {bare_host().arch}.",
+            "Build it on such a machine.",
+        )
+    for source in sorted(stack.sources - set(settings.sources.allowed)):
+        message = f"The lock takes packages from the source `{source}`, which is not allowed."
+        raise NoStack(
+            message, f"Add {source} to --sources, or lock again without it.", cause=Cause.SOURCE_UNAVAILABLE
+        )
+    if compiler and compiler.site:
+        site = toolkit_release(settings.cuda_home) if settings.cuda_home else None
+        if fault := extensions.site_fault(compiler.cuda, site, compiler.packages):
+            raise NoStack(fault.message, fault.remedy, cause=fault.cause)
+    space.check_space(stack, settings.home, settings.cache)
+
+
+def install_packages(
+    context: Context, pip: PipInstallation, activation: Activation, *, refetch: bool
+) -> None:
+    """All but the source builds. `refetch` has mamba check its cache, and unpack again what differs."""
+    prefix, stack = pip.prefix, pip.stack
+    with beside(pip.download_wheels) as downloading, beside(load_templates), ExitStack() as linking:
+        with context.step(f"Installing {len(stack.conda)} conda packages"):
+            urls = addresses.conda_urls(context, stack.conda, pip.project.all_channels if pip.project else [])
+            linking.enter_context(context.conda_installer.installing(prefix, urls, recheck=refetch))
+        size = space.readable(sum(package.size for package in pip.wheels))
+        with (
+            context.step(f"Installing {len(pip.wheels)} wheels ({size})"),
+            beside(partial(write_activation, activation)) as writing,
+        ):
+            downloading.result()
+            pip.install_wheels()
+            writing.result()
+    link_runtime(prefix)
+    if stack.entry.plan.accelerator == "cuda":
+        link_toolkit(prefix, context.catalog)
+        if stack.entry.lacks_nvcc and stack.entry.plan.cuda:
+            hide_system_nvcc(prefix, stack.entry.plan.cuda)
+    space.note_downloads(stack, context.settings.cache)
+
+
+def activation_of(context: Context, name: str, prefix: Path, lock: Lock, stack: LockedStack) -> Activation:
+    variables = {"PYTHONNOUSERSITE": "1"}
+    flags: dict[str, str] = {}
+    prepend: list[tuple[str, str]] = []
+    if stack.entry.plan.accelerator == "cuda":
+        toolkit, compiler = toolkit_folder(prefix), stack.entry.compiler
+        prepend = [("PATH", str(toolkit / "bin")), ("LD_LIBRARY_PATH", str(toolkit / "lib"))]
+        variables["CUDA_ROOT"] = str(toolkit)
+        for table in (context.catalog.frameworks[framework] for framework in stack.entry.plan.frameworks):
+            variables |= {key: value.format(toolkit=toolkit) for key, value in table.variables.items()}
+            for key, value in table.flags_for(
+                {p.name: p.version for p in stack.pip} | stack.entry.stack.packages
+            ):
+                flags[key] = f"{flags.get(key, '')} {value.format(toolkit=_flag_value(toolkit))}".lstrip()
+            for key, value in table.extension_variables.items() if compiler else ():
+                variables[key] = value.format(
+                    capabilities=";".join(compiler.capabilities if compiler else ())
+                )
+        if compiler:
+            site = context.settings.cuda_home if compiler.site else None
+            variables["CUDA_HOME"] = str(site.absolute() if site else toolkit)
+            variables["CUDAARCHS"] = ";".join(
+                capability.replace(".", "") for capability in compiler.capabilities
+            )
+    variables |= brought.harmless(stack.entry.variables, context.catalog) | lock.overrides.variables
+    cuda = stack.entry.plan.cuda if stack.entry.lacks_nvcc and "CUDA_HOME" not in variables else None
+    needs, packages = native(), stack.versions
+    if rows_for([needs.runtime], packages):
+        prepend.append(("LD_LIBRARY_PATH", str(runtime_folder(prefix))))
+    return Activation(
+        prefix,
+        name,
+        tuple(prepend),
+        tuple(variables.items()),
+        tuple(flags.items()),
+        context.store.leases(prefix),
+        tuple(
+            Default(row.variable, row.value, row.unless, tuple(f.format(prefix=prefix) for f in row.files))
+            for row in rows_for(needs.defaults, packages)
+        ),
+        tuple(LibraryFolder(row.path, row.named_by, row.inside) for row in rows_for(needs.folders, packages)),
+        CudaHome(versions.major(cuda), str(toolkit_folder(prefix))) if cuda else None,
+    )
+
+
+def _flag_value(path: Path) -> str:
+    """XLA reads double quotes with backslash escapes, and does not join quoted parts as a shell does."""
+    text = str(path)
+    return text if shlex.quote(text) == text else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,1 @@
+"""Reads setup.py and setup.cfg, and runs neither."""

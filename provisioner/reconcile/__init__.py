@@ -1,0 +1,1 @@
+"""The one way to change an environment: resolve, install, verify, and repair what fails."""

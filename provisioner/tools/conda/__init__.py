@@ -1,0 +1,1 @@
+"""The programs that solve and install conda packages."""

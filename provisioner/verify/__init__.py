@@ -1,0 +1,1 @@
+"""The checks of a built environment: files, libraries, compilers, kernels and entry points."""

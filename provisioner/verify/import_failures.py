@@ -1,0 +1,145 @@
+"""Turns a traceback from an environment into a typed failure."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from provisioner.catalog.catalog import Catalog
+from provisioner.catalog.native import native
+from provisioner.core.failures import Failure, Kind, Stage, Test
+from provisioner.envs import inventory
+from provisioner.explain.tracebacks import Raised, read_traceback
+from provisioner.project.layout import walk
+
+# These come from the machine or the data, and no other release would help.
+_NOT_DRIFT = (
+    "OSError",
+    "FileNotFoundError",
+    "PermissionError",
+    "MemoryError",
+    "OutOfMemoryError",
+    "KeyboardInterrupt",
+)
+# When the project calls one package, only these suggest that its interface has changed.
+_INTERFACE = ("AttributeError", "ImportError", "TypeError", "ValueError", "SyntaxError")
+_MOST_PACKAGES = 3
+
+
+class FailureReader:
+    def __init__(self, prefix: Path, root: Path | None, catalog: Catalog) -> None:
+        self.prefix, self.root, self.catalog = prefix, root, catalog
+
+    def read(self, test: Test, trace: str, summary: str) -> Failure:
+        """`summary` describes it if the text holds no traceback."""
+        raised = read_traceback(trace)
+        if raised is None:
+            return Failure(Kind.OTHER, summary, Stage.PROBE, test=test)
+        said = f"{raised.type.rpartition('.')[2]}: {' '.join(raised.message.split())[:300]}".rstrip(": ")
+        own = next((f for f in reversed(raised.frames) if self.is_own(f.file)), None)
+        place = f" ({self.place(own.file, own.line)})" if own else ""
+        if remedy := native().remedy(raised.message + summary):
+            return Failure(Kind.OTHER, f"{said[:80]}{place}. {remedy}", Stage.PROBE, test=test)
+        return replace(
+            self._classified(test, raised),
+            message=said + place,
+            stage=Stage.PROBE,
+            test=test,
+            last_python=self.catalog.packages.last_python(said) or "",
+        )
+
+    def absent(self, test: Test, module: str, file: str, line: int) -> Failure:
+        message = f"No module named '{module}' ({self.place(file, line)})"
+        own = module in self._own_modules
+        return Failure(Kind.MISSING_MODULE, message, Stage.PROBE, test=test, name=module, in_project=own)
+
+    def owner(self, module: str) -> str | None:
+        """The installed distribution that has the module's package."""
+        parts = module.split(".")
+        return next(filter(None, (self._owners.get(".".join(parts[:n])) for n in (1, 2))), None)
+
+    def place(self, file: str, line: int) -> str:
+        return f"{os.path.relpath(self.absolute(file), self.root)}:{line}"
+
+    def absolute(self, file: str) -> Path:
+        return (self.root or Path("/")) / file
+
+    def is_own(self, file: str) -> bool:
+        path = self.absolute(file)
+        inside = self.root and path.is_relative_to(self.root) and not path.is_relative_to(self.prefix)
+        return bool(inside and "site-packages" not in file and os.path.isfile(path))
+
+    def _classified(self, test: Test, raised: Raised) -> Failure:
+        missing, kind = raised.missing, raised.type.rpartition(".")[2]
+        users = tuple(filter(None, (self.owner(f.package) for f in reversed(raised.frames) if f.package)))
+        if missing and missing.kind in ("library", "program"):
+            return Failure(
+                Kind.MISSING_LIBRARY if missing.kind == "library" else Kind.MISSING_PROGRAM,
+                name=missing.name,
+                packages=users[:1],
+            )
+        if missing:
+            name = ".".join(filter(None, (missing.module, missing.name)))
+            shadowed = bool(
+                self.root and f"({self.root}/" in raised.message and "site-packages" not in raised.message
+            )
+            provider = self.owner(name) or self.catalog.packages.provider(name)
+            if provider in self._owners.values() and provider and not shadowed:
+                return Failure(Kind.MISSING_NAME, name=name, packages=_first_few(provider, *users))
+            top = name.partition(".")[0]
+            if missing.kind == "module" and (name == top or top not in self._own_modules):
+                return Failure(
+                    Kind.MISSING_MODULE,
+                    name=name,
+                    packages=_first_few(*users),
+                    in_project=top in self._own_modules,
+                )
+        about = [
+            name
+            for name, signs in self.catalog.starting.about.items()
+            if any(s in raised.message for s in signs)
+        ]
+        if not users or (missing and not raised.frames[-1].package and self.is_own(raised.frames[-1].file)):
+            return Failure(Kind.OWN_CODE, name=kind)
+        packages = _first_few(*about, *users)
+        drift = kind not in _NOT_DRIFT and (test.kind != "check" or len(packages) > 1 or kind in _INTERFACE)
+        return Failure(Kind.RAISED if drift else Kind.OTHER, name=kind, packages=packages)
+
+    @cached_property
+    def _owners(self) -> dict[str, str]:
+        """By top-level module, or by its first two parts in a namespace package."""
+        owners = {}
+        for name, package in inventory.installed(self.prefix).items():
+            paths = [file.path.split("/") for file in package.files() if file.path.endswith((".py", ".so"))]
+            regular = {parts[0] for parts in paths if len(parts) < 3 and parts[-1].startswith("__init__.")}
+            for parts in paths:
+                shown = parts[:1] if len(parts) == 1 or parts[0] in regular else parts[:2]
+                owners[".".join(part.partition(".")[0] for part in shown)] = name
+            if not paths and (listed := package.record / "top_level.txt").is_file():
+                owners |= dict.fromkeys(listed.read_text(errors="replace").split(), name)
+        return owners
+
+    @cached_property
+    def _own_modules(self) -> set[str]:
+        """What could be imported from the project by a name of one part, given the right path."""
+        sources = [
+            file
+            for files in (walk(self.root, depth=4, folders=2000) if self.root else ())
+            for file in files
+            if file.suffix == ".py"
+        ]
+        packages = {file.parent for file in sources if file.name == "__init__.py"}
+        places = {
+            *(file for file in sources if file.name != "__init__.py"),
+            *(file.parent for file in sources),
+        }
+        return {
+            place.name.removesuffix(".py")
+            for place in places
+            if place.parent not in packages - {self.root} and place != self.root
+        }
+
+
+def _first_few(*names: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))[:_MOST_PACKAGES]

@@ -1,0 +1,140 @@
+"""Checks that a project's dependencies import."""
+
+from collections.abc import Mapping, Sequence
+
+from provisioner.catalog.catalog import Catalog
+from provisioner.catalog.native import native
+from provisioner.catalog.tables import Packages
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.findings import Check, Finding, error, judged, listed, warning
+from provisioner.envs import inventory
+from provisioner.envs.inventory import Package
+from provisioner.explain.suspects import explain_import
+from provisioner.project.model import Origin
+from provisioner.verify.probe_process import Answer, Interpreter, probe
+
+_SHOWN = 8
+# Top-level folders that packages install by mistake.
+_STRAY = {
+    "test",
+    "tests",
+    "testing",
+    "doc",
+    "docs",
+    "example",
+    "examples",
+    "benchmarks",
+    "scripts",
+    "setup",
+    "build",
+}
+
+
+def check_imports(
+    interpreter: Interpreter,
+    required: Sequence[str],
+    optional: Sequence[str],
+    variables: Mapping[str, str],
+    remedy: str,
+) -> tuple[Check, dict[str, Answer]]:
+    """Also gives the required modules that failed. `optional` names distributions that only get a warning."""
+    installed = inventory.installed(interpreter.prefix)
+    findings: list[Finding] = [
+        error(Cause.FILES_DAMAGED, f"{name} is not installed.", "Rebuild the environment.")
+        for name in required
+        if name not in installed
+    ]
+    wanted = [
+        (name, module)
+        for name in (*required, *optional)
+        if name in installed
+        for module in modules(installed[name])
+    ]
+    failures: dict[str, Answer] = {}
+    steps = [("import", {"module": module}) for _, module in wanted]
+    for (name, module), step, answer in zip(
+        wanted, steps, probe(interpreter, steps, variables=variables), strict=True
+    ):
+        # Some packages clash only when imported in one order. That is not this package's fault.
+        if "error" in answer and "error" in (alone := probe(interpreter, [step], variables=variables)[0]):
+            message = f"`import {module}` ({name} {installed[name].version}) fails: {brief(alone['error'])}"
+            failures |= {module: alone} if name in required else {}
+            known = explain_import(alone["trace"], {n: p.version for n, p in installed.items()}, Catalog())
+            advice = (
+                native().remedy(alone["error"])
+                or python_advice(alone["error"])
+                or remedy
+                or (f"{known.message} {known.remedy}" if known else "")
+            )
+            findings.append(
+                (error if name in required else warning)(cause_of(alone["error"]), message, advice)
+            )
+    if not wanted and not findings:
+        return Check("imports", "skip", "the project has no dependency to import"), {}
+    return judged(
+        "imports", findings, f"{len(wanted) - len(findings)} of {len(wanted)} modules import"
+    ), failures
+
+
+def unmet(
+    interpreter: Interpreter, imported: Mapping[str, Origin], packages: Packages, name: str
+) -> list[Finding]:
+    """What the project's own code imports and nothing installs. Often only some of its scripts do."""
+    missing = probe(interpreter, [("find", {"modules": sorted(imported)})])[0].get("missing", [])
+    if not missing:
+        return []
+    named = listed([f"{module} ({imported[module]})" for module in missing], _SHOWN)
+    providers = list(filter(None, map(packages.provider, missing[:_SHOWN]))) or ["PACKAGE"]
+    flags = " ".join(f"--with {provider}" for provider in providers)
+    message = f"The project's code imports {named}, which nothing installs."
+    remedy = (
+        f"If you need them, create it with {flags}, or run: provision add {' '.join(providers)} -n {name}"
+    )
+    return [warning(Cause.UNDECLARED_IMPORT, message, remedy)]
+
+
+def modules(package: Package) -> list[str]:
+    """What a user of this distribution would import."""
+    paths = [file.path.split("/") for file in package.files() if file.path.endswith((".py", ".so"))]
+    found = {parts[0].partition(".")[0] for parts in paths if len(parts) == 1}
+    regular = {tuple(parts[:-1]) for parts in paths if parts[-1] == "__init__.py" and len(parts) > 1}
+    # Under a namespace such as `google`, the packages are one or more levels down.
+    found |= {
+        ".".join(parts) for parts in regular if not any(parts[:n] in regular for n in range(1, len(parts)))
+    }
+    if not paths and (top_level := package.record / "top_level.txt").is_file():
+        found = set(top_level.read_text(errors="replace").split())
+    public = sorted(
+        name
+        for name in found
+        if all(
+            part.isidentifier() and not part.startswith("_") and part not in _STRAY
+            for part in name.split(".")
+        )
+    )
+    named = [name for name in public if versions.canonical(name) == package.name]
+    related = [name for name in public if name.lower().replace("_", "") in package.name.replace("-", "")]
+    return named or related or sorted(public, key=lambda name: name.count("."))[:1]
+
+
+def cause_of(text: str) -> Cause:
+    if "GLIBCXX_" in text or "CXXABI_" in text:
+        return Cause.LIBSTDCXX_TOO_OLD
+    if "GLIBC_" in text:
+        return Cause.GLIBC_TOO_OLD
+    return Cause.LIBRARY_MISSING if "cannot open shared object" in text else Cause.PYTHON_PACKAGE_DRIFT
+
+
+def python_advice(text: str) -> str:
+    last = Catalog().packages.last_python(text)
+    return (
+        f"It was written for an older Python: add --python {last}, or a later release with --with."
+        if last
+        else ""
+    )
+
+
+def brief(text: str) -> str:
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    return " ".join(lines[:3])[:400]

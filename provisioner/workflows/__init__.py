@@ -1,1 +1,0 @@
-"""The only code that orders steps, retries or backs off."""
