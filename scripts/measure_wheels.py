@@ -14,7 +14,7 @@ from pathlib import Path
 
 from provisioner.catalog import derive, measured
 from provisioner.catalog.catalog import DATA, Catalog
-from provisioner.catalog.measured import Binary, Measurement
+from provisioner.catalog.measured import MeasuredBinary, Measurement
 from provisioner.catalog.tables import Tracked, matches
 from provisioner.context import Context
 from provisioner.core import files, versions
@@ -27,14 +27,14 @@ LIBRARY = r"lib(?:cu(?:dart|blas|dnn|fft|rand|solver|sparse)|nv(?:rtc|JitLink|jp
 PTX_HEADER = re.compile(rb"\x01\0\x01\x01.\0\0\0.{4}\0{4}.{8}([\0-\x09])\0([\x06-\x0c])\0", re.DOTALL)
 
 
-def binary(path: Path) -> Binary | None:
+def binary(path: Path) -> MeasuredBinary | None:
     links = {soname for soname in elf.needed(path) if re.fullmatch(LIBRARY, soname)}
     code = elf.device_code(path)
     nvcc = elf.first_match(path, rb"Cuda compilation tools, release (\d+\.\d)")
     if not (links or code or nvcc):
         return None
     ptx = PTX_HEADER.search(path.read_bytes()) if "compute" in code else None
-    return Binary(
+    return MeasuredBinary(
         file=path.name,
         links=tuple(sorted(links)),
         names=tuple(sorted({*elf.constants(path, rf"{LIBRARY}(?=\0)".encode())} - links)),
@@ -44,7 +44,7 @@ def binary(path: Path) -> Binary | None:
     )
 
 
-def binaries(wheel: index.IndexFile, patterns: tuple[str, ...]) -> tuple[Binary, ...]:
+def binaries(wheel: index.IndexFile, patterns: tuple[str, ...]) -> tuple[MeasuredBinary, ...]:
     found = []
     with (
         index._reading(wheel) as stream,

@@ -70,8 +70,8 @@ class Catalog:
         return read_table("variables", dict[str, tuple[str, ...]])["run_code"]
 
     @cached_property
-    def starting(self) -> tables.Starting:
-        return read_table("starting", tables.Starting)
+    def starting(self) -> tables.StartFacts:
+        return read_table("starting", tables.StartFacts)
 
     @cached_property
     def addresses(self) -> dict[str, tables.Address]:
@@ -82,8 +82,8 @@ class Catalog:
         return read_table("pythons", tables.Pythons)
 
     @cached_property
-    def tracking(self) -> tables.Tracking:
-        return read_table("tracked", tables.Tracking)
+    def tracking(self) -> tables.TrackedPackages:
+        return read_table("tracked", tables.TrackedPackages)
 
     @cached_property
     def toolkits(self) -> tuple[Toolkit, ...]:

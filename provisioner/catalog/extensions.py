@@ -8,7 +8,7 @@ from provisioner.catalog.tables import Table
 from provisioner.core import sources, versions
 
 
-class Wheels(Table, frozen=True, kw_only=True):
+class MakerReleases(Table, frozen=True, kw_only=True):
     """Some releases, and the builds of torch that they have wheels for."""
 
     releases: str | dict[str, str] = ""
@@ -36,7 +36,7 @@ class Maker(Table, frozen=True, kw_only=True):
     file: str = ""
     local: str = ""
     any_minor: bool = False
-    wheels: tuple[Wheels, ...]
+    wheels: tuple[MakerReleases, ...]
     faulty: tuple[Faulty, ...] = ()
 
     def is_faulty(self, release: str, torch: str) -> bool:
@@ -78,7 +78,7 @@ class GccLimit(Table, frozen=True):
     newest: str
 
 
-class Build(Table, frozen=True):
+class CompileCost(Table, frozen=True):
     gigabytes: int
     variables: dict[str, str]
 
@@ -89,7 +89,7 @@ class Compilers(Table, frozen=True):
     nvidia: tuple[Label, ...]
     gcc_limits: tuple[GccLimit, ...]
     job_gigabytes: int
-    builds: dict[str, Build]
+    builds: dict[str, CompileCost]
 
     def label_for(self, cuda: str) -> Label | None:
         """The oldest of the same major that is no older."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct, field
 
 from provisioner.catalog.builds import row_for
-from provisioner.catalog.measured import Binary, Measurement
+from provisioner.catalog.measured import MeasuredBinary, Measurement
 from provisioner.catalog.published import Release
 from provisioner.catalog.tables import Library, Table, matches
 from provisioner.core import versions
@@ -130,7 +130,7 @@ def _is(soname: str, library: Library, cuda: str) -> bool:
 
 
 def _use(
-    binaries: Sequence[Binary],
+    binaries: Sequence[MeasuredBinary],
     release: Release,
     table: PackageTable,
     facts: GpuPackages,
@@ -158,7 +158,7 @@ def _use(
     )
 
 
-def _outside(binary: Binary, table: PackageTable, libraries: Mapping[str, Library]) -> Iterator[str]:
+def _outside(binary: MeasuredBinary, table: PackageTable, libraries: Mapping[str, Library]) -> Iterator[str]:
     """The sonames that the environment must supply. A wheel's copy of libcudnn only loads cuDNN's parts."""
     for soname in binary.links:
         if not (copy := _COPY.fullmatch(soname)):
@@ -168,7 +168,7 @@ def _outside(binary: Binary, table: PackageTable, libraries: Mapping[str, Librar
     yield from (soname for soname in binary.names if library_of(soname, libraries) in table.by_name)
 
 
-def _built_with(binary: Binary, table: PackageTable, facts: GpuPackages) -> Iterator[str]:
+def _built_with(binary: MeasuredBinary, table: PackageTable, facts: GpuPackages) -> Iterator[str]:
     """Each sign of its CUDA release, the surest first."""
     if table.file_of_cuda and (named := re.search(table.file_of_cuda, binary.file)):
         yield f"{named[1]}.{named[2]}"

@@ -11,7 +11,7 @@ from provisioner.core.render import render
 FORMAT = 1
 
 
-class Binary(Struct, frozen=True, omit_defaults=True):
+class MeasuredBinary(Struct, frozen=True, omit_defaults=True):
     """One file of an x86-64 wheel that uses CUDA."""
 
     file: str
@@ -28,7 +28,7 @@ class Binary(Struct, frozen=True, omit_defaults=True):
 
 class Measurement(Struct, frozen=True, omit_defaults=True):
     release: Release
-    binaries: tuple[Binary, ...] = ()
+    binaries: tuple[MeasuredBinary, ...] = ()
 
 
 class Measured(Struct, frozen=True):

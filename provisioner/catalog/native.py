@@ -8,30 +8,30 @@ from provisioner.catalog.catalog import read_table
 from provisioner.catalog.tables import Table
 
 
-class Row(Table, frozen=True):
+class PackageRule(Table, frozen=True):
     packages: tuple[str, ...]
 
 
-class Need(Row, frozen=True):
+class NativeNeed(PackageRule, frozen=True):
     conda: dict[str, str]
     versions: str = ""
     unless_program: tuple[str, ...] = ()
 
 
-class Default(Row, frozen=True):
+class VariableDefault(PackageRule, frozen=True):
     variable: str
     value: str
     unless: tuple[str, ...]
     files: tuple[str, ...]
 
 
-class Folder(Row, frozen=True):
+class Folder(PackageRule, frozen=True):
     path: str
     named_by: str = ""
     inside: str = ""
 
 
-class Runtime(Row, frozen=True):
+class Runtime(PackageRule, frozen=True):
     files: tuple[str, ...]
 
 
@@ -39,8 +39,8 @@ class Native(Table, frozen=True):
     compile_at_run_time: tuple[str, ...]
     rewritten: tuple[str, ...]
     runtime: Runtime
-    needs: tuple[Need, ...]
-    defaults: tuple[Default, ...]
+    needs: tuple[NativeNeed, ...]
+    defaults: tuple[VariableDefault, ...]
     folders: tuple[Folder, ...]
     remedies: dict[str, str]
 
@@ -48,7 +48,7 @@ class Native(Table, frozen=True):
         return next((remedy for sign, remedy in self.remedies.items() if sign in said), "")
 
 
-R = TypeVar("R", bound=Row)
+R = TypeVar("R", bound=PackageRule)
 
 
 @functools.cache

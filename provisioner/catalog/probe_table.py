@@ -9,7 +9,7 @@ from provisioner.catalog.tables import Table
 from provisioner.core.causes import Cause
 
 
-class Memory(Table, frozen=True):
+class GpuMemory(Table, frozen=True):
     needed_mib: int
     lazy_from: str
     eager_mib: int
@@ -21,7 +21,7 @@ class Runner(Table, frozen=True):
     every_gpu: dict[str, str] = field(default_factory=dict)
 
 
-class Compiler(Table, frozen=True):
+class CompilerTest(Table, frozen=True):
     title: str
     framework: str
     distribution: str = ""
@@ -39,9 +39,9 @@ class AuditFacts(Table, frozen=True):
 
 
 class ProbeTable(Table, frozen=True):
-    memory: Memory
+    memory: GpuMemory
     runners: dict[str, Runner]
-    compilers: dict[str, Compiler]
+    compilers: dict[str, CompilerTest]
     compile_faults: tuple[CompileFault, ...]
     audit: AuditFacts
 

@@ -330,7 +330,7 @@ class SandboxRules(Table, frozen=True):
     self_building: tuple[str, ...]
 
 
-class Starting(Table, frozen=True):
+class StartFacts(Table, frozen=True):
     sandbox: SandboxRules
     variables: dict[str, str]
     needs: dict[str, tuple[str, ...]]
@@ -353,7 +353,7 @@ class Tracked(Table, frozen=True):
     metadata: bool = True
 
 
-class Tracking(Table, frozen=True):
+class TrackedPackages(Table, frozen=True):
     watched: tuple[str, ...]
     packages: dict[str, Tracked]
 

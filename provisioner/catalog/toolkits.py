@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from provisioner.catalog.published import Release
-from provisioner.catalog.tables import Library, Tracking
+from provisioner.catalog.tables import Library, TrackedPackages
 from provisioner.core import versions
 
 METAPACKAGE = "cuda-toolkit"
@@ -23,7 +23,7 @@ class Toolkit(Struct, frozen=True):
 
 
 def toolkits(
-    releases: Callable[[str], dict[str, Release]], libraries: dict[str, Library], tracking: Tracking
+    releases: Callable[[str], dict[str, Release]], libraries: dict[str, Library], tracking: TrackedPackages
 ) -> tuple[Toolkit, ...]:
     found = []
     for release in releases(METAPACKAGE).values():

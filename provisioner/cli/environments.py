@@ -151,7 +151,7 @@ def rebuild(
             "--with and --without need --from.",
             f"To change {name}, use `provision add` and `provision drop`.",
         )
-    order = generations.Order(
+    order = generations.Goal(
         name=name,
         overrides=replace(
             ProjectOptions(with_=with_, without=without).overrides(context), entries=entries.named

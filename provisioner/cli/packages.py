@@ -22,7 +22,7 @@ from provisioner.core.errors import BadInput
 from provisioner.target.resolve import Target
 
 if TYPE_CHECKING:
-    from provisioner.commands.common.generations import Order
+    from provisioner.commands.common.generations import Goal
 
 Save = Annotated[bool, Option("--save", help="Edit the project's dependency file.")]
 NoEntry = Annotated[bool, Option("--no-entry", help="Do not start the project.")]
@@ -88,9 +88,9 @@ def _usage(command: str, words: list[str]) -> str:
     return f"{command} {shlex.join(words)} -n {{}}"
 
 
-def _order(name: str, *, verify: bool, require_gpu: bool, start: bool, mend: bool) -> "Order":
-    from provisioner.commands.common.generations import Order
+def _order(name: str, *, verify: bool, require_gpu: bool, start: bool, mend: bool) -> "Goal":
+    from provisioner.commands.common.generations import Goal
 
     if require_gpu and not verify:
         raise BadInput("--require-gpu contradicts --no-verify.", "Drop one of them.")
-    return Order(name=name, target=Target(()), verify=verify, require_gpu=require_gpu, start=start, mend=mend)
+    return Goal(name=name, target=Target(()), verify=verify, require_gpu=require_gpu, start=start, mend=mend)

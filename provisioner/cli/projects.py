@@ -232,7 +232,7 @@ def create(
     name, path, context = project.locate_named(name, "create {}", sources)
     resolvers.apply(context)
     keep_log(context.settings.home, name)
-    order = generations.Order(
+    order = generations.Goal(
         name=name,
         overrides=replace(project.overrides(context, check), entries=entries.named),
         target=machine.resolve(context.settings),

@@ -12,7 +12,7 @@ from provisioner.core.errors import BadInput
 from provisioner.core.findings import listed
 
 if TYPE_CHECKING:
-    from provisioner.commands.show import Node, Shown
+    from provisioner.commands.show import PackageNode, Shown
     from provisioner.envs.requirements import Key
 
 
@@ -61,7 +61,7 @@ def show(
     output.findings(shown.findings)
 
 
-def _as_json(node: "Node") -> dict[str, object]:
+def _as_json(node: "PackageNode") -> dict[str, object]:
     fields = {"name": node.name, "version": node.version, "layer": node.layer, "via": node.via}
     return {**fields, **({"latest": node.latest} if node.latest else {})}
 
@@ -75,7 +75,7 @@ def _show_all(name: str, shown: "Shown") -> None:
     output.line(f"Python for editors: {shown.python or f'none until you run: provision rebuild {name}'}")
 
 
-def _show_outdated(name: str, nodes: Sequence["Node"]) -> None:
+def _show_outdated(name: str, nodes: Sequence["PackageNode"]) -> None:
     from provisioner.commands import show as show_command
 
     if not nodes:
@@ -89,7 +89,11 @@ def _show_outdated(name: str, nodes: Sequence["Node"]) -> None:
 
 
 def _branches(
-    nodes: Mapping["Key", "Node"], these: Sequence["Node"], edge: str, seen: set["Key"], indent: str = ""
+    nodes: Mapping["Key", "PackageNode"],
+    these: Sequence["PackageNode"],
+    edge: str,
+    seen: set["Key"],
+    indent: str = "",
 ) -> Iterator[str]:
     """A package's own branches are drawn once."""
     for node in these:

@@ -85,7 +85,7 @@ def _placement(kind: NodeKind) -> list[str]:
     return [f"--partition={','.join(kind.partitions)}", f"--gres={kind.gres}", *excluded]
 
 
-def _read(kind: NodeKind, result: slurm.Result | None, request: Submission, *, verifying: bool) -> Visit:
+def _read(kind: NodeKind, result: slurm.JobResult | None, request: Submission, *, verifying: bool) -> Visit:
     if result is None:
         message = "Every node of this kind is down, drained or in a closed partition."
         remedy = "See `sinfo -R`. To go without it, name the other kinds with --kind."

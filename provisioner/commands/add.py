@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from provisioner.commands import show
 from provisioner.commands.common import generations, lock_inputs, stack_guard
 from provisioner.commands.common.file_edits import declared
-from provisioner.commands.common.generations import Order, Outcome
+from provisioner.commands.common.generations import Goal, Outcome
 from provisioner.commands.common.package_edit import Edit, editing
 from provisioner.context import Context
 from provisioner.core import versions
@@ -34,7 +34,7 @@ _REMEDIES = {
 }
 
 
-def add(context: Context, order: Order, new: Sequence[str], *, save: bool) -> Outcome:
+def add(context: Context, order: Goal, new: Sequence[str], *, save: bool) -> Outcome:
     wanted = list(map(specs.parse_with, new))
     names = [each.name for each in wanted]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -83,7 +83,7 @@ def _for_add(
     return failure
 
 
-def drop(context: Context, order: Order, given: Sequence[str], *, save: bool) -> Outcome:
+def drop(context: Context, order: Goal, given: Sequence[str], *, save: bool) -> Outcome:
     names = list(dict.fromkeys(map(additions.name_in, given)))
     with editing(context, replace(order, mend=False), names, save=save) as edit:
         overrides, project = edit.base.overrides, edit.project

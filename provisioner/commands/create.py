@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from provisioner.commands.common import generations, kept_secrets, lock_inputs, lost_changes, staleness
-from provisioner.commands.common.generations import Order, Outcome
+from provisioner.commands.common.generations import Goal, Outcome
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput, ProvisionError
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from provisioner.verify.verification import Proof
 
 
-def create(context: Context, order: Order, path: Path, lock_folder: Path | None, *, named: bool) -> Outcome:
+def create(context: Context, order: Goal, path: Path, lock_folder: Path | None, *, named: bool) -> Outcome:
     """`order` holds the options as given. `named` is whether --project was one of them."""
 
     def read(*, empty: bool) -> lock_inputs.Inputs:
@@ -58,7 +58,7 @@ def create(context: Context, order: Order, path: Path, lock_folder: Path | None,
     return from_inputs(context, replace(order, invocation=asked), inputs)
 
 
-def from_inputs(context: Context, order: Order, inputs: lock_inputs.Inputs, *, deep: bool = False) -> Outcome:
+def from_inputs(context: Context, order: Goal, inputs: lock_inputs.Inputs, *, deep: bool = False) -> Outcome:
     """`deep` hashes a generation's files before it is kept."""
     project, given = inputs.project, order.overrides
     asked = replace(
@@ -94,8 +94,8 @@ def from_inputs(context: Context, order: Order, inputs: lock_inputs.Inputs, *, d
 
 
 def _with_secrets(
-    context: Context, order: Order, inputs: lock_inputs.Inputs, project: str | None
-) -> tuple[Order, Lock | None]:
+    context: Context, order: Goal, inputs: lock_inputs.Inputs, project: str | None
+) -> tuple[Goal, Lock | None]:
     lock = inputs.lock
     wanted = lock.overrides if lock else order.overrides
     wanted = kept_secrets.filled(context, order.name, wanted, project, inputs.place)
@@ -104,13 +104,13 @@ def _with_secrets(
     return order, lock and replace(lock, overrides=wanted)
 
 
-def from_lock(context: Context, order: Order, lock: Lock, before: Environment) -> Outcome:
+def from_lock(context: Context, order: Goal, lock: Lock, before: Environment) -> Outcome:
     """For a caller that holds the name."""
     return _created(context, order, lock, before, deep=False)
 
 
 def _created(
-    context: Context, order: Order, lock: Lock | None, before: Environment | None, *, deep: bool
+    context: Context, order: Goal, lock: Lock | None, before: Environment | None, *, deep: bool
 ) -> Outcome:
     own = before.lock if before else None
     chosen = _choice(context, order, lock) if lock else _own_choice(context, order, own)
@@ -142,7 +142,7 @@ def _created(
     return outcome
 
 
-def _choice(context: Context, order: Order, lock: Lock) -> Chosen:
+def _choice(context: Context, order: Goal, lock: Lock) -> Chosen:
     asked, project = order.invocation or record.Invocation(), order.project
     path, output = (
         (project.file or project.root) if project else Path(),
@@ -153,7 +153,7 @@ def _choice(context: Context, order: Order, lock: Lock) -> Chosen:
     return choose_stack(context.catalog, lock, order.target, extending)
 
 
-def _kept(context: Context, order: Order, lock: Lock | None) -> Iterator[Environment]:
+def _kept(context: Context, order: Goal, lock: Lock | None) -> Iterator[Environment]:
     """The project's other generations that may have the lock that is wanted, the newest first."""
     project, in_use = order.project, context.store.current(order.name)
     others = [prefix for prefix in reversed(context.store.accepted(order.name)) if prefix != in_use]
@@ -169,7 +169,7 @@ def _kept(context: Context, order: Order, lock: Lock | None) -> Iterator[Environ
                     yield found
 
 
-def _going_back(context: Context, order: Order, chosen: Chosen, kept: Environment) -> Outcome | None:
+def _going_back(context: Context, order: Goal, chosen: Chosen, kept: Environment) -> Outcome | None:
     """None if it does not pass."""
     generations.check_gpu(order, chosen.stack)
     report = (
@@ -190,7 +190,7 @@ def _going_back(context: Context, order: Order, chosen: Chosen, kept: Environmen
     return generations.put_in_use(context, order, kept.prefix, record.read_record(kept.prefix), outcome)
 
 
-def _stored_report(context: Context, order: Order, chosen: Chosen, kept: Environment) -> Report | None:
+def _stored_report(context: Context, order: Goal, chosen: Chosen, kept: Environment) -> Report | None:
     """If neither the machine, the packages nor the project's code has changed, and there is no --check."""
     stored, start = kept.record, kept.record.start
     if not start or not order.project or not order.start or chosen.lock.overrides.check:
@@ -209,7 +209,7 @@ def _stored_report(context: Context, order: Order, chosen: Chosen, kept: Environ
     )
 
 
-def _note_use(context: Context, order: Order, found: Environment, report: Report | None) -> None:
+def _note_use(context: Context, order: Goal, found: Environment, report: Report | None) -> None:
     """For a generation whose checks were not repeated. `report` has what starting the project gave."""
     start = generations.start_of(context, order, report) if report and order.start else found.record.start
     root = str(order.project.root) if order.project else found.record.project
@@ -226,7 +226,7 @@ def _is_damaged(found: Environment, *, deep: bool) -> bool:
     return integrity.has_damaged_packages(found.prefix, deep=deep or known)
 
 
-def _is_usable(order: Order, chosen: Chosen, found: Environment) -> bool:
+def _is_usable(order: Goal, chosen: Chosen, found: Environment) -> bool:
     root = str(order.project.root) if order.project else None
     return (
         found.record.stack == chosen.stack.entry.folder
@@ -236,7 +236,7 @@ def _is_usable(order: Order, chosen: Chosen, found: Environment) -> bool:
     )
 
 
-def _is_another_projects(context: Context, stored: record.Record, order: Order, own: Lock | None) -> bool:
+def _is_another_projects(context: Context, stored: record.Record, order: Goal, own: Lock | None) -> bool:
     if not stored.project or not order.project or (theirs := Path(stored.project)) == order.project.root:
         return False
     ours, clones = order.project.root, context.settings.home / "projects"
@@ -246,7 +246,7 @@ def _is_another_projects(context: Context, stored: record.Record, order: Order, 
     return not moved
 
 
-def _replacing(context: Context, order: Order, lock: Lock | None, stored: record.Record) -> Outcome:
+def _replacing(context: Context, order: Goal, lock: Lock | None, stored: record.Record) -> Outcome:
     """Inherits nothing."""
     outcome = generations.generate(
         context, order, choose_stack(context.catalog, lock, order.target) if lock else None
@@ -259,7 +259,7 @@ def _replacing(context: Context, order: Order, lock: Lock | None, stored: record
     return replace(outcome, report=noting(outcome.report, [note] if outcome.moved else []), changes=())
 
 
-def _keeping_gpus(order: Order, stored: record.Record | None) -> Order:
+def _keeping_gpus(order: Goal, stored: record.Record | None) -> Goal:
     """A GPU environment is never replaced by a CPU one merely because this machine has no GPU."""
     target = order.target
     if not (
@@ -273,7 +273,7 @@ def _keeping_gpus(order: Order, stored: record.Record | None) -> Order:
     )
 
 
-def _own_choice(context: Context, order: Order, own: Lock | None) -> Chosen | None:
+def _own_choice(context: Context, order: Goal, own: Lock | None) -> Chosen | None:
     """From the environment's own lock, if the project and the options have not changed."""
     if not own or freshness.staleness(own, order.project, order.overrides, context.catalog):
         return None
@@ -285,7 +285,7 @@ def _own_choice(context: Context, order: Order, own: Lock | None) -> Chosen | No
     return None
 
 
-def _probed(context: Context, order: Order, chosen: Chosen, found: Environment) -> "Proof | None":
+def _probed(context: Context, order: Goal, chosen: Chosen, found: Environment) -> "Proof | None":
     """What a generation with this very lock shows. None if building it again could help."""
     prefix, stored = found.prefix, found.record
     as_built = stored.installed == generations.installed(prefix)

@@ -14,7 +14,7 @@ from provisioner.bundle.installers import offline_context
 from provisioner.bundle.manifest import LOCK, MICROMAMBA, BundleManifest, conda_member, damaged, wheel_member
 from provisioner.commands import create as create_command
 from provisioner.commands.common import lock_inputs
-from provisioner.commands.common.generations import Order, Outcome
+from provisioner.commands.common.generations import Goal, Outcome
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput, NoStack
@@ -56,7 +56,7 @@ def unpacked(context: Context, name: str, bundle: Path) -> Iterator[Unpacked]:
             remove_tree(scratch)
 
 
-def create(context: Context, order: Order, path: Path, bundle: Path, *, named: bool) -> Outcome:
+def create(context: Context, order: Goal, path: Path, bundle: Path, *, named: bool) -> Outcome:
     with unpacked(context, order.name, bundle) as source:
         inputs = lock_inputs.inputs_of(
             context, order.name, path, source.lock_folder, order.overrides, named=named

@@ -44,7 +44,7 @@ _FILE_NAMES = {
 }
 
 
-class ExportOrder(msgspec.Struct, frozen=True, kw_only=True):
+class ExportOptions(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     format: str
     output: Path | None
@@ -65,7 +65,7 @@ class Export(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...]
 
 
-def export(context: Context, order: ExportOrder) -> Export:
+def export(context: Context, order: ExportOptions) -> Export:
     if order.output and order.format in formats.PORTABLE:
         made = _from_lock(context, order, order.output)
     elif order.lock or order.target_named:
@@ -84,7 +84,7 @@ def export(context: Context, order: ExportOrder) -> Export:
     return made
 
 
-def _from_lock(context: Context, order: ExportOrder, output: Path) -> Export:
+def _from_lock(context: Context, order: ExportOptions, output: Path) -> Export:
     found, stack = _find(context, order)
     name, format_, lock = order.name, order.format, found.lock
     book = AddressBook(context, stack, found.project)
@@ -108,7 +108,7 @@ def _from_lock(context: Context, order: ExportOrder, output: Path) -> Export:
     return Export({output: document.text, **beside}, findings)
 
 
-def _from_environment(context: Context, order: ExportOrder) -> Export:
+def _from_environment(context: Context, order: ExportOptions) -> Export:
     name, format_, output = order.name, order.format, order.output
     found = open_environment(context.store.existing(name))
     check_usable(found.prefix)
@@ -131,7 +131,7 @@ def _with_ipykernel(context: Context, name: str) -> list[Finding]:
     from provisioner.commands import add
     from provisioner.commands.common import generations
 
-    outcome = add.add(context, generations.Order(name=name, target=Target(())), [_KERNEL], save=False)
+    outcome = add.add(context, generations.Goal(name=name, target=Target(())), [_KERNEL], save=False)
     report = outcome.report
     if not outcome.moved:
         message = f"{name} does not pass its checks with {_KERNEL}, which a Jupyter kernel runs."
@@ -143,7 +143,7 @@ def _with_ipykernel(context: Context, name: str) -> list[Finding]:
     return [added, *(finding for finding in report.findings if finding.severity != "info")]
 
 
-def _find(context: Context, order: ExportOrder) -> tuple[FoundLock, LockedStack]:
+def _find(context: Context, order: ExportOptions) -> tuple[FoundLock, LockedStack]:
     """A lock that the options name, else the environment's, else the project's."""
     in_project = lock_inputs.project_lock(order.project, order.name)
     named = order.lock or (in_project if order.project_named and folder.exists(in_project) else None)

@@ -38,7 +38,7 @@ from provisioner.verify.verification import Proof
 EVERYTHING = "*"
 
 
-class LockOrder(Struct, frozen=True, kw_only=True):
+class LockOptions(Struct, frozen=True, kw_only=True):
     name: str
     path: Path
     output: Path | None
@@ -72,7 +72,7 @@ class Written(Struct, frozen=True):
         return any(report.is_bad for report in self.reports)
 
 
-def write(context: Context, order: LockOrder, default_target: Callable[[], Target]) -> Written:
+def write(context: Context, order: LockOptions, default_target: Callable[[], Target]) -> Written:
     _check_place(order)
     on_disk, notes = _previous(order)
     previous = on_disk or _of_environment(context, order)
@@ -137,7 +137,7 @@ def write(context: Context, order: LockOrder, default_target: Callable[[], Targe
 
 
 def _keep_secrets(
-    context: Context, order: LockOrder, overrides: Overrides, project: Project, replaced: Lock | None
+    context: Context, order: LockOptions, overrides: Overrides, project: Project, replaced: Lock | None
 ) -> None:
     """Those that were given, and those that only the replaced lock held, as an earlier release wrote it."""
     at_hand = kept_secrets.filled(context, order.name, overrides, str(project.root), None)
@@ -150,7 +150,7 @@ def _keep_secrets(
     secrets.write(waiting, variables.with_secrets(kept, rescued).variables)
 
 
-def check(context: Context, order: LockOrder) -> tuple[Finding, ...]:
+def check(context: Context, order: LockOptions) -> tuple[Finding, ...]:
     """Why the lock is stale. Uses no network."""
     command = lock_inputs.relock_command(order.name, order.path, order.output, order.given)
     if not folder.exists(order.place):
@@ -169,14 +169,14 @@ def check(context: Context, order: LockOrder) -> tuple[Finding, ...]:
     return distinct(findings)
 
 
-def _check_place(order: LockOrder) -> None:
+def _check_place(order: LockOptions) -> None:
     if order.place.exists() and not order.place.is_dir():
         raise BadInput(f"{order.place} is a file, but a lock is a folder.", "Give another --output.")
     if not order.output:
         lock_inputs.check_inside(order.place)
 
 
-def _of_environment(context: Context, order: LockOrder) -> Lock | None:
+def _of_environment(context: Context, order: LockOptions) -> Lock | None:
     """A first lock starts from the project's environment, unless NAME and the project's files say it all."""
     found = None if order.fresh else generations.current(context, order.name)
     if not found or found.record.project != str(
@@ -187,7 +187,7 @@ def _of_environment(context: Context, order: LockOrder) -> Lock | None:
     return own if not order.named or own.overrides.added or own.overrides.dropped or not own.inputs else None
 
 
-def _target(order: LockOrder, previous: Lock | None, default: Callable[[], Target]) -> Target:
+def _target(order: LockOptions, previous: Lock | None, default: Callable[[], Target]) -> Target:
     if more := order.more_targets:
         hosts = previous.hosts if previous else ()
         new = [host for host in more.hosts if all(host.kind != other.kind for other in hosts)]
@@ -195,7 +195,7 @@ def _target(order: LockOrder, previous: Lock | None, default: Callable[[], Targe
     return order.target or (Target(previous.hosts) if previous else default())
 
 
-def _apart(order: LockOrder, previous: Lock | None, hosts: Sequence[Host]) -> list[Sequence[Host]]:
+def _apart(order: LockOptions, previous: Lock | None, hosts: Sequence[Host]) -> list[Sequence[Host]]:
     """Adding a GPU machine leaves the others their CPU stack, and the other way round."""
     purposes = {stack.is_for_gpu for stack in previous.stacks} if previous else set()
     if not order.more_targets and len(purposes) < 2:
@@ -218,7 +218,7 @@ def _locked_names(lock: Lock) -> dict[str, str]:
     return {versions.canonical(name): name for stack in lock.stacks for name in stack.versions}
 
 
-def _check_known(order: LockOrder, names: Sequence[str], lock: Lock, project: Project) -> None:
+def _check_known(order: LockOptions, names: Sequence[str], lock: Lock, project: Project) -> None:
     stack_parts = [part.name for stack in lock.stacks for part in stack.entry.stack.components]
     known = [*_locked_names(lock), *stack_parts, *(each.name for each in project.requirements)]
     # A lock that was damaged has lost its lists.
@@ -234,7 +234,7 @@ def _check_known(order: LockOrder, names: Sequence[str], lock: Lock, project: Pr
 
 def _unmoved(
     context: Context,
-    order: LockOrder,
+    order: LockOptions,
     project: Project,
     lock: Lock,
     names: Sequence[str],
@@ -250,7 +250,7 @@ def _unmoved(
         yield info(Cause.UNCHANGED, f"Nothing moved: no newer release up to {date} fits the project.", remedy)
 
 
-def _dropped_hosts(order: LockOrder, previous: Lock | None, lock: Lock) -> Iterator[Finding]:
+def _dropped_hosts(order: LockOptions, previous: Lock | None, lock: Lock) -> Iterator[Finding]:
     kinds = {host.kind for host in lock.hosts}
     if dropped := [host for host in (previous.hosts if previous else ()) if host.kind not in kinds]:
         named = "; ".join(f"{host.name} ({host.describe()})" for host in dropped)
@@ -261,7 +261,7 @@ def _dropped_hosts(order: LockOrder, previous: Lock | None, lock: Lock) -> Itera
         )
 
 
-def _previous(order: LockOrder) -> tuple[Lock | None, list[Finding]]:
+def _previous(order: LockOptions) -> tuple[Lock | None, list[Finding]]:
     """Of a damaged lock, as much as can be read."""
     if order.fresh or not folder.exists(order.place):
         return None, []
@@ -295,7 +295,7 @@ def _is_current(context: Context, lock: Lock, project: Project, overrides: Overr
 
 @contextlib.contextmanager
 def _proving(
-    context: Context, order: LockOrder, project: Project, stages: dict[object, BuildStages | None]
+    context: Context, order: LockOptions, project: Project, stages: dict[object, BuildStages | None]
 ) -> Iterator[stages_module.LaterStages]:
     """Builds each stack in a prefix that is thrown away. `stages` gets what built each."""
     # In the cache, whose files the prefix can then share.
@@ -304,7 +304,7 @@ def _proving(
         def prove(attempt: Attempt, lock: Lock, stack: LockedStack) -> Proof | None:
             hosts = stack.entry.plan.hosts
             if hosts not in stages:
-                built = generations.Order(
+                built = generations.Goal(
                     name=order.name, project=project, target=Target(hosts), start=order.start, mend=order.mend
                 )
                 verifier = partial(generations.proof_of, context, built, hosts)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from provisioner.commands import doctor
 from provisioner.commands.common import generations, lock_inputs
-from provisioner.commands.common.generations import Order, Outcome
+from provisioner.commands.common.generations import Goal, Outcome
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput, NoStack
@@ -19,7 +19,7 @@ from provisioner.target.machine import inspect_machine
 from provisioner.target.resolve import Target
 
 
-def rebuild(context: Context, order: Order, *, replan: bool) -> Outcome:
+def rebuild(context: Context, order: Goal, *, replan: bool) -> Outcome:
     """An order with no hosts is for this machine's GPUs, or else for the machines that it was built for."""
     name, target = order.name, order.target
     with context.store.exclusive(name, context.step):
@@ -70,7 +70,7 @@ def rebuild(context: Context, order: Order, *, replan: bool) -> Outcome:
         return generations.generate(context, order, chosen, rehash=True)
 
 
-def take_over(context: Context, source: str, order: Order) -> tuple[Path, Outcome]:
+def take_over(context: Context, source: str, order: Goal) -> tuple[Path, Outcome]:
     """Reads the environment that `source` names, and never writes to it."""
     prefix, root = doctor.locate(context, source), lock_inputs.no_project(context)
     root.mkdir(parents=True, exist_ok=True)

@@ -23,7 +23,7 @@ from provisioner.stack.plan import Summary
 STACK, BY_HAND = "the plan", "installed by hand"
 
 
-class Node(Struct, frozen=True):
+class PackageNode(Struct, frozen=True):
     name: str
     version: str
     layer: str
@@ -49,8 +49,8 @@ class Shown(Struct, frozen=True):
     plan: Summary
     python: Path | None
     """For editors. None for a generation from before that path activated itself."""
-    nodes: dict[Key, Node]
-    chosen: tuple[Node, ...]
+    nodes: dict[Key, PackageNode]
+    chosen: tuple[PackageNode, ...]
     """What --why or --outdated asked for, else all."""
     findings: tuple[Finding, ...]
 
@@ -79,7 +79,7 @@ def show(context: Context, name: str, why: str | None, *, outdated: bool) -> Sho
     )
 
 
-def named(nodes: dict[Key, Node], text: str, environment: str) -> list[Node]:
+def named(nodes: dict[Key, PackageNode], text: str, environment: str) -> list[PackageNode]:
     name = versions.canonical(text.rpartition("::")[2])
     if found := [node for node in nodes.values() if versions.canonical(node.name) == name]:
         return found
@@ -90,7 +90,7 @@ def named(nodes: dict[Key, Node], text: str, environment: str) -> list[Node]:
     )
 
 
-def graph(context: Context, found: Environment, project: Project | None) -> dict[Key, Node]:
+def graph(context: Context, found: Environment, project: Project | None) -> dict[Key, PackageNode]:
     """The project's own packages have no edges: what they need goes by the file that says so."""
     entry, overrides = found.stack.entry, found.lock.overrides
     present, owners = requirements.packages(found.prefix), inventory.conda_owners(found.prefix)
@@ -130,7 +130,7 @@ def graph(context: Context, found: Environment, project: Project | None) -> dict
     used = {other for key in present if key not in reached for other in needs[key]}
     asked += [(key, STACK) for key in present if key not in reached and key not in used]
     return {
-        key: Node(
+        key: PackageNode(
             key[1],
             package.version,
             key[0],

@@ -34,7 +34,7 @@ def verify(
     machine = inspect_machine()
     here = (machine.host,) if on_gpu and machine.devices and not machine.fault else found.record.hosts
     hosts = target.hosts if target and any(host.gpus for host in target.hosts) else here
-    job = verification.Verifiable(
+    job = verification.VerifyJob(
         name=name,
         prefix=found.prefix,
         stack=found.stack,

@@ -109,7 +109,7 @@ class Doctor:
 
     def with_verify_checks(self, ours: Environment, made: Sequence[Check]) -> list[Check]:
         """Adds the checks that only `verify` has, and takes its word where only it finds a failure."""
-        job = verification.Verifiable(
+        job = verification.VerifyJob(
             name=ours.record.name,
             prefix=self.prefix,
             stack=ours.stack,

@@ -29,7 +29,7 @@ _LOOKS_UP = re.compile(
 _NOT_BUILT_FROM = ("dependencies", "dev-dependencies", "group")
 
 
-class Sources(Struct, frozen=True):
+class LocalSources(Struct, frozen=True):
     compiled: bool
     digests: dict[str, str]
     """By their paths from the project."""
@@ -39,7 +39,7 @@ class Sources(Struct, frozen=True):
 
 class _Stored(Struct):
     format: int
-    packages: dict[str, Sources]
+    packages: dict[str, LocalSources]
     """By their folders' paths from the project."""
 
 
@@ -87,12 +87,12 @@ def build_key(root: Path, folder: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def write(prefix: Path, packages: dict[str, Sources]) -> None:
+def write(prefix: Path, packages: dict[str, LocalSources]) -> None:
     # Unlike msgspec, json takes file names that are not UTF-8.
     files.write_text(_path(prefix), json.dumps(msgspec.to_builtins(_Stored(_FORMAT, packages)), indent=1))
 
 
-def read(prefix: Path) -> dict[str, Sources] | None:
+def read(prefix: Path) -> dict[str, LocalSources] | None:
     """None for a generation that does not say, whose compiled files lie in the project."""
     with contextlib.suppress(OSError, ValueError, msgspec.ValidationError):
         stored = msgspec.convert(json.loads(_path(prefix).read_bytes()), _Stored)

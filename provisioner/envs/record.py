@@ -43,7 +43,7 @@ class StoredStart(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...]
 
 
-class Sought(msgspec.Struct, frozen=True):
+class MissedImports(msgspec.Struct, frozen=True):
     """What was looked for in vain during the checks that gave this verdict."""
 
     verdict: Verdict
@@ -70,7 +70,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     digest: str = ""
     """Its lock's."""
     start: StoredStart | None = None
-    sought: Sought | None = None
+    sought: MissedImports | None = None
     """The first records have none of these four."""
 
     def stored_checks(self) -> list[Check]:

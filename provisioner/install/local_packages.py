@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from provisioner.core.errors import ProvisionError
 from provisioner.envs import inventory, local_sources
-from provisioner.envs.local_sources import Sources
+from provisioner.envs.local_sources import LocalSources
 from provisioner.envs.store import remove_tree
 from provisioner.install import editable
 from provisioner.install.build_copy import BuildCopy, builds_folder
@@ -20,7 +20,7 @@ class LocalPackages:
     def __init__(self, prefix: Path, root: Path, packages: Collection[LocalPackage]) -> None:
         self._prefix, self._root = prefix, root.resolve()
         self._folders = {package: (root / package.path).resolve() for package in packages}
-        self.sources: dict[str, Sources] = {}
+        self.sources: dict[str, LocalSources] = {}
         """Of those that are built, by their paths."""
         remove_tree(builds_folder(prefix))
 
@@ -66,7 +66,7 @@ class LocalPackages:
             twins = (path.with_name(f"{path.name.partition('.')[0]}.py") for path in products.libraries)
             digests |= local_sources.digests_of(root, filter(Path.is_file, twins))
         digests = digests if compiled or not package.editable else {}
-        self.sources[package.path] = Sources(compiled, digests, generated)
+        self.sources[package.path] = LocalSources(compiled, digests, generated)
 
 
 @contextlib.contextmanager

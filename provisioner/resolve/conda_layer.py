@@ -15,9 +15,9 @@ from provisioner.core.findings import Finding, info
 from provisioner.lock.amendments import Action
 from provisioner.project.model import CondaRequirement, Origin, PipRequirement
 from provisioner.request import specs
+from provisioner.resolve.answers import Answers
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.conda_offers import Offers
-from provisioner.resolve.memory import Memory
 from provisioner.stack.plan import Plan
 from provisioner.tools.conda.mamba import CondaRecord, closure, spec_name
 
@@ -55,7 +55,7 @@ class CondaSolver:
     ) -> None:
         """`earlier` holds the specs of an earlier lock's packages, kept where they still solve."""
         self.earlier = earlier
-        self._answers: Memory[list[CondaRecord]] = Memory()
+        self._answers: Answers[list[CondaRecord]] = Answers()
         self.context, self.plan, self.table = context, plan, context.catalog.conda
         self.offers = Offers(context, plan, channels)
         self.offers.look_up([*(requirement.name for requirement in plan.conda), *plan.programs])

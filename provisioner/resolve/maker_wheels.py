@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from provisioner.catalog.extensions import Maker, Wheels, makers
+from provisioner.catalog.extensions import Maker, MakerReleases, makers
 from provisioner.context import Context
 from provisioner.core import sources, versions
 from provisioner.core.causes import Cause
@@ -21,8 +21,8 @@ from provisioner.install.addresses import PageUnavailable
 from provisioner.lock.amendments import Action
 from provisioner.request import specs
 from provisioner.request.model import Request
+from provisioner.resolve.answers import Answers
 from provisioner.resolve.attempt import Attempt
-from provisioner.resolve.memory import Memory
 from provisioner.resolve.previous import Previous
 from provisioner.stack import prebuilt
 from provisioner.stack.extensions import Extensions, Support
@@ -55,7 +55,7 @@ class MakerWheels:
         self._notes: dict[str, Finding] = {}
         self._offers = functools.cache(self._ask)
         self._choose = functools.cache(self._look_for)
-        self._hashed: Memory[dict[str, Resolved]] = Memory()
+        self._hashed: Answers[dict[str, Resolved]] = Answers()
         self.found: dict[str, Found] = {}
         """In the latest attempt."""
 
@@ -227,7 +227,7 @@ class MakerWheels:
         return " ".join(words)
 
 
-def _row_for(maker: Maker, name: str, release: str, key: WheelKey) -> Wheels:
+def _row_for(maker: Maker, name: str, release: str, key: WheelKey) -> MakerReleases:
     """The catalog's nearest row, which says how an unlisted wheel would have been built."""
     if not release:
         return next((row for row in maker.wheels if versions.admits(row.torch, key.torch)), maker.wheels[-1])

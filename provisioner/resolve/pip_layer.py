@@ -19,8 +19,8 @@ from provisioner.lock.amendments import Action
 from provisioner.project.model import PipRequirement, Project
 from provisioner.request import specs
 from provisioner.request.model import Request
+from provisioner.resolve.answers import Answers
 from provisioner.resolve.attempt import Attempt
-from provisioner.resolve.memory import Memory
 from provisioner.resolve.previous import Previous
 from provisioner.resolve.source_builds import SourceBuilds
 from provisioner.stack.model import Stack
@@ -65,9 +65,9 @@ class PipSolver:
     ) -> None:
         self.context, self.project, self.request, self.plan = context, project, request, plan
         self.previous, self.builds = previous, SourceBuilds(context)
-        self._answers: Memory[dict[str, Resolved]] = Memory()
-        self._users: Memory[dict[str, list[str]]] = Memory()
-        self._pages: Memory[tuple[str, ...]] = Memory()
+        self._answers: Answers[dict[str, Resolved]] = Answers()
+        self._users: Answers[dict[str, list[str]]] = Answers()
+        self._pages: Answers[tuple[str, ...]] = Answers()
 
     def requirements(
         self, attempt: Attempt, from_conda: Sequence[PipRequirement]

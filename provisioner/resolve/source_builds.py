@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from provisioner.context import Context
 from provisioner.core.errors import InstallFailed, SourceUnavailable
 from provisioner.lock.amendments import Action, Amendment
+from provisioner.resolve.answers import Answers
 from provisioner.resolve.attempt import Attempt
-from provisioner.resolve.memory import Memory
 from provisioner.tools import index, wheels
 from provisioner.tools.disk import DiskFull
 from provisioner.tools.uv import BuiltWheel, Where
@@ -22,7 +22,7 @@ from provisioner.tools.uv import BuiltWheel, Where
 class SourceBuilds:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._built: Memory[BuiltWheel | None] = Memory()
+        self._built: Answers[BuiltWheel | None] = Answers()
 
     def applied(self, attempt: Attempt, where: Where, python: str) -> Where:
         tools: dict[str, tuple[str, ...]] = {}

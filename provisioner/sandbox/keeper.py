@@ -21,7 +21,7 @@ from pathlib import Path
 
 from provisioner.sandbox import copies, landlock, libc, namespaces, processes, seccomp, supervisor
 from provisioner.sandbox.copies import Budget
-from provisioner.sandbox.spec import RESULT_FILE, SPEC_FILE, Result, Spec, copy_of
+from provisioner.sandbox.spec import RESULT_FILE, SPEC_FILE, KeeperResult, Spec, copy_of
 
 _MB = 1 << 20
 _ENTRIES_AHEAD = 2000
@@ -69,10 +69,10 @@ def remove(path: str) -> None:
     shutil.rmtree(path, ignore_errors=True)
 
 
-def _keep(spec: Spec, launcher_gone: int) -> Result | None:
+def _keep(spec: Spec, launcher_gone: int) -> KeeperResult | None:
     guards = _offered_guards(spec)
     if spec.needs_guard and not guards.namespaces and not guards.landlock:
-        return Result(unguarded=True)
+        return KeeperResult(unguarded=True)
     _copy(spec, guards)
     ended, running = os.pipe()
     run = partial(_reporting, spec, partial(_run, spec, guards))
@@ -86,7 +86,7 @@ def _keep(spec: Spec, launcher_gone: int) -> Result | None:
     if created.exists() and not guards.namespaces:  # In the namespaces, /tmp was not the real one.
         for path in created.read_bytes().split(b"\0")[:-1]:
             remove(os.fsdecode(path))
-    return None if in_time else Result(status=-9, timed_out=True)
+    return None if in_time else KeeperResult(status=-9, timed_out=True)
 
 
 def _offered_guards(spec: Spec) -> Guards:
@@ -138,7 +138,7 @@ def _in_namespaces(spec: Spec, work: Callable[[], None], *, supervised: bool) ->
     return processes.wait(processes.fork(first_process))
 
 
-def _run(spec: Spec, guards: Guards) -> Result:
+def _run(spec: Spec, guards: Guards) -> KeeperResult:
     def start() -> None:
         os.setsid()
         os.chdir(spec.environ["PWD"])
@@ -151,10 +151,10 @@ def _run(spec: Spec, guards: Guards) -> Result:
 
     if guards.supervisor:
         return _supervised(spec, start, network=spec.network or guards.namespaces)
-    return Result(processes.wait(processes.fork(start)))
+    return KeeperResult(processes.wait(processes.fork(start)))
 
 
-def _supervised(spec: Spec, start: Callable[[], None], *, network: bool = True) -> Result:
+def _supervised(spec: Spec, start: Callable[[], None], *, network: bool = True) -> KeeperResult:
     ours, theirs = socket.socketpair()
 
     def intercepted() -> None:
@@ -178,13 +178,13 @@ def _supervised(spec: Spec, start: Callable[[], None], *, network: bool = True) 
     for listener in socket.recv_fds(ours, 1, 1)[1]:
         threading.Thread(target=serve, args=(listener,), daemon=True).start()
     status = processes.wait(pid)
-    return Result(status, refused=watcher.refused)
+    return KeeperResult(status, refused=watcher.refused)
 
 
-def _reporting(spec: Spec, work: Callable[[], Result | None]) -> None:
+def _reporting(spec: Spec, work: Callable[[], KeeperResult | None]) -> None:
     try:
         result = work()
     except OSError as failure:
-        result = Result(error=str(failure))
+        result = KeeperResult(error=str(failure))
     if result:
         Path(spec.scratch, RESULT_FILE).write_text(json.dumps(dataclasses.asdict(result)))

@@ -18,7 +18,7 @@ from provisioner.core.errors import InstallFailed
 from provisioner.core.render import render
 from provisioner.envs import inventory, missed_imports
 from provisioner.sandbox import keeper
-from provisioner.sandbox.spec import RESULT_FILE, SPEC_FILE, Result, Spec, copy_of, is_below
+from provisioner.sandbox.spec import RESULT_FILE, SPEC_FILE, KeeperResult, Spec, copy_of, is_below
 from provisioner.tools import process
 
 _KEEPER = """import sys
@@ -32,7 +32,7 @@ class NoGuard(Exception):
     """The command was not run."""
 
 
-class Outcome(process.Completed, frozen=True):
+class SandboxRun(process.Completed, frozen=True):
     refused: str = ""
     """The last path that the command was not allowed to change, if that is known."""
 
@@ -46,7 +46,7 @@ class Sandbox(msgspec.Struct, frozen=True):
     downloads: Path | None = None
     """Where downloads are kept. With None, the command has no network beyond loopback."""
 
-    def run(self, command: Sequence[str | Path], environ: Mapping[str, str], seconds: float) -> Outcome:
+    def run(self, command: Sequence[str | Path], environ: Mapping[str, str], seconds: float) -> SandboxRun:
         """Starts in the project's folder. Paths in the output are those of the real files."""
         scratch = os.path.realpath(tempfile.mkdtemp(prefix="provision-"))
         try:
@@ -55,9 +55,9 @@ class Sandbox(msgspec.Struct, frozen=True):
             Path(scratch, SPEC_FILE).write_text(json.dumps(vars(spec)))
             package = Path(__file__).parents[2]
             done = process.run([sys.executable, "-I", "-S", "-c", _KEEPER, package, scratch])
-            result = Result(error=f"its process {done.ending()}")
+            result = KeeperResult(error=f"its process {done.ending()}")
             if Path(scratch, RESULT_FILE).is_file():
-                result = Result(**json.loads(Path(scratch, RESULT_FILE).read_bytes()))
+                result = KeeperResult(**json.loads(Path(scratch, RESULT_FILE).read_bytes()))
             self._keep_bytecode(Path(spec.work, "bytecode"))
         finally:
             keeper.remove(scratch)
@@ -74,7 +74,7 @@ class Sandbox(msgspec.Struct, frozen=True):
                 text = text.replace(copy_of(scratch, os.path.realpath(self.project)), str(self.project))
             return text.replace(copy_of(scratch, "/"), "")
 
-        return Outcome(
+        return SandboxRun(
             result.status, real(done.stdout), real(done.stderr), result.timed_out, real(result.refused)
         )
 

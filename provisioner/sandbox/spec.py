@@ -38,7 +38,7 @@ class Spec:
 
 
 @dataclasses.dataclass(frozen=True)
-class Result:
+class KeeperResult:
     status: int = 0
     timed_out: bool = False
     unguarded: bool = False

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from provisioner.catalog.builds import Build
-from provisioner.catalog.extensions import Maker, Wheels, makers
+from provisioner.catalog.extensions import Maker, MakerReleases, makers
 from provisioner.core import sources, versions
 from provisioner.request import specs
 from provisioner.request.model import Request, applies
@@ -30,11 +30,11 @@ class WheelKey(Struct, frozen=True):
         """A framework's own index serves only the builds that come from it."""
         return maker.allowed_by in (sources.EXTENSIONS, self.source)
 
-    def variant_in(self, row: Wheels, maker: Maker) -> str | None:
+    def variant_in(self, row: MakerReleases, maker: Maker) -> str | None:
         length = len("cu12") if maker.any_minor else None
         return next((each for each in row.variants.split() if each[:length] == self.variant[:length]), None)
 
-    def rows(self, package: str, specifier: str) -> Iterator[Wheels]:
+    def rows(self, package: str, specifier: str) -> Iterator[MakerReleases]:
         """Those of the catalog that promise a wheel."""
         maker = makers().of(package)
         if maker and self.takes(maker) and self.arch == _LISTED_ARCH:
@@ -97,6 +97,6 @@ def is_listed(package: str, request: Request, key: WheelKey) -> bool:
     return any(row.since <= request.date or not _admits_earlier(package, row, specifier) for row in rows)
 
 
-def _admits_earlier(package: str, row: Wheels, specifier: str) -> bool:
+def _admits_earlier(package: str, row: MakerReleases, specifier: str) -> bool:
     first = row.releases_of(package).partition(",")[0].lstrip(">=").removesuffix(".*")
     return not versions.exact(specifier) and versions.overlap(specifier, f"<{first}")

@@ -15,7 +15,7 @@ _CAPABILITY = re.compile(r"(?:sm|compute|cc)[ _-]?(\d\d?)\.?(\d)[af]?|(\d+)\.(\d
 _ELLIPSIS = ("...", "\N{HORIZONTAL ELLIPSIS}")
 
 
-class Row(Struct, frozen=True, forbid_unknown_fields=True):
+class GpuModel(Struct, frozen=True, forbid_unknown_fields=True):
     capability: str
     source: str
     names: tuple[str, ...]
@@ -29,7 +29,7 @@ class GpuTable(Struct, frozen=True, forbid_unknown_fields=True):
     joined: tuple[str, ...]
     sources: dict[str, str]
     families: dict[str, tuple[str, ...]]
-    gpus: tuple[Row, ...]
+    gpus: tuple[GpuModel, ...]
 
 
 @functools.cache

@@ -37,7 +37,7 @@ class Job(Struct, frozen=True):
     script: str
 
 
-class Result(Struct, frozen=True):
+class JobResult(Struct, frozen=True):
     ending: Ending
     done: process.Completed = process.Completed(1, "", "")
     reason: str = ""
@@ -73,7 +73,7 @@ def ask(program: str, *words: str) -> str:
     return done.stdout
 
 
-def run_jobs(jobs: Sequence[Job], options: Slurm, patience: float, env: Mapping[str, str]) -> list[Result]:
+def run_jobs(jobs: Sequence[Job], options: Slurm, patience: float, env: Mapping[str, str]) -> list[JobResult]:
     """One result for each job. Those still queued after `patience` seconds are cancelled.
 
     An interruption cancels the unfinished jobs and shows in their results; it is not raised.
@@ -105,12 +105,12 @@ def run_jobs(jobs: Sequence[Job], options: Slurm, patience: float, env: Mapping[
     return [_result(futures.get(name), queued.get(name)) for name in names]
 
 
-def _result(future: Future[process.Completed] | None, reason: str | None) -> Result:
+def _result(future: Future[process.Completed] | None, reason: str | None) -> JobResult:
     if future is None or isinstance(future.exception(), KeyboardInterrupt):
-        return Result("interrupted")
+        return JobResult("interrupted")
     done = future.result()
     # One that said anything had started just before it would have been cancelled.
-    return Result("ended", done) if reason is None or done.stdout else Result("queued", done, reason)
+    return JobResult("ended", done) if reason is None or done.stdout else JobResult("queued", done, reason)
 
 
 def _cancel_queued(names: Sequence[str]) -> dict[str, str]:

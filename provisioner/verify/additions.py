@@ -15,7 +15,7 @@ from provisioner.envs.environment import Environment
 from provisioner.envs.record import Record
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.verify import imports, integrity
-from provisioner.verify.verification import Proof, Verifiable
+from provisioner.verify.verification import Proof, VerifyJob
 
 _SCRIPTS = {"console_scripts", "gui_scripts"}
 
@@ -71,7 +71,7 @@ def _is_unnoticed(package: inventory.Package, before: Path, prefix: Path, sought
 class AdditionProof(Proof):
     """The files, the lock and the new imports are checked, and the project is started, as always."""
 
-    def __init__(self, context: Context, job: Verifiable, before: Environment) -> None:
+    def __init__(self, context: Context, job: VerifyJob, before: Environment) -> None:
         super().__init__(context, replace(job, stored=before.record, unchanged=True))
         self.before = before.stack.entry
 

@@ -20,7 +20,7 @@ from provisioner.envs.activation import activated_environ
 from provisioner.envs.record import Record
 from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
 from provisioner.project.code.imports import imported_modules
-from provisioner.sandbox.sandbox import Outcome, Sandbox
+from provisioner.sandbox.sandbox import Sandbox, SandboxRun
 from provisioner.stack import rules
 from provisioner.stack.model import Stack
 from provisioner.target.host import Host
@@ -41,7 +41,7 @@ from provisioner.verify.renderers import check_rendering
 _CHECK_TIME_LIMIT = 3600.0
 
 
-class Verifiable(msgspec.Struct, frozen=True, kw_only=True):
+class VerifyJob(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     prefix: Path
     stack: LockedStack
@@ -61,14 +61,14 @@ class Verifiable(msgspec.Struct, frozen=True, kw_only=True):
     """Whether nothing has changed since that record, so that only the project needs checking."""
 
 
-def verify(context: Context, job: Verifiable) -> Report:
+def verify(context: Context, job: VerifyJob) -> Report:
     return Proof(context, job).report
 
 
 class Proof:
     """Does each part when it is first asked for. The project is started first, as that is quick to fail."""
 
-    def __init__(self, context: Context, job: Verifiable) -> None:
+    def __init__(self, context: Context, job: VerifyJob) -> None:
         self.context, self.catalog, self.job, self.plan = context, context.catalog, job, job.stack.entry.plan
         self.wants_gpu = self.plan.accelerator == "cuda"
         self.rebuild = f"Run `provision rebuild {job.name}`."
@@ -389,7 +389,7 @@ class Proof:
             f"`{command}` passed{where}",
         )
 
-    def run_check(self, variables: Mapping[str, str]) -> tuple[Outcome, list[Failure]]:
+    def run_check(self, variables: Mapping[str, str]) -> tuple[SandboxRun, list[Failure]]:
         job = self.job
         project = job.project if job.project and job.project.is_dir() else None
         downloads = store.downloads(job.prefix)

@@ -15,7 +15,7 @@ from provisioner.stack.model import Framework, Stack
 from provisioner.target.machine import Machine
 from provisioner.verify.gpu_use import GpuUse, gpu_use, workers
 from provisioner.verify.kernels import run_kernels
-from provisioner.verify.verification import Proof, Verifiable
+from provisioner.verify.verification import Proof, VerifyJob
 from tests.support.nvml import FakeGpu, stand_in
 
 INSPECT = """
@@ -104,7 +104,7 @@ def test_a_free_gpu_on_which_no_kernel_ran_verifies_nothing(viper, machine):
     stack = replace(
         found.stack, entry=replace(found.stack.entry, plan=plan, stack=Stack(), direct=(), listed=())
     )
-    job = Verifiable(
+    job = VerifyJob(
         name="e", prefix=found.prefix, stack=stack, hosts=(here.host,), machine=here, project=None, check=None
     )
     context = Context(load_settings(viper.folder))

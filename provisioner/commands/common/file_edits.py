@@ -16,7 +16,7 @@ _YAML = (".yml", ".yaml")
 _REMEDY = "Edit it yourself and run `provision create`, or leave out --save."
 
 
-class Saving:
+class FileEdits:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.originals: dict[Path, bytes | None] = {}

@@ -42,7 +42,7 @@ _SEARCHED = "No amendment mended it. Choose the packages yourself with --with an
 _NOT_SEARCHED = "Without --no-mend, provision looks for packages and releases that mend it."
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class Goal(Struct, frozen=True, kw_only=True):
     name: str
     project: Project | None = None
     """None only when a lock is built as it is."""
@@ -77,7 +77,7 @@ def current(context: Context, name: str) -> Environment | None:
 
 def generate(
     context: Context,
-    order: Order,
+    order: Goal,
     chosen: Chosen | None,
     *,
     previous: Lock | None = None,
@@ -112,7 +112,7 @@ def symptoms(proof: "Proof | None") -> set[str]:
 
 
 def _locked(
-    context: Context, order: Order, previous: Lock | None, stages: "BuildStages"
+    context: Context, order: Goal, previous: Lock | None, stages: "BuildStages"
 ) -> tuple[Chosen, Unmended]:
     from provisioner.reconcile import stages as stages_module
     from provisioner.resolve import first_plans
@@ -136,13 +136,13 @@ def _locked(
     return Chosen(made.lock, made.lock.stacks[0], hosts, (*order.target.notes, *made.notes)), made.unmended
 
 
-def before_building(context: Context, order: Order, stack: LockedStack) -> None:
+def before_building(context: Context, order: Goal, stack: LockedStack) -> None:
     check_gpu(order, stack)
     for finding in by_hand.lost(before, stack) if (before := current(context, order.name)) else ():
         context.tell(finding)
 
 
-def check_gpu(order: Order, stack: LockedStack) -> None:
+def check_gpu(order: Goal, stack: LockedStack) -> None:
     if order.require_gpu and stack.entry.plan.accelerator != "cuda":
         message = "--require-gpu was given, but the plan is for the CPU."
         raise BadInput(message, "Name a GPU machine.", cause=Cause.NO_DRIVER, more=order.target.notes)
@@ -150,7 +150,7 @@ def check_gpu(order: Order, stack: LockedStack) -> None:
 
 def proof_of(
     context: Context,
-    order: Order,
+    order: Goal,
     hosts: tuple[Host, ...],
     prefix: Path,
     lock: Lock,
@@ -163,7 +163,7 @@ def proof_of(
     """The checks that `before` passed still count, if the stack only adds what cannot affect them."""
     from provisioner.verify import additions, verification
 
-    job = verification.Verifiable(
+    job = verification.VerifyJob(
         name=order.name,
         prefix=prefix,
         stack=stack,
@@ -185,7 +185,7 @@ def proof_of(
     return verification.Proof(context, job)
 
 
-def is_settled(order: Order, found: Environment, hosts: tuple[Host, ...], machine: Machine | None) -> bool:
+def is_settled(order: Goal, found: Environment, hosts: tuple[Host, ...], machine: Machine | None) -> bool:
     """Whether its last report still holds for these machines and this one."""
     stored = found.record
     # With a GPU here, an earlier run that could not use it settles nothing.
@@ -205,7 +205,7 @@ def _script(project: Project | None) -> tuple[str, ...]:
     return ()
 
 
-def concluded(order: Order, chosen: Chosen, report: Report, *more: Finding) -> Outcome:
+def concluded(order: Goal, chosen: Chosen, report: Report, *more: Finding) -> Outcome:
     notes = [*order.notes, *chosen.notes, *chosen.stack.entry.notes, *more]
     if chosen.stack.entry.local and not order.project:
         names = ", ".join(package.name or package.path for package in chosen.stack.entry.local)
@@ -219,7 +219,7 @@ def concluded(order: Order, chosen: Chosen, report: Report, *more: Finding) -> O
     return Outcome(noting(requiring_gpu(report) if order.require_gpu else report, notes), chosen.stack)
 
 
-def record_of(order: Order, chosen: Chosen, report: Report, unmended: Unmended) -> record.Record:
+def record_of(order: Goal, chosen: Chosen, report: Report, unmended: Unmended) -> record.Record:
     machine = machine_for(chosen.stack) if order.verify else None
     return record.Record(
         name=order.name,
@@ -235,7 +235,7 @@ def record_of(order: Order, chosen: Chosen, report: Report, unmended: Unmended) 
     )
 
 
-def start_of(context: Context, order: Order, report: Report) -> record.StoredStart | None:
+def start_of(context: Context, order: Goal, report: Report) -> record.StoredStart | None:
     """Kept only for a project under git, since it serves a switch of branches."""
     root = order.project.root if order.project and order.verify and order.start else None
     if not root or not ownership.repository(root) or not (code := code_digest(root, context.started)):
@@ -245,7 +245,7 @@ def start_of(context: Context, order: Order, report: Report) -> record.StoredSta
 
 
 def put_in_use(
-    context: Context, order: Order, prefix: Path, entry: record.Record, outcome: Outcome
+    context: Context, order: Goal, prefix: Path, entry: record.Record, outcome: Outcome
 ) -> Outcome:
     """Moves the name to a whole generation, and says what that changes."""
     before = current(context, order.name)
@@ -273,7 +273,7 @@ def installed(prefix: Path) -> tuple[str, ...]:
 @contextlib.contextmanager
 def new_generation(
     context: Context,
-    order: Order,
+    order: Goal,
     hosts: tuple[Host, ...],
     *,
     rehash: bool = False,
@@ -307,7 +307,7 @@ def new_generation(
 
 def finish(
     context: Context,
-    order: Order,
+    order: Goal,
     chosen: Chosen,
     prefix: Path,
     report: Report,
@@ -339,7 +339,7 @@ def finish(
             record_of(order, chosen, outcome.report, unmended),
             invocation=accepted() if accepted else order.invocation,
             start=start_of(context, order, report),
-            sought=record.Sought(report.verdict, tuple(sorted(names))) if missed else None,
+            sought=record.MissedImports(report.verdict, tuple(sorted(names))) if missed else None,
         )
         record.write_record(prefix, entry)
         return put_in_use(context, order, prefix, entry, outcome)
@@ -351,7 +351,7 @@ def not_built(name: str) -> Finding:
     return info(Cause.UNCHANGED, f"Its lock is the same, so {name} was not built again.")
 
 
-def _starts_in(context: Context, order: Order, prefix: Path) -> bool:
+def _starts_in(context: Context, order: Goal, prefix: Path) -> bool:
     with contextlib.suppress(ProvisionError):
         found = open_environment(prefix)
         if (

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from provisioner.commands import create
 from provisioner.commands.common import generations, lock_inputs, save_journal, staleness
-from provisioner.commands.common.file_edits import Saving
-from provisioner.commands.common.generations import Order, Outcome
+from provisioner.commands.common.file_edits import FileEdits
+from provisioner.commands.common.generations import Goal, Outcome
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput
@@ -40,7 +40,7 @@ Guard = Callable[[LockedStack, LockedStack], None]
 class Edit:
     """Starts from the project's lock if it has one, and else from the environment's own."""
 
-    def __init__(self, context: Context, order: Order, found: Environment, names: Sequence[str]) -> None:
+    def __init__(self, context: Context, order: Goal, found: Environment, names: Sequence[str]) -> None:
         self.context, self.order, self.found = context, order, found
         asked = found.record.invocation or record.Invocation(given=additions.typed_part(found.lock.overrides))
         self.asked = replace(asked, given=additions.forgetting(asked.given, names))
@@ -64,7 +64,7 @@ class Edit:
                 f"First run: {again}",
                 cause=Cause.LOCK_STALE,
             )
-        self.saving = Saving(self.project)
+        self.saving = FileEdits(self.project)
 
     def _read(self, unsaved: Mapping[Path, bytes] | None = None) -> Project:
         if self.path:
@@ -121,7 +121,7 @@ class Edit:
             and each.name in installed
         ]
 
-    def _relocked(self, order: Order, overrides: Overrides, guard: Guard) -> Outcome:
+    def _relocked(self, order: Goal, overrides: Overrides, guard: Guard) -> Outcome:
         context, found, project, hosts = self.context, self.found, self.project, order.target.hosts
         stacks = self.base.stacks if self.place else (found.stack,)
         ours = self.ours
@@ -174,7 +174,7 @@ class Edit:
 
 
 @contextlib.contextmanager
-def editing(context: Context, order: Order, names: Sequence[str], *, save: bool) -> Iterator[Edit]:
+def editing(context: Context, order: Goal, names: Sequence[str], *, save: bool) -> Iterator[Edit]:
     with context.store.exclusive(order.name, context.step):
         found = open_environment(context.store.existing(order.name))
         if save and not staleness.project_path(context, found):

@@ -13,7 +13,7 @@ from provisioner.core import files
 _REMEDY = "Correct your uv configuration."
 
 
-class Index(Struct, frozen=True):
+class UvIndex(Struct, frozen=True):
     url: str
     name: str = ""
     default: bool = False
@@ -23,22 +23,22 @@ class Index(Struct, frozen=True):
 
 
 class _Table(Struct, frozen=True, rename="kebab"):
-    index: tuple[Index, ...] = ()
+    index: tuple[UvIndex, ...] = ()
     index_url: str = ""
     extra_index_url: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
 
 
-def from_variables() -> Iterator[Index]:
+def from_variables() -> Iterator[UvIndex]:
     """Relative paths are as the user wrote them."""
     default = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
     yield from [_named(default, default=True)] if default else ()
     for variable in ("UV_INDEX", "UV_EXTRA_INDEX_URL"):
         yield from map(_named, os.environ.get(variable, "").split())
-    yield from (Index(url, format="flat") for url in os.environ.get("UV_FIND_LINKS", "").split(",") if url)
+    yield from (UvIndex(url, format="flat") for url in os.environ.get("UV_FIND_LINKS", "").split(",") if url)
 
 
-def from_files() -> Iterator[Index]:
+def from_files() -> Iterator[UvIndex]:
     """In uv's order of priority. A uv.toml in the current folder is a project's, and is not read."""
     for path in _paths():
         written = files.read_toml(path, _REMEDY)
@@ -47,12 +47,12 @@ def from_files() -> Iterator[Index]:
         ):
             for each in (
                 *table.index,
-                *([Index(table.index_url, default=True)] if table.index_url else ()),
-                *map(Index, table.extra_index_url),
-                *(Index(url, format="flat") for url in table.find_links),
+                *([UvIndex(table.index_url, default=True)] if table.index_url else ()),
+                *map(UvIndex, table.extra_index_url),
+                *(UvIndex(url, format="flat") for url in table.find_links),
             ):
                 url = _with_login(each.url, each.name) if "://" in each.url else str(path.parent / each.url)
-                yield Index(url, each.name, each.default, each.explicit, each.format)
+                yield UvIndex(url, each.name, each.default, each.explicit, each.format)
 
 
 def _paths() -> list[Path]:
@@ -66,10 +66,10 @@ def _paths() -> list[Path]:
     return [path for path in (user, *system[:1]) if path.is_absolute() and os.path.isfile(path)]
 
 
-def _named(text: str, *, default: bool = False) -> Index:
+def _named(text: str, *, default: bool = False) -> UvIndex:
     """uv's variables take URL or NAME=URL."""
     name, url = found.groups() if (found := re.fullmatch(r"([\w.-]+)=(.+)", text)) else ("", text)
-    return Index(_with_login(url, name), name, default)
+    return UvIndex(_with_login(url, name), name, default)
 
 
 def _with_login(url: str, name: str) -> str:

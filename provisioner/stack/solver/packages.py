@@ -35,7 +35,7 @@ class Pick(Struct, frozen=True):
     """Why the release that the project would have had was not taken."""
 
 
-class Packages:
+class GpuPackageSearch:
     """The GPU packages of one request, for some hosts."""
 
     def __init__(self, request: Request, hosts: Sequence[Host], catalog: Catalog) -> None:

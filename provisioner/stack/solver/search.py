@@ -21,7 +21,7 @@ from provisioner.stack.rules import host_rules
 from provisioner.stack.solver import libraries, options
 from provisioner.stack.solver.libraries import Libraries
 from provisioner.stack.solver.options import Cost, Option
-from provisioner.stack.solver.packages import Packages, Pick, own_libraries
+from provisioner.stack.solver.packages import GpuPackageSearch, Pick, own_libraries
 from provisioner.target.host import Host
 
 ESTABLISHED = datetime.timedelta(days=365)
@@ -62,7 +62,7 @@ class Search:
         self.arch = hosts[0].arch
         self.gpu_hosts = [host for host in hosts if host.gpus]
         self.native = host_rules.oldest_native_cuda(hosts, catalog)
-        self.packages = Packages(request, hosts, catalog)
+        self.packages = GpuPackageSearch(request, hosts, catalog)
         self.rejections: list[Rejection] = []
         self._columns: dict[tuple[str, tuple[Bound, ...], str], _Column] = {}
         self._alone: dict[tuple[Option, tuple[Need, ...]], tuple[Finding, ...]] = {}

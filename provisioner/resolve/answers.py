@@ -9,7 +9,7 @@ from provisioner.core.errors import Unresolvable
 T = TypeVar("T")
 
 
-class Memory(Generic[T]):
+class Answers(Generic[T]):
     def __init__(self) -> None:
         self._answers: dict[str, T | Unresolvable] = {}
 
