@@ -55,7 +55,7 @@ def export(
     )
     if format_ == "jupyter":
         keep_log(context.settings.home, name)
-    order = export_command.ExportOrder(
+    order = export_command.ExportOptions(
         name=name,
         format=format_,
         output=path,

@@ -149,7 +149,7 @@ def lock(
     name, path, context = project.locate_named(name, "lock {}", sources, locks_first=True)
     resolvers.apply(context)
     more = dataclasses.replace(machine, target=add_target).resolve(context.settings) if add_target else None
-    order = lock_command.LockOrder(
+    order = lock_command.LockOptions(
         name=name,
         path=path,
         output=output_,
