@@ -138,7 +138,8 @@ def _changed_by_date(prefix: Path, root: Path, folder: Path, *, editable: bool) 
         return
     built = record.lock_folder(prefix).stat().st_mtime_ns
     found = package_tree.files_in(folder).values()
-    has_lost_them = editable and not any(BINARY.fullmatch(entry.name) for entry in found)
+    in_project = editable and "ext_modules" in _scripts(folder)  # Other backends use site-packages.
+    has_lost_them = in_project and not any(BINARY.fullmatch(entry.name) for entry in found)
     for entry in found:
         if NATIVE.fullmatch(entry.name) and (has_lost_them or entry.stat().st_mtime_ns > built):
             yield os.path.relpath(entry, root)

@@ -153,3 +153,23 @@ def test_a_package_that_is_not_editable_is_never_a_stale_wheel(provision):
         (project / "lib" / name).write_text(text)
         create(provision, "e", project)
         assert printed(provision, "e") == value
+
+
+def test_a_bundle_compiles_the_project_into_the_generation(provision):
+    project = provision.project(FILES)
+    provision("lock", "e", *SMALL, cwd=project)
+    provision("bundle", "e", "--output", bundle := provision.folder / "e.tar", cwd=project)
+    (project / "c.c").write_text(module(2))
+    provision("create", "e", "--cpu", "--bundle", bundle, cwd=project)
+    assert printed(provision, "e") == "2" and not list(project.rglob("*.so"))
+
+
+def test_a_generation_that_kept_its_modules_in_the_project_serves_until_a_source_changes(provision):
+    project = provision.project(FILES)
+    prefix = Path(create(provision, "e", project)["prefix"])
+    (prefix / ".provision/local-sources.json").unlink()
+    shutil.copy(next(prefix.glob(".provision/builds/*/project/ext/*.so")), project / "ext")
+    assert create(provision, "e", project)["prefix"] == str(prefix)
+    (project / "c.c").write_text(module(2))
+    create(provision, "e", project)
+    assert printed(provision, "e") == "2"

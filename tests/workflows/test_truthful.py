@@ -70,8 +70,8 @@ def test_doctor_finds_what_verify_does_and_changes_nothing(made):
     assert [found[name]["status"] for name in ("files", "lock", "imports")] == ["fail", "pass", "pass"]
     assert listing() == before
     made("verify", "e", "--deep", status=1)
-    assert "six.py has other contents" in checks(made.json("doctor", "e", status=1))["stored"]["detail"]
     six.write_bytes(original)
+    assert "six.py has other contents" in checks(made.json("doctor", "e", status=1))["stored"]["detail"]
     made("verify", "e", "--deep")
 
 
