@@ -1,4 +1,4 @@
-"""What every workflow is given."""
+"""The context that every command is given: the settings, the catalog, the store and the tools."""
 
 import datetime
 import time
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from provisioner.tools.uv import Uv
 
 Step = Callable[[str], AbstractContextManager[object]]
-"""Shows that something long is under way."""
+"""A context manager that shows the user a long step while it runs."""
 
 
 class Context:
@@ -40,13 +40,16 @@ class Context:
         self.today = today or datetime.datetime.now(datetime.timezone.utc).date()
         self.started = time.time_ns()
         self.tell: Callable[[Finding], None] = lambda finding: None
-        """Shows at once what should not wait for the command's end."""
+        """Shows a finding at once, without waiting for the command to end."""
         self.catalog = Catalog(settings.catalog_overlay)
         self.store = Store(settings.home)
         self.conda_resolver_name, self.pip_resolver_name = "mamba", "uv"
 
     def serving(self, project: Path | None) -> "Context":
-        """For work on that project, or on none. A project's mirrors serve that project alone."""
+        """The context to use for work on `project`, or on no project.
+
+        It leaves out the mirrors that another project configured.
+        """
         given = self.settings.sources
         if not given.of_project or (project and project.resolve() == self.settings.project):
             return self
@@ -56,14 +59,20 @@ class Context:
         return other
 
     def keep_private(self, earlier: "Lock | None") -> None:
-        """Before locking again, so that a user who lacks an index gets no public package in its place."""
+        """Tells uv which packages the `earlier` lock took from a private index.
+
+        Call this before locking again. A user who lacks that index then gets no public package of the same
+        name.
+        """
         for package in (p for stack in (earlier.stacks if earlier else ()) for p in stack.pip if p.private):
             self.uv.private.expect(package.name, unquote(package.file), package.sha256)
 
     @cached_property
     def cache(self) -> Path:
-        """The package cache, which `clean --cache` leaves alone from now on. The tools get it from here."""
-        ownership.stamp(self.settings.home)  # The cache may be inside it.
+        """The package cache. Reading this property locks it against `clean --cache` until the process ends,
+        so the tools must get the path from here.
+        """
+        ownership.stamp(self.settings.home)  # The cache may be inside the home.
         share(self.settings.cache)
         return self.settings.cache
 
@@ -121,7 +130,11 @@ class Context:
         )
 
     def _extra_indexes(self) -> Iterator["ExtraIndex"]:
-        """The plan decides what comes from an index that is one of the sources, such as PyTorch's."""
+        """The user's extra indexes.
+
+        One that is also a catalog source, such as PyTorch's, is left out, because the plan decides what comes
+        from it.
+        """
         from provisioner.core.user_config.indexes import extra_indexes, shown
         from provisioner.tools.private_packages import is_missing, skip_command
 
@@ -134,7 +147,8 @@ class Context:
                 yield extra
 
     def _is_users(self, url: str) -> bool:
-        """Whether it lies at the user's address for one of the sources that have pages of wheels."""
+        """Whether `url` is under one of the catalog's wheel sources, or under the user's own mirror of one.
+        """
         usual = {name: address.url for name, address in self.catalog.addresses.items()}
         mirrors = self.settings.sources.users_mirrors
         return any(

@@ -22,12 +22,15 @@ class Finder(Struct, frozen=True):
 
     def addresses(self, package: str, file: str) -> Iterator[str]:
         for page in (*self.find_links, *(index.page_of(url, package) for url in self.indexes)):
-            # Quoted, because only the lock's own addresses may name a variable.
+            # `${` is percent-encoded, because only the lock's own addresses may refer to a variable.
             yield from (f.url.replace("${", "$%7B") for f in index.listing(page) if f.filename == file)
 
 
 def download(writer: Writer, member: str, addresses: Iterable[str], expected: str) -> None:
-    """From the first address that has the file with the `expected` hash. `${NAME}` in one is expanded."""
+    """Copies the file from the first address that serves it with the `expected` hash.
+
+    `${NAME}` in an address is replaced by that environment variable.
+    """
     if known := writer.members.get(member):
         if len(expected) == len(known.sha256) and expected != known.sha256:
             raise BadInput(

@@ -1,4 +1,4 @@
-"""mamba and uv, taking every file from an unpacked bundle."""
+"""Installers that make mamba and uv take every file from an unpacked bundle."""
 
 import contextlib
 import os
@@ -31,10 +31,13 @@ _OFFLINE = ("--no-index", "--offline")
 def offline_context(
     context: Context, root: Path, cache: Path, manifest: BundleManifest, stack: LockedStack
 ) -> Context:
-    """`root` holds the bundle. `cache` stands in for the user's, which is neither trusted nor filled."""
+    """Returns a context that installs only from the bundle unpacked at `root`.
+
+    `cache` replaces the user's package cache, which is neither read nor written.
+    """
     (root / WHEELS).mkdir(exist_ok=True)
     ours = {root / wheel_member(package) for package in stack.pip}
-    # Another stack's build of the same version might look the better one to uv.
+    # Delete the wheels of other stacks: uv might prefer another build of the same version.
     for other in set((root / WHEELS).iterdir()) - ours:
         other.unlink()
     mirrors = dict.fromkeys(sources.ALL, (root / WHEELS).as_uri())
@@ -85,7 +88,7 @@ class _BundledPip:
     def install(
         self, lines: Sequence[str], where: Where, *options: str, env: Mapping[str, str] | None = None
     ) -> None:
-        # The cache is new, so there is nothing to refresh, and uv will not try offline.
+        # `--refresh` is dropped: the cache is new, and uv refuses to refresh while it is offline.
         options = (*(option for option in options if option != "--refresh"), *_OFFLINE)
         if locked := self._locked(lines):
             place = self._only(where, WHEELS, built_folder(self._stack))

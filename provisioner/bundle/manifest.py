@@ -38,7 +38,7 @@ class BundleManifest(Struct, frozen=True, kw_only=True):
     format: Annotated[int, Meta(ge=1)]
     arch: str
     stacks: dict[str, BundledStack]
-    """By their folder in the lock."""
+    """The keys are the stacks' folders in the lock."""
     members: dict[str, Member]
 
 

@@ -1,4 +1,8 @@
-"""Unpacks a bundle, trusting nothing in it. No name, mode or link is left to tarfile to act on."""
+"""Unpacks a bundle, and trusts nothing in it.
+
+tarfile only reads the headers. It never extracts, so a member's name, mode or link cannot make it write
+anywhere.
+"""
 
 import contextlib
 import hashlib
@@ -79,7 +83,10 @@ def _check_safe(bundle: Path, entries: Sequence[tarfile.TarInfo]) -> None:
 
 
 def _check_end(bundle: Path, stream: IO[bytes], last: tarfile.TarInfo) -> None:
-    """tarfile takes a missing or unreadable header for the end of the archive."""
+    """Checks that the archive really ends after `last`.
+
+    tarfile would silently treat a missing or unreadable header as the end.
+    """
     end = stream.seek(last.offset_data + last.size + -last.size % tarfile.BLOCKSIZE)
     while block := stream.read(1 << 20):
         if any(block):

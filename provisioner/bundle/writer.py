@@ -70,7 +70,7 @@ class Writer:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[Writer]:
-    """`path` appears, or is replaced, only if the block ends well."""
+    """Yields a writer. `path` is created or replaced only if the block raises no exception."""
     if path.exists() and not path.is_file():
         raise BadInput(f"{path} is not a regular file.", "Give --output the name of a file to write.")
     with files.replacing(Path(os.path.realpath(path))) as stream:
@@ -78,7 +78,10 @@ def writing(path: Path) -> Iterator[Writer]:
 
 
 def _header(name: str, size: int) -> bytes:
-    """In GNU's format its length does not depend on the size, so that it can be written over."""
+    """Uses GNU's format, whose header has the same length for any file size.
+
+    `add` can therefore overwrite the header once it knows the size.
+    """
     info = tarfile.TarInfo(name)
     info.size, info.mode = size, 0o755 if name == MICROMAMBA else 0o644
     return info.tobuf(tarfile.GNU_FORMAT)

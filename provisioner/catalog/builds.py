@@ -1,4 +1,4 @@
-"""Joins a framework's written table with its published releases into single builds."""
+"""Lists a framework's builds, by combining its table in the catalog with its published releases."""
 
 import datetime
 import re
@@ -18,7 +18,7 @@ _DEFAULT_ARCH = "x86_64"
 
 
 class Build(Struct, frozen=True, eq=False):
-    """One installable variant of one release of a framework's core."""
+    """One installable variant of one release of a framework's core package, such as torch 2.1.0+cu118."""
 
     framework: str
     package: str
@@ -62,7 +62,7 @@ class Pairing(Struct, frozen=True):
     lowest: str
     highest: str
     local: str = ""
-    """The one variant of the core that it accepts, if it is that particular."""
+    """If it accepts only one variant of the core, that variant's local version, such as "cu118"."""
 
     def accepts(self, version: str) -> bool:
         lowest, ours, highest = map(versions.parsed, (self.lowest, version, self.highest or version))
@@ -128,7 +128,7 @@ def pairings(table: FrameworkTable, package: str, releases: Releases) -> tuple[P
 
 
 def row_for(table: dict[str, str], version: str) -> str:
-    """Each row holds from its release until the next row."""
+    """Looks up `version` in a table whose rows each apply from their own release until the next row's."""
     rows = [value for start, value in table.items() if versions.numbers(start) <= versions.numbers(version)]
     return rows[-1] if rows else ""
 

@@ -41,7 +41,7 @@ class Catalog:
 
     @cached_property
     def libraries(self) -> dict[str, tables.Library]:
-        """In an order in which they can be loaded."""
+        """The CUDA libraries, in an order in which they can be loaded."""
         return read_table("libraries", dict[str, tables.Library])
 
     @cached_property
@@ -146,7 +146,10 @@ class Catalog:
         return self._package_builds[package]
 
     def release_of(self, library: str, version: str, cuda: str) -> str | None:
-        """The toolkit minor that this version of a library belongs to, among those of `cuda`'s major."""
+        """The CUDA release, such as "12.1", that this version of a library belongs to.
+
+        Only releases with the same major version as `cuda` are considered.
+        """
         found = [
             toolkit.minor
             for toolkit in self.toolkits

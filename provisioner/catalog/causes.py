@@ -19,7 +19,7 @@ class Advice(Struct, frozen=True, forbid_unknown_fields=True):
     settle: str
     mend: str
     shows: str = ""
-    """How it shows, beyond the messages of its signatures."""
+    """Symptoms of the cause, other than the messages that its signatures list."""
 
 
 @functools.cache
@@ -36,7 +36,7 @@ def troubleshooting_page() -> str:
 
 
 def _messages(cause: Cause) -> list[tuple[str, str]]:
-    """The messages that point to it most strongly, each with its meaning."""
+    """The messages that point most strongly to `cause`, each with its meaning."""
 
     def weight(signature: Signature) -> int:
         return 100 if signature.harmless == cause else signature.suspects.get(cause, 0)

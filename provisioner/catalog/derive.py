@@ -18,7 +18,10 @@ _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine
 
 
 def by_version(files: Sequence[IndexFile], tracked: Tracked) -> dict[str, list[IndexFile]]:
-    """The dated Linux files of each final release that the catalog tracks, oldest release first."""
+    """Groups the files by release, oldest release first.
+
+    Only files for Linux that have an upload date are kept, and only final releases that the catalog tracks.
+    """
     groups: dict[str, list[IndexFile]] = {}
     for file in files:
         try:
@@ -77,7 +80,7 @@ def _wheels(files: Sequence[IndexFile]) -> dict[str, Wheels]:
 
 
 def _sorted_requirements(lines: Sequence[str], watched: Sequence[str]) -> tuple[tuple[str, ...], ...]:
-    """What is always required on Linux, and which CUDA wheels the extras add."""
+    """Returns two lists: the requirements that always apply on Linux, and the CUDA wheels that extras add."""
     requires, advises = set(), set()
     for line in lines:
         try:

@@ -1,4 +1,4 @@
-"""The catalog's tables on CUDA extensions: who makes wheels of them, and what compiles them."""
+"""The catalog's tables on CUDA extensions: who publishes wheels of them, and which compilers build them."""
 
 import datetime
 import functools
@@ -12,7 +12,7 @@ class MakerReleases(Table, frozen=True, kw_only=True):
     """Some releases, and the builds of torch that they have wheels for."""
 
     releases: str | dict[str, str] = ""
-    """A specifier, or one for each of the maker's packages."""
+    """One specifier for all of the maker's packages, or a specifier for each package."""
     since: datetime.date = datetime.date.min
     torch: str
     variants: str
@@ -57,7 +57,7 @@ class Makers(Table, frozen=True):
     makers: dict[str, Maker]
 
     def name_of(self, package: str) -> str:
-        """Empty if nobody is known to make wheels of it."""
+        """The name of the maker that publishes wheels of `package`, or "" if none is known."""
         return next((name for name, maker in self.makers.items() if package in maker.packages), "")
 
     def of(self, package: str) -> Maker | None:
@@ -92,7 +92,7 @@ class Compilers(Table, frozen=True):
     builds: dict[str, CompileCost]
 
     def label_for(self, cuda: str) -> Label | None:
-        """The oldest of the same major that is no older."""
+        """The oldest NVIDIA label whose nvcc has the same major version as `cuda` and is at least as new."""
         same = (row for row in self.nvidia if versions.major(row.nvcc) == versions.major(cuda))
         return next((row for row in same if not versions.older(row.nvcc, cuda)), None)
 

@@ -1,4 +1,4 @@
-"""Joins a GPU package's written table with the measurements of its wheels."""
+"""Lists a GPU package's builds, by combining its table in the catalog with measurements of its wheels."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,23 +19,29 @@ class PackageTable(Table, frozen=True):
     binaries: tuple[str, ...]
     versions: str = ""
     by_name: tuple[str, ...] = ()
-    """Libraries that it cannot do without, although it loads them only when it runs."""
+    """Libraries that the package needs but does not link to. It loads them by name when it runs."""
     other_indexes: tuple[str, ...] = ()
-    """Indexes with other builds under the same names. With one of these the records do not apply."""
+    """Indexes that publish different builds under the same names. The measurements do not apply to those."""
     framework: str = ""
-    """The one that it is compiled against, and whose CUDA it must share."""
+    """The framework that the package is compiled against. The two must use the same CUDA."""
     built_for: dict[str, str] = field(default_factory=dict)
-    """If its metadata is silent: from each release until the next row, the framework's that it accepts."""
+    """The releases of the framework that it accepts, for when its metadata does not say.
+
+    Each row applies from that release of the package until the next row's.
+    """
     variants_from: str = ""
-    """The release from which the framework's own index has a build of it for each variant."""
+    """From this release on, the framework's own index has a build of the package for each CUDA variant."""
     links_at_import: bool = False
     """Whether it needs its CUDA libraries even without a GPU."""
     file_of_cuda: str = ""
-    """If it has a file for each CUDA and loads the framework's: a pattern for the major and the minor."""
+    """For a package that ships one file for each CUDA release and loads the one that matches the framework.
+
+    This pattern captures the CUDA major and minor version from such a file's name.
+    """
     nearest_file_from: str = ""
-    """The release from which it makes do with the file for another minor."""
+    """From this release on, it falls back to the file for another CUDA minor version if none matches."""
     brought_by: str = ""
-    """A framework that pins it, and then decides its release."""
+    """A framework that pins this package. When that framework is used, its pin decides the release."""
 
 
 class GpuPackages(Table, frozen=True):
@@ -45,15 +51,15 @@ class GpuPackages(Table, frozen=True):
 
 
 class CudaUse(Struct, frozen=True):
-    """What a release needs of CUDA, and what it has for GPUs."""
+    """The CUDA libraries that a release needs, and the device code that it contains."""
 
     cuda: str
-    """What it was built with. Only the major, if its files tell no more."""
+    """The CUDA release that it was built with, or only the major version if its files say no more."""
     cudnn: str | None
     libraries: tuple[str, ...]
     code: str
     compilers: tuple[str, ...] = ()
-    """The releases of the ptxas programs that it carries in place of device code."""
+    """The versions of the ptxas programs that it ships instead of compiled device code."""
     unsupplied: tuple[str, ...] = ()
     """Sonames for which the catalog knows no wheel."""
 
@@ -65,14 +71,14 @@ class PackageBuild(Struct, frozen=True, eq=False):
     built_for: str
     """The releases of its framework that it accepts."""
     uses: tuple[CudaUse, ...]
-    """None if it has no CUDA code, and several if it has a file for each CUDA."""
+    """Empty if it has no CUDA code. There are several if it has a file for each CUDA release."""
 
     @property
     def label(self) -> str:
         return f"{self.package} {self.release.version}"
 
     def use_with(self, cuda: str) -> CudaUse | None:
-        """The one that is loaded beside a framework built with this CUDA."""
+        """The entry of `uses` that the package loads when the framework was built with `cuda`."""
         same = [use for use in self.uses if versions.major(use.cuda) == versions.major(cuda)]
         nearest = self.table.nearest_file_from
         if self.table.file_of_cuda and not (
@@ -108,7 +114,10 @@ def library_of(soname: str, libraries: Mapping[str, Library]) -> str | None:
 
 
 def cuda_majors(sonames: Sequence[str], libraries: Mapping[str, Library]) -> list[int]:
-    """The CUDA majors that have all of these, as far as they are the toolkit's. Empty if none is."""
+    """The CUDA major versions that provide all of these sonames.
+
+    Libraries that are not part of the toolkit are ignored. The result is empty if no other is left.
+    """
     fitting = [
         {versions.major(cuda) for cuda in libraries[name].sonames if _is(soname, libraries[name], cuda)}
         for soname in sonames
@@ -125,7 +134,7 @@ def cudnn_major(sonames: Sequence[str]) -> str | None:
 
 
 def _is(soname: str, library: Library, cuda: str) -> bool:
-    """libcublasLt goes by the number of libcublas."""
+    """Compares only the number after ".so", so that libcublasLt.so.11 counts like libcublas.so.11."""
     return soname.partition(".so")[2] == library.sonames[cuda].partition(".so")[2]
 
 
@@ -142,7 +151,7 @@ def _use(
     cuda = next((c for c in told if not majors or versions.major(c) in majors), majors and str(majors[-1]))
     if not cuda:
         return None
-    # What its extras ask for, it loads by name.
+    # The CUDA wheels that its extras ask for hold libraries that it loads by name at run time.
     advised = dict(map(versions.split, release.advises if not table.framework else ()))
     names = {library_of(soname, libraries) for soname in sonames}
     names |= {name for name, library in libraries.items() if library.wheel(cuda) in advised}
@@ -159,7 +168,11 @@ def _use(
 
 
 def _outside(binary: MeasuredBinary, table: PackageTable, libraries: Mapping[str, Library]) -> Iterator[str]:
-    """The sonames that the environment must supply. A wheel's copy of libcudnn only loads cuDNN's parts."""
+    """The sonames that the environment must supply.
+
+    A library that was copied into the wheel is left out, except libcudnn: that file only loads cuDNN's other
+    libraries, so cuDNN is still needed.
+    """
     for soname in binary.links:
         if not (copy := _COPY.fullmatch(soname)):
             yield soname
@@ -169,7 +182,7 @@ def _outside(binary: MeasuredBinary, table: PackageTable, libraries: Mapping[str
 
 
 def _built_with(binary: MeasuredBinary, table: PackageTable, facts: GpuPackages) -> Iterator[str]:
-    """Each sign of its CUDA release, the surest first."""
+    """Yields each clue to the CUDA release that the binary was built with, the most reliable first."""
     if table.file_of_cuda and (named := re.search(table.file_of_cuda, binary.file)):
         yield f"{named[1]}.{named[2]}"
     copies = filter(None, map(_COPY.fullmatch, binary.links))

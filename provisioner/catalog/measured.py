@@ -1,4 +1,4 @@
-"""Records of the GPU packages around the frameworks: what their real wheels hold."""
+"""Measurements of the real wheels of GPU packages other than the frameworks."""
 
 from collections.abc import Iterable
 
@@ -18,10 +18,10 @@ class MeasuredBinary(Struct, frozen=True, omit_defaults=True):
     links: tuple[str, ...] = ()
     """The CUDA libraries that the loader must find for it. A copy in the wheel has a hash in its name."""
     names: tuple[str, ...] = ()
-    """Others that it names, and so may load while it runs."""
+    """Other CUDA libraries whose names occur in the file, which it may load at run time."""
     code: str = ""
     nvcc: str = ""
-    """The release of the compiler, where the file tells."""
+    """The version of the nvcc that compiled it, if the file records that."""
     ptx: str = ""
     """The version of its PTX."""
 

@@ -22,14 +22,14 @@ class Release(Struct, frozen=True, omit_defaults=True):
     date: datetime.date
     requires_python: str = ""
     wheels: dict[str, Wheels] = {}
-    """By processor. Empty for pure Python."""
+    """The keys are processors, such as "x86_64". Empty for a pure Python package."""
     requires: tuple[str, ...] = ()
     """Its requirements on the packages that the catalog watches."""
     advises: tuple[str, ...] = ()
     """The CUDA wheels that its extras ask for."""
     yanked: bool = False
     derived: bool = False
-    """From the user's `catalog refresh`, and newer than any correction."""
+    """Whether only the user's `catalog refresh` found it. No shipped correction can know of it then."""
 
 
 class Published(Struct, frozen=True):

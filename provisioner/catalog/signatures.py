@@ -14,24 +14,25 @@ _REINSTALL = "Reinstall provision."
 class Signature(Struct, frozen=True, forbid_unknown_fields=True):
     match: tuple[str, ...]
     source: str = ""
-    """Where its patterns were seen."""
+    """Where these messages were seen."""
     unconfirmed: tuple[str, ...] = ()
     """The patterns that were seen in no source."""
     means: str = ""
     suspects: dict[Cause, int] = {}
     """How strongly, out of 100, the message alone points to each cause."""
     mend: str = ""
-    """What to do about its strongest suspect, where the message says more than that cause's advice."""
+    """The remedy for its likeliest cause, if the message allows better advice than the cause's general one.
+    """
     harmless: Cause | None = None
     """The cause under which it is reported as harmless."""
     beside: tuple[str, ...] = ()
-    """It counts only in a log that also shows one of these signatures."""
+    """If given, the signature counts only in a log that also matches one of these signatures."""
     unless: tuple[str, ...] = ()
-    """It does not count in a log that shows one of these."""
+    """The signature does not count in a log that matches one of these signatures."""
     last_resort: bool = False
-    """It counts only in a log where no other message points to a cause."""
+    """Whether the signature counts only in a log where no other message points to a cause."""
     nonfatal: bool = False
-    """TensorFlow may print it as it starts, and carry on. Another failure then outweighs it."""
+    """Whether TensorFlow may print it at startup and carry on. Any other failure then takes priority."""
 
 
 class Statement(Struct, frozen=True, forbid_unknown_fields=True):

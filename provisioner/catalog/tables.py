@@ -1,4 +1,4 @@
-"""The shapes of the catalog's written tables. The comments in data/ explain the facts themselves."""
+"""The types of the catalog's tables. The comments in data/ explain the facts themselves."""
 
 import datetime
 from collections.abc import Mapping
@@ -55,14 +55,17 @@ class Defect(Table, frozen=True):
 
 
 class Breakage(Table, frozen=True):
-    """What does not work on these GPUs with a library from this range of CUDA releases."""
+    """A feature that fails on these GPUs when the library comes from this range of CUDA releases."""
 
     library: str
     cuda: str
     capabilities: str
     effect: str
     inside: str = ""
-    """Releases of a framework whose own copy this is about. Without it, the library that is loaded."""
+    """The releases of a framework whose built-in copy of the library is affected.
+
+    If this is empty, the row is about the library that the environment loads.
+    """
 
 
 class Nvcc(Table, frozen=True):
@@ -84,7 +87,10 @@ class Hardware(Table, frozen=True):
     ptxas: Ptxas
 
     def branch(self, driver: str) -> str:
-        """Windows drivers, which WSL2 reports, count on from their branch: 581.57 is of branch 580."""
+        """The branch that a driver belongs to.
+
+        Windows drivers, which WSL2 reports, have higher numbers than their branch: 581.57 belongs to 580.
+        """
         known = [branch for branch in self.drivers.native if int(branch) <= versions.major(driver)]
         return known[-1] if known else versions.first(driver, 1)
 
@@ -137,7 +143,10 @@ class Correction(Table, frozen=True):
     reason: str
     cause: Cause = Cause.PYTHON_PACKAGE_DRIFT
     planning_only: bool = False
-    """Worth avoiding, but no proof that an existing environment is broken."""
+    """Whether only planning applies it.
+
+    Such a combination is worth avoiding, but an existing environment that has it may still work.
+    """
 
 
 class Withdrawn(Table, frozen=True):
@@ -163,12 +172,12 @@ class Flags(Table, frozen=True):
     """Flags that only some releases need."""
 
     when: tuple[str, ...]
-    """Any one of these."""
+    """The flags are needed if an installed package meets any one of these requirements."""
     flags: dict[str, str]
     beside: tuple["Flags", ...] = ()
-    """What other packages then need, to bear them."""
+    """More flags, which other packages need in order to work with these."""
     unknown_to: tuple[str, ...] = ()
-    """Releases that read the same variable, and abort on this flag."""
+    """Releases that read the same variable and abort on these flags. With one installed, none is set."""
 
     def needed(self, packages: Mapping[str, str]) -> bool:
         return bool(installed_of(self.when, packages))
@@ -189,7 +198,7 @@ class Companion(Table, frozen=True):
 
 
 class Series(Struct, frozen=True, forbid_unknown_fields=True):
-    """One variant of a run of releases. With neither `cuda` nor `supply`, a CPU build."""
+    """One variant of a range of releases. A series that gives neither `cuda` nor `supply` is a CPU build."""
 
     versions: str = ""
     package: str = ""
@@ -211,7 +220,7 @@ class FrameworkTable(Table, frozen=True):
     core: str
     """The package with the compiled code."""
     reported: str
-    """The package whose version people mean."""
+    """The package whose version people quote as the framework's: jax, for example, and not jaxlib."""
     module: str
     binaries: tuple[str, ...]
     ptxas: PtxasUse
@@ -222,11 +231,11 @@ class FrameworkTable(Table, frozen=True):
     yields_to: tuple[str, ...] = ()
     implied_by: tuple[str, ...] = ()
     dependents_follow: bool = False
-    """Whether the packages built on it work only with the releases of their own time."""
+    """Whether packages built on the framework work only with its releases from about their own date."""
     small: bool = False
     """Whether its CPU wheels are small enough to try several releases."""
     rewritten_in: str = ""
-    """A release that does not run the code written for those before it."""
+    """The first release that cannot run code written for earlier releases."""
     libraries: tuple[str, ...] = ()
     variables: dict[str, str] = {}
     flags: dict[str, str] = {}
@@ -240,7 +249,7 @@ class FrameworkTable(Table, frozen=True):
     """For releases that fail with a ptxas newer than the driver, unless they compile on one thread."""
     no_libdevice: Flags | None = None
     ptx_minutes: int = 0
-    """How long its first run can take on a GPU that it serves only through PTX, if that is long."""
+    """The minutes that its first run can take on a GPU for which it has only PTX. 0 if that is quick."""
     companions: dict[str, Companion] = {}
 
     def flags_for(self, packages: Mapping[str, str]) -> list[tuple[str, str]]:
@@ -307,7 +316,7 @@ class Packages(Table, frozen=True):
         return next((python for sign, python in self.last_pythons.items() if sign in error), None)
 
     def provider(self, module: str) -> str | None:
-        """The package that is known to have this module, or the one that it is in."""
+        """The package that is known to provide this module, or to provide a parent of it."""
         parts = module.split(".")
         named = next(filter(None, (self.providers.get(".".join(parts[:n])) for n in (2, 1))), None)
         return named or (own if (own := versions.canonical(parts[0])) in self.namesakes else None)
@@ -368,7 +377,7 @@ def matches(name: str, patterns: tuple[str, ...]) -> bool:
 
 
 def installed_of(requirements: tuple[str, ...], packages: Mapping[str, str]) -> list[str]:
-    """Those of the packages that meet one of the requirements, each as its name and version."""
+    """The `packages` that meet one of the requirements, each written as "name version"."""
     return [
         f"{name} {packages[name]}"
         for name, specifier in map(versions.split, requirements)

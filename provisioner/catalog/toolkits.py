@@ -17,7 +17,7 @@ class Toolkit(Struct, frozen=True):
     version: str
     minor: str
     date: datetime.date
-    """When its minor first appeared."""
+    """The date of the first release of this minor version."""
     parts: dict[str, str]
     yanked: bool
 
@@ -28,7 +28,7 @@ def toolkits(
     found = []
     for release in releases(METAPACKAGE).values():
         minor = versions.first(release.version, 2)
-        # A part is pinned, or has its own version as the floor of a range.
+        # The metapackage either pins a component, or gives its version as the lower end of a range.
         stated = {
             versions.split(line)[0]: version[1]
             for line in release.advises
@@ -37,7 +37,7 @@ def toolkits(
         wheels = {
             name: wheel for name, library in libraries.items() if (wheel := library.wheel(minor)) in stated
         }
-        # The metapackage was published long after the older toolkits, so its own dates say little.
+        # The metapackage was published long after the older toolkits, so the runtime's dates are used.
         runtimes = releases(wheels["cudart"]).values() if "cudart" in wheels else ()
         dates = [runtime.date for runtime in runtimes if versions.first(runtime.version, 2) == minor]
         known = [releases(name).get(stated[name]) for name in wheels.values() if name in tracking.packages]

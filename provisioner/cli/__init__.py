@@ -1,1 +1,1 @@
-"""The command line: parses arguments, calls one workflow, prints."""
+"""The command line. It parses arguments, calls one module of `commands`, and prints the result."""

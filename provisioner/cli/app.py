@@ -1,4 +1,4 @@
-"""Runs one command, and turns every ending into an exit status."""
+"""Runs one command, and turns its result or its exception into an exit status."""
 
 import errno
 import logging

@@ -1,4 +1,8 @@
-"""The table of commands. Building them all takes a tenth of a `plan`, so only the one asked for is built."""
+"""The table of commands.
+
+Only the command that was asked for is built, because building all of them takes a tenth of the time of a
+`plan`.
+"""
 
 import importlib
 from collections.abc import Sequence
@@ -21,7 +25,7 @@ _COMMANDS = {
     "exports": ("export",),
     "bundles": ("bundle",),
 }
-# Modules whose commands come after their own name.
+# Modules whose functions are subcommands, as in `provision cluster detect`.
 _GROUPS = {
     "cluster": ("Detect and verify through Slurm.", ("detect", "verify")),
     "catalog": ("The facts that plans rest on.", ("show", "refresh")),

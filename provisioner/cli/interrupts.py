@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and its kin into an exception in the main thread."""
+"""Turns SIGINT, SIGTERM and SIGHUP into an exception in the main thread."""
 
 import contextlib
 import signal
@@ -7,8 +7,9 @@ from types import FrameType
 
 from provisioner.tools import process
 
-# These take a lock just before the `try` that frees it. An exception between the two leaves it taken, and the
-# threads that we then wait for would wait for it.
+# The exception is never raised inside these modules. They acquire a lock just before the `try` that releases
+# it. An exception between the two would leave the lock held, and the threads that we then join would block on
+# it.
 _NOT_INSIDE = ("importlib._bootstrap", "_frozen_importlib", "logging")
 _SOON = 0.005
 
@@ -19,7 +20,10 @@ class Interrupted(BaseException):
 
 @contextlib.contextmanager
 def caught() -> Iterator[None]:
-    """Also a Ctrl-C that was held back before the block. After it, a signal simply ends the process."""
+    """Makes the signals raise `Interrupted` inside the block, even a Ctrl-C that was blocked before it.
+
+    After the block, a signal simply ends the process.
+    """
     kinds = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     numbers = [number for number in kinds if signal.getsignal(number) is not signal.SIG_IGN]
     try:
@@ -34,7 +38,7 @@ def caught() -> Iterator[None]:
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
-    signal.signal(number, signal.SIG_DFL)  # A second one ends the tidying up too.
+    signal.signal(number, signal.SIG_DFL)  # A second signal kills the process, even during cleanup.
     _raise_when_safe(number, frame)
 
 

@@ -1,4 +1,4 @@
-"""The program's entry. `run` wraps jobs, so it starts without loading the rest."""
+"""The program's entry point. `run` wraps users' jobs, so it starts without importing the other commands."""
 
 import gc
 import os
@@ -8,10 +8,11 @@ import sys
 
 def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Nothing needs tidying yet.
-    if sys.getfilesystemencoding() == "ascii":  # Then no other text could reach a file name or a program.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to clean up yet.
+    # In an ASCII locale, other characters could not be used in file names or arguments.
+    if sys.getfilesystemencoding() == "ascii":
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
-    # A command is short, and most of what it allocates is its imports, which no collection frees.
+    # Collect garbage rarely. A command is short, and most of its memory is modules, which are never freed.
     gc.set_threshold(200_000)
     arguments = sys.argv[1:]
     if arguments[:1] == ["run"] and "--" in arguments[1:3] and arguments[-1] != "--":
@@ -19,9 +20,10 @@ def main() -> None:
 
         name = None if arguments[1] == "--" else arguments[1]
         run_if_possible(name, arguments[arguments.index("--") + 1 :])
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # Until `execute` can report it.
+    # Hold back Ctrl-C until `execute` can report it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     from provisioner.cli.app import execute
 
     status = execute(arguments)
-    gc.freeze()  # Spares the collections at exit too.
+    gc.freeze()  # This skips the garbage collections at exit too.
     sys.exit(status)

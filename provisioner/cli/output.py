@@ -30,7 +30,8 @@ _MEANINGS = {
     "unverified": "nothing was checked",
     "failed": "see the errors above",
 }
-# A command after a colon runs to the end of the line. Others are in backticks, or are options with values.
+# Matches the pieces that `folded` must not break: a command after "run:" or "add:", which extends to the end
+# of the line; text in backticks; options with their values; and single words.
 _UNBROKEN = r"(?:(?<=run:)|(?<=add:)) .*|\s*(?:`[^`]*`\S*|(?:--\S+ (?:'[^']*'\S*|\S+) ?)+(?<! )|\S+)"
 
 
@@ -58,7 +59,7 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
 
 
 def findings(found: Iterable[Finding], stream: TextIO | None = None) -> None:
-    """In a pipe each is one line, so that it can be searched for."""
+    """Prints findings. In a pipe, lines are not wrapped, so that grep can find a whole message."""
     stream = stream or sys.stdout
     for finding in found:
         first, *rest = conceal(finding.message).split("\n")
@@ -69,14 +70,14 @@ def findings(found: Iterable[Finding], stream: TextIO | None = None) -> None:
 
 
 def early(found: Iterable[Finding]) -> None:
-    """On stderr, before the result, and each only once."""
+    """Prints findings on stderr before the command has its result. None is printed twice."""
     new = [finding for finding in found if finding not in _told]
     _told.update(new)
     findings(new, sys.stderr)
 
 
 def aside(finding: Finding) -> None:
-    """One line on stderr, beside another program's output."""
+    """Prints a finding as one line on stderr, for when another program's output will follow."""
     _write(f"provision: {finding.message} {finding.remedy}", sys.stderr)
 
 
@@ -116,9 +117,10 @@ def report(
     verbose: bool = True,
     minor: Collection[Finding] = (),
 ) -> int:
-    """`project` adds whether the project starts, and `usage` is shown on success.
+    """Prints a report, and returns the exit status.
 
-    Without `verbose` there is no table of checks, and a success leaves out the `minor` findings.
+    `project` adds whether the project starts, and `usage` is shown on success. Without `verbose` there is no
+    table of checks, and a success leaves out the `minor` findings.
     """
     start = result.project
     if as_json:
@@ -134,7 +136,7 @@ def report(
         fields |= {"project": {"status": start.status, "entries": start.entries}} if project else {}
         document({**fields, **(more or {}), "log": log_path()})
     else:
-        # The findings give a failure in full.
+        # The table says only "see below" for a failure, because the findings give it in full.
         rows = [(c.status, c.name, c.detail) for c in result.checks]
         rows += [(each.status, "start", f"{each.name}: {each.detail}") for each in start.entries]
         if verbose:

@@ -73,12 +73,16 @@ def _reporting(show: Callable[[str], None], seconds: float) -> Iterator[None]:
 
 
 def keep_log(home: Path, name: str) -> None:
-    """Someone who uses another's environment may not be able to write there, and then has no log."""
+    """Starts writing this command's log.
+
+    There is none if the user cannot write to `home`, as with an environment that belongs to someone else.
+    """
     folder = home / "logs"
     ownership.stamp(home)
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(OSError):  # A program may print a secret that nothing recognises.
+        # Logs are private, because a program may print a secret that `conceal` misses.
+        with contextlib.suppress(OSError):
             folder.chmod(0o700)
         for old in sorted(folder.glob("????????-??????-*.log"))[:-_KEPT_LOGS]:
             old.unlink(missing_ok=True)
@@ -86,7 +90,7 @@ def keep_log(home: Path, name: str) -> None:
         path.touch(0o600)
         handler = logging.FileHandler(path, encoding="utf-8", errors="replace")
         handler.setFormatter(_Redacting("%(asctime)s %(message)s"))
-        logging.raiseExceptions = False  # A full disk is reported by the step that meets it.
+        logging.raiseExceptions = False  # If the disk is full, the step that fails on it reports that.
         _log.addHandler(handler)
         _log.setLevel(logging.DEBUG)
 

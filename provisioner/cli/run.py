@@ -1,4 +1,4 @@
-"""Becomes a command in an environment."""
+"""Replaces this process with a command that runs in an environment."""
 
 import contextlib
 import os
@@ -22,7 +22,10 @@ def run(home: Path, name: str, command: Sequence[str]) -> NoReturn:
 
 
 def run_if_possible(name: str | None, command: Sequence[str]) -> None:
-    """Returns only if there may be something to say, which the full command line then finds and says."""
+    """The fast path of `provision run`.
+
+    It returns only if there may be an error or a warning to print, and the full command line then takes over.
+    """
     with contextlib.suppress(ProvisionError, OSError):
         settings = load_settings(project_lookup.settings_folder() if name is None else Path.cwd())
         store = Store(settings.home)

@@ -95,7 +95,7 @@ def _branches(
     seen: set["Key"],
     indent: str = "",
 ) -> Iterator[str]:
-    """A package's own branches are drawn once."""
+    """Yields the lines of a tree. A package that appears again is marked "see above" and not expanded."""
     for node in these:
         further = [nodes[key] for key in getattr(node, edge)]
         remarks = [*(["conda"] if node.layer == "conda" else []), *node.origins]

@@ -7,7 +7,7 @@ from provisioner.core.report import Report
 from provisioner.target.host import Host
 
 MARK = "provision-answer: "
-"""Starts the answer's line. A site's prolog may print others."""
+"""The prefix of the line that holds the answer. A site's prolog may print other lines."""
 DEEP = "--deep"
 
 

@@ -25,14 +25,14 @@ from provisioner.tools import process, slurm
 class Submission(msgspec.Struct, frozen=True, kw_only=True):
     slurm: Slurm
     wait: float
-    """Seconds in the queue."""
+    """How many seconds a job may wait in the queue."""
     kinds: tuple[str, ...] = ()
-    """With none, all of them."""
+    """The kinds of node to visit. Empty means all of them."""
     srun_options: tuple[str, ...] = ()
 
 
 class Visit(msgspec.Struct, frozen=True):
-    """What one job found. With a `fault`, it did not do all that it was sent for."""
+    """What one job found. `fault` says why it did not finish, if it did not."""
 
     kind: NodeKind
     job: str | None = None
@@ -47,7 +47,10 @@ class Visit(msgspec.Struct, frozen=True):
 
 
 def visit(context: Context, request: Submission, arguments: Sequence[str], time: str) -> list[Visit]:
-    """`arguments` are for `cluster_node`, and `time` is the limit if the request has none."""
+    """Runs one job on each kind of node.
+
+    `arguments` are passed to `cluster_node`, and `time` is the time limit to use if the request gives none.
+    """
     options = replace(request.slurm, partition=None, time=request.slurm.time or time)
     slurm.flags(request.slurm)
     kinds = _kinds(request)
@@ -63,7 +66,7 @@ def visit(context: Context, request: Submission, arguments: Sequence[str], time:
 
 def _kinds(request: Submission) -> list[NodeKind]:
     asked = request.slurm.partition
-    # A hidden partition is used only by name.
+    # Hidden partitions are listed only if the user named a partition.
     listing = slurm.ask("sinfo", *SINFO, *(["--all"] if asked else []))
     kinds = node_kinds(listing, asked.split(",") if asked else ())
     if not kinds:

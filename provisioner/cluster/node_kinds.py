@@ -10,19 +10,19 @@ SINFO = ("--noheader", "--Node", "--format=%N|%R|%a|%T|%G|%f")
 """The arguments that make sinfo print what `node_kinds` reads."""
 
 _UNUSABLE = re.compile(r"down|drain|fail|future|inval|maint|unknown|.*[*$]$")
-# Such features say where a node stands. They would make a kind of every rack.
+# Features that give a node's location. They are ignored, or each rack would become its own kind.
 _PLACE = re.compile(r"(rack|row|switch|sw|leaf|spine|chassis|cabinet|island|pod|ib)[-_:=]?\w?\d.*", re.I)
 
 
 class NodeKind(Struct, frozen=True, kw_only=True):
     name: str
     gres: str
-    """The request for one of its GPUs."""
+    """The value of --gres that asks for one of its GPUs."""
     nodes: tuple[str, ...]
     partitions: tuple[str, ...]
-    """Those that take jobs and have a working node of this kind."""
+    """The partitions that accept jobs and have a working node of this kind."""
     others: tuple[str, ...]
-    """The nodes of other kinds that could serve the same request."""
+    """Nodes of other kinds that Slurm could pick for the same request. The job excludes them."""
 
 
 class _Seat(Struct, frozen=True):
@@ -37,14 +37,14 @@ class _Seat(Struct, frozen=True):
 
 
 def node_kinds(listing: str, partitions: Sequence[str] = ()) -> tuple[NodeKind, ...]:
-    """The kinds in `partitions`, or with none in the whole cluster."""
+    """The kinds of node in `partitions`, or in the whole cluster if none is given."""
     seats = [seat for seat in _seats(listing) if not partitions or seat.partition in partitions]
     homes: dict[str, set[str]] = {}
     for seat in seats:
         homes.setdefault(seat.node, set()).add(seat.partition)
     groups: dict[object, list[_Seat]] = {}
     for seat in seats:
-        # Where GPUs have no type, a site tells them apart by partition, or not at all.
+        # If the site gives its GPUs no type, only their count and partitions can tell them apart.
         model = seat.type or (seat.count, frozenset(homes[seat.node]))
         groups.setdefault((model, seat.features), []).append(seat)
     named = zip(_names([group[0] for group in groups.values()]), groups.values(), strict=True)
@@ -65,7 +65,10 @@ def _kind(name: str, group: Sequence[_Seat], seats: Sequence[_Seat]) -> NodeKind
 
 
 def _names(samples: Sequence[_Seat]) -> list[str]:
-    """The GPU type or the partition; then, as far as needed, the features that differ, and a node."""
+    """Names each kind after its GPU type, or else its partition.
+
+    Where names would clash, the features that differ are appended, and then the name of a node.
+    """
     names = []
     for seat in samples:
         stem = seat.type or seat.partition

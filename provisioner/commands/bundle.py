@@ -52,7 +52,7 @@ def bundle(
         environment.check_buildable(context, stack)
     with (
         writing(output) as writer,
-        # In the cache, so that an installation there shares its files.
+        # The scratch folder is in the cache, so that an installation in it can link to the cached files.
         tempfile.TemporaryDirectory(prefix="bundle-", dir=settings.cache) as scratch,
     ):
         folder.write_lock(Path(scratch, LOCK), what.lock)

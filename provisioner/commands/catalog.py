@@ -15,7 +15,7 @@ from provisioner.tools import index
 
 
 def refresh(context: Context, packages: Sequence[str], output: Path | None) -> dict[str, list[str]]:
-    """Writes what is new into the user's overlay, or every record into `output`. Returns the new versions."""
+    """Writes new records into the user's overlay, or every record into `output`. Returns the new versions."""
     catalog, tracking = context.catalog, context.catalog.tracking
     if sources.PYPI not in context.settings.sources.allowed:
         raise NoStack(
@@ -26,7 +26,8 @@ def refresh(context: Context, packages: Sequence[str], output: Path | None) -> d
             raise BadInput(
                 f"The catalog does not track {package!r}.", f"Choose from {', '.join(tracking.packages)}."
             )
-    url, found = context.serving(None).uv.index_url, {}  # Every project plans with the result.
+    # A project's mirror is not used, because every project plans with the result.
+    url, found = context.serving(None).uv.index_url, {}
 
     def records(package: str) -> Iterator[published.Release]:
         tracked, known = tracking.packages[package], catalog.releases(package)

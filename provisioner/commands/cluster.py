@@ -1,4 +1,4 @@
-"""`cluster detect` and `cluster verify`: what the jobs on each kind of node add up to."""
+"""The `cluster detect` and `cluster verify` commands, which combine the results from each kind of node."""
 
 import contextlib
 from collections.abc import Sequence
@@ -41,7 +41,11 @@ class Verification(Struct, frozen=True):
 
 
 def detect(context: Context, request: Submission, name: str) -> Detection:
-    """A kind that does not answer keeps its entry from the last time, so a busy day drops no machine."""
+    """Detects each kind of node, and saves the profile `name`.
+
+    A kind that does not answer keeps its earlier entry, so that a busy queue removes no machine from the
+    profile.
+    """
     checked_name(name, "profile")
     visits = tuple(visit(context, request, (), _DETECT_MINUTES))
     faults = [each.about(each.fault) for each in visits if each.fault]
@@ -76,7 +80,8 @@ def verify(
         each.report or Report("failed", str(found.prefix), findings=(each.fault,) if each.fault else ())
         for each in visits
     ]
-    # A job that never ran says nothing about the environment, and one may have met a newer generation.
+    # Store the verdict only if every job checked this generation. A job that never ran says nothing about it,
+    # and another job may have seen a newer generation.
     if all(each.report and each.report.prefix == str(found.prefix) for each in visits):
         with contextlib.suppress(OSError):  # Others may verify an environment that they cannot write.
             record.write_record(found.prefix, replace(found.record, report=_worst(reports)))
@@ -90,7 +95,7 @@ def _worst(reports: Sequence[Report]) -> Report:
 
 
 def _findings(visits: Sequence[Visit], reports: Sequence[Report]) -> tuple[Finding, ...]:
-    """What several kinds found alike is said once."""
+    """Merges the findings, so that one which several kinds of node share is reported once."""
     finders: dict[Finding, list[Visit]] = {}
     for each, report in zip(visits, reports, strict=True):
         for finding in report.findings:

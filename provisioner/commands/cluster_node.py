@@ -1,6 +1,6 @@
-"""What a job does on its compute node: describes it and, given an environment's name, verifies that there.
+"""The program that a job runs on its compute node. It describes the node, and can verify an environment.
 
-It uses no network, and leaves the environment's record to the login node, as several of these run at once.
+It uses no network. Several jobs run at once, so only the login node writes the environment's record.
 """
 
 import sys

@@ -9,7 +9,10 @@ from provisioner.target.resolve import Target, TargetOptions, resolve_target
 
 
 def detect(settings: Settings, named: Target | None, save: str | None) -> tuple[Target, Path | None]:
-    """The machine that was named, else this one whatever the settings' target, and its saved profile."""
+    """Returns the target, and the path of its profile if it was saved.
+
+    The target is the one that was `named`, or else this machine. A target in the settings is ignored.
+    """
     target = named or resolve_target(TargetOptions(), settings.profiles)
     if save is None:
         return target, None

@@ -82,7 +82,8 @@ def rollback(context: Context, name: str) -> tuple[Path, Verdict]:
             raise BadInput(
                 f"{name} has no earlier generation.", f"Run `provision rebuild {name}` to mend it."
             )
-        if store.current(name):  # Otherwise any will do, since `rebuild` needs the link.
+        # If the link is gone, even a damaged generation is accepted, because `rebuild` needs the link.
+        if store.current(name):
             activation.check_usable(earlier)
         verdict = "failed" if activation.faults(earlier) else record.read_record(earlier).report.verdict
         store.roll_back(name, earlier)
@@ -139,7 +140,7 @@ def _outdated(context: Context, name: str, notes: list[Finding]) -> list[Path]:
     generations = store.generations(name)
     kept = [prefix for prefix in generations if record.is_complete(prefix)]
     if current := store.current(name):
-        # After a rollback to the oldest, the one that the name came from is the only other.
+        # After a rollback to the oldest generation there is no previous one, so the newest is kept.
         kept = [current, *([previous] if (previous := store.previous(name)) else kept[-1:])]
     elif kept:
         message = f"The link {store.link(name)} is gone, so the generations of {name} were kept."

@@ -26,7 +26,7 @@ _HOW = "Give the path of a log, or pipe one in: python train.py 2>&1 | provision
 
 
 def explain(context: Context, source: str | None, machine: TargetOptions) -> tuple[Finding, ...]:
-    """Always has something to say."""
+    """Returns at least one finding, even if the log shows no known error."""
     hosts = _hosts(machine, context.settings.profiles)
     notes = Notes(webencodings.iter_decode(_chunks(source), "utf-8")[0], context.catalog)
     findings = explain_notes(notes, context.catalog, hosts=hosts)
@@ -39,10 +39,13 @@ def explain(context: Context, source: str | None, machine: TargetOptions) -> tup
 
 
 def _hosts(machine: TargetOptions, profiles: Path) -> Sequence[Host]:
-    """Never this machine, as the log may be from another. Any one fact is welcome without the rest."""
+    """The machine that wrote the log, as far as the options describe it.
+
+    Each option may be given alone. Nothing is detected here, because the log may come from another machine.
+    """
     glibc = "" if machine.glibc is None else checked_glibc(machine.glibc)
     if machine.targets:
-        # Pasted nvidia-smi output is given this machine's glibc, which says nothing about the log's.
+        # For pasted nvidia-smi output, `resolve_target` fills in this machine's glibc. Discard that.
         return [replace(host, glibc=glibc) for host in resolve_target(machine, profiles).hosts]
     driver = None if machine.driver is None else checked_driver(machine.driver)
     gpus = tuple(find_gpu(name) for text in machine.gpus for name in text.split(","))
@@ -66,7 +69,7 @@ def _chunks(source: str | None) -> Iterator[bytes]:
 
 
 def _read(stream: BinaryIO) -> Iterator[bytes]:
-    """A short read is the end. Asking again would make a terminal wait for a second Ctrl-D."""
+    """Stops at the first short read. Reading again would make a terminal wait for a second Ctrl-D."""
     while True:
         yield (chunk := stream.read(_BLOCK))
         if len(chunk) < _BLOCK:

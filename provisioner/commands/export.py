@@ -35,7 +35,8 @@ from provisioner.tools import slurm
 _KERNEL = "ipykernel"
 _ANY_PREFIX = Path("/@PREFIX@")
 """Stands for the prefix that the reader of a conda file will choose."""
-# Their readers go by the file's name.
+# The tools that read these formats depend on the file's name. Each entry gives the pattern for the name, the
+# effect of another name, and the usual name.
 _FILE_NAMES = {
     "conda-lock": (r".*-lock\.ya?ml", "micromamba would make an empty environment of it", "conda-lock.yml"),
     "environment": (r".*(?<!-lock)\.ya?ml", "conda would not read it as an environment", "environment.yml"),
@@ -48,12 +49,12 @@ class ExportOptions(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     format: str
     output: Path | None
-    """Only a kernel can go without."""
+    """None only for the jupyter format, which has a default folder."""
     project: Path
     project_named: bool
     lock: Path | None
     target: Callable[[], Target]
-    """Asked only to choose among a lock's stacks."""
+    """Called only when one of a lock's stacks has to be chosen."""
     target_named: bool
     slurm: Slurm
     force: bool = False
@@ -61,7 +62,7 @@ class ExportOptions(msgspec.Struct, frozen=True, kw_only=True):
 
 class Export(msgspec.Struct, frozen=True):
     texts: dict[Path, str]
-    """By the file that each belongs in. The format's own comes first."""
+    """The text of each file to write. The main file comes first."""
     findings: tuple[Finding, ...]
 
 
@@ -144,7 +145,9 @@ def _with_ipykernel(context: Context, name: str) -> list[Finding]:
 
 
 def _find(context: Context, order: ExportOptions) -> tuple[FoundLock, LockedStack]:
-    """A lock that the options name, else the environment's, else the project's."""
+    """Finds the lock and the stack to export: the lock that the options name, or else the environment's, or
+    else the project's.
+    """
     in_project = lock_inputs.project_lock(order.project, order.name)
     named = order.lock or (in_project if order.project_named and folder.exists(in_project) else None)
     found = find_lock(context, order.name, order.project, named, named=order.project_named)

@@ -41,14 +41,17 @@ def write_report(
 
 
 def _failed_build(context: Context, environment: str | None) -> Path | None:
-    """What a failed `create` left, if the name has nothing else. That is what people most need to report."""
+    """The generation that a failed `create` left behind, if the name has no current one.
+
+    A failed build is what people most often need to report.
+    """
     if environment and is_name(environment) and not context.store.current(environment):
         return next(reversed(context.store.generations(environment)), None)
     return None
 
 
 def _plan(prefix: Path) -> Summary | None:
-    """From its lock, which a failed build has too."""
+    """Reads the plan from the generation's lock, which even a failed build has."""
     with contextlib.suppress(BadInput):
         stacks = read_lock(record.lock_folder(prefix)).stacks
         built = record.read_record(prefix).stack if record.is_complete(prefix) else None

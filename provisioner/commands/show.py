@@ -48,10 +48,13 @@ class Shown(Struct, frozen=True):
     verdict: str
     plan: Summary
     python: Path | None
-    """For editors. None for a generation from before that path activated itself."""
+    """The interpreter to give to an editor.
+
+    None for an old generation whose Python cannot activate itself.
+    """
     nodes: dict[Key, PackageNode]
     chosen: tuple[PackageNode, ...]
-    """What --why or --outdated asked for, else all."""
+    """The packages that --why or --outdated selected, or else all of them."""
     findings: tuple[Finding, ...]
 
 
@@ -91,7 +94,11 @@ def named(nodes: dict[Key, PackageNode], text: str, environment: str) -> list[Pa
 
 
 def graph(context: Context, found: Environment, project: Project | None) -> dict[Key, PackageNode]:
-    """The project's own packages have no edges: what they need goes by the file that says so."""
+    """The dependency graph of the installed packages.
+
+    The project's own package has no edges. Its requirements are shown as coming from the file that lists
+    them.
+    """
     entry, overrides = found.stack.entry, found.lock.overrides
     present, owners = requirements.packages(found.prefix), inventory.conda_owners(found.prefix)
     given = {spec: specs.parse_with(spec) for spec in overrides.with_}

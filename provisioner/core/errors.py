@@ -55,7 +55,7 @@ class Unresolvable(InstallFailed):
 
 
 class SourceUnavailable(InstallFailed):
-    """A source did not answer. Nothing may be concluded about the packages."""
+    """A source did not answer, so the failure says nothing about whether the packages exist or fit."""
 
     default_cause = Cause.SOURCE_UNAVAILABLE
     kind = Kind.NETWORK

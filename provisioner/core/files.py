@@ -1,4 +1,4 @@
-"""Reads files as people save them, and writes files so that a crash leaves the old or the new."""
+"""Reads text in the encodings that people save it in, and writes files atomically."""
 
 import contextlib
 import datetime
@@ -24,13 +24,16 @@ _HUGE_HEX = re.compile(r"0[xob][0-9A-Fa-f_]{1000}")
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, or marked UTF-16, with Unix line ends. A byte that is neither becomes U+FFFD."""
+    """Decodes UTF-8, or UTF-16 with a byte order mark, and converts line ends to Unix ones.
+
+    An invalid byte becomes U+FFFD.
+    """
     text: str = webencodings.decode(data, "utf-8")[0]
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, *, pipe: bool = False) -> str:
-    """`pipe` also admits a pipe or a terminal, such as /dev/stdin."""
+    """Reads a regular file. With `pipe`, a pipe or a terminal such as /dev/stdin is accepted too."""
     try:
         found = path.stat()
         if not pipe and not stat.S_ISREG(found.st_mode):
@@ -60,7 +63,7 @@ def read_toml(path: Path, remedy: str = "Correct the file.") -> dict[str, Any]:
 
 
 def convert(data: object, kind: type[T], path: Path, remedy: str) -> T:
-    """Gives `data`, read from `path`, the type `kind`."""
+    """Converts `data`, which was read from `path`, to the type `kind`."""
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as failure:
@@ -89,7 +92,7 @@ def write_text(path: Path, text: str, *, private: bool = False) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
-    """`path` appears, or is replaced, only if the block ends well."""
+    """Yields a stream to write to. `path` is created or replaced only if the block raises no exception."""
     partial = partial_path(path)
     try:
         with staging(partial, path, private=private) as stream:
@@ -105,12 +108,16 @@ def partial_path(path: Path) -> Path:
 
 @contextlib.contextmanager
 def staging(partial: Path, path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
-    """Puts on disk the file that is to replace `path`, with the same permissions or else `private` ones."""
+    """Writes and syncs `partial`, the file that is to replace `path`.
+
+    It gets the permissions of `path`. If `private`, only its owner may read it.
+    """
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.unlink(missing_ok=True)
     mode = 0o600 if private else 0o666
     with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
-        with contextlib.suppress(OSError):  # It is new, or the disk has no permissions.
+        # `path` may not exist yet, or the file system may have no permissions.
+        with contextlib.suppress(OSError):
             if not private and stat.S_ISREG((old := path.lstat()).st_mode):
                 os.fchmod(stream.fileno(), stat.S_IMODE(old.st_mode))
         yield stream
@@ -119,7 +126,7 @@ def staging(partial: Path, path: Path, *, private: bool = False) -> Iterator[IO[
 
 
 def sync_folder(folder: Path) -> None:
-    """Makes a rename in it outlast a power cut, on the file systems that allow this."""
+    """Makes a rename in `folder` survive a power cut, on the file systems that allow this."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -53,6 +53,6 @@ def judged(name: str, findings: Iterable[Finding], detail: str) -> Check:
 
 
 def distinct(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Collapses repeats and puts the gravest first, keeping the order within a severity."""
+    """Removes repeats and puts the most severe findings first. The order within a severity is kept."""
     order = ("error", "warning", "info")
     return tuple(sorted(dict.fromkeys(findings), key=lambda finding: order.index(finding.severity)))

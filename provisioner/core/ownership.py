@@ -1,4 +1,4 @@
-"""Tells a home or cache that provision filled on this machine from one that came with a project."""
+"""Decides whether provision filled a home or cache on this machine, or whether it came with a project."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ _GIT_SECONDS = 60
 
 
 def stamp(folder: Path) -> None:
-    """Marks `folder` as filled here, if it is still unused or is known to have been."""
+    """Marks `folder` as provision's own, if it is still unused or an environment was built in it here."""
     with contextlib.suppress(OSError):
         if not _is_stamped(folder) and (not _parts(folder) or _was_built_in(folder, checkout=False)):
             folder.mkdir(parents=True, exist_ok=True)
@@ -28,7 +28,7 @@ def stamp(folder: Path) -> None:
 
 
 def is_own(folder: Path, pyproject: Path) -> bool:
-    """Whether nothing that provision would take from `folder` can have come with that project."""
+    """Whether provision can trust `folder`: nothing in it can have come with the project of `pyproject`."""
     parts = _parts(folder)
     if not parts:
         return True
@@ -47,7 +47,10 @@ def repository(folder: Path) -> Path | None:
 
 
 def is_tracked(folder: Path, *names: str) -> bool:
-    """Reads only git's index, so none of the programs that a repository can configure is started."""
+    """Whether git tracks any of `names` in `folder`.
+
+    Only git's index is read, so no program that the repository configures is started.
+    """
     if (top := repository(folder)) is None:
         return False
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
@@ -70,7 +73,7 @@ def _parts(folder: Path) -> list[str]:
 
 
 def _inodes(folder: Path) -> str:
-    """Neither a clone nor an archive can choose these numbers."""
+    """The text of a stamp. It holds inode numbers, because a clone or an archive cannot forge those."""
     return f"{folder.stat().st_ino} {(folder / _STAMP).lstat().st_ino}\n"
 
 
@@ -81,7 +84,11 @@ def _is_stamped(folder: Path) -> bool:
 
 
 def _was_built_in(folder: Path, *, checkout: bool) -> bool:
-    """conda notes where it built a prefix. Unpacking an archive sets a file's mtime apart from its ctime."""
+    """Whether an environment in `folder` was built at this very path, and was not unpacked there.
+
+    conda's history file records the prefix. If that file came out of an archive, its mtime differs from its
+    ctime. The times are not compared in a `checkout`.
+    """
     for prefix in (prefix for pattern in _PREFIXES for prefix in folder.glob(pattern)):
         with contextlib.suppress(OSError):
             about = (history := prefix / "conda-meta" / "history").stat()

@@ -48,8 +48,9 @@ _secrets: dict[str, str] = {}
 def redact(text: str, *, every_login: bool = False) -> str:
     """Removes the secrets from every URL in `text`.
 
-    `${TOKEN}` is no secret, and nor is a name with no password outside HTTP, as in abfss://container@account.
-    `every_login` removes those too, except an ssh user: the digests in locks are taken of that form.
+    A placeholder such as `${TOKEN}` is kept. So is a user name with no password in a URL that is not HTTP, as
+    in abfss://container@account. `every_login` removes those too, except for an ssh user. The digests in
+    locks are computed from that form.
     """
 
     def userinfo(match: re.Match[str]) -> str:
@@ -78,8 +79,8 @@ def hide(secret: str, placeholder: str) -> None:
 def is_secret(name: str, value: str = "") -> bool:
     """Whether a variable is named like a key, token or password.
 
-    A switch such as USE_AUTH=1 is none. Where the word is inside the name, a short value or a number is none
-    either: TOKEN_TYPE=bpe is no secret, and HF_TOKEN_WRITE=hf_abcdef is one.
+    A switch such as USE_AUTH=1 is not a secret. If the word is not at the end of the name, a short value or a
+    number is not one either: TOKEN_TYPE=bpe is not a secret, but HF_TOKEN_WRITE=hf_abcdef is.
     """
     if _PLACE_NAME.search(name) or _SWITCH.fullmatch(value):
         return False
@@ -89,12 +90,13 @@ def is_secret(name: str, value: str = "") -> bool:
 
 
 def remember_secrets(variables: Mapping[str, str]) -> None:
-    """For the rest of this command, `conceal` removes their values, as it does those of our own variables."""
+    """Makes `conceal` remove the secret values among `variables`, as it does for this process's variables."""
     _secrets.update(_secret_values(variables))
 
 
 def conceal(text: str) -> str:
-    """Also removes the values of secret variables, and whatever has the shape of a well-known token."""
+    """Like `redact`, but also removes the values of secret variables and anything shaped like a known token.
+    """
 
     def setting(match: re.Match[str]) -> str:
         is_plain = match["name"] and not is_secret(match["name"], match["value"])
@@ -116,7 +118,10 @@ def redact_document(value: Any, key: str = "") -> Any:
 
 
 def _secret_values(variables: Mapping[str, str]) -> dict[str, str]:
-    """Each with the text that stands for it. Some variables hold the path of a secret, which is none."""
+    """Maps each secret value, in each form that it may be printed in, to the `${NAME}` that replaces it.
+
+    A value that is the path of an existing file is not itself a secret.
+    """
     return {
         form: f"${{{name}}}"
         for name, value in variables.items()
@@ -127,7 +132,7 @@ def _secret_values(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def with_login(url: str, written: Iterable[str]) -> str:
-    """A lock holds no credential, so a private URL gets its own back from those that the user wrote."""
+    """Puts the credentials back into a URL from a lock, taking them from the URLs that the user wrote."""
     ours = urlsplit(url)
     for known in written:
         if url in (redact(known), redact(known, every_login=True)):

@@ -49,19 +49,19 @@ def quote_python(value: object) -> str:
 
 
 def quote_yaml(value: object) -> str:
-    """Escapes what YAML forbids or takes for a line break, which JSON leaves as it is."""
+    """Quotes like JSON, and also escapes the characters that YAML forbids or reads as a line break."""
     text = json.dumps(str(value), ensure_ascii=False)
     return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in text)
 
 
 def comment(value: object) -> str:
-    """Text that stays on the line of a comment."""
+    """Makes text safe inside a one-line comment: it cannot end the line or continue it."""
     return "".join(each if each.isprintable() else " " for each in str(value)).rstrip("\\ ")
 
 
 @functools.cache
 def engine() -> "jinja2.Environment":
-    """Slow to import, so a caller that is about to wait for a program may ask for it early."""
+    """The Jinja engine. It is slow to import, so a caller may load it early while it waits for a program."""
     from importlib import resources
 
     import jinja2

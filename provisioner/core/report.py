@@ -22,7 +22,7 @@ class ProjectStart(Struct, frozen=True):
     status: Literal["starts", "partly", "broken", "unchecked"] = "unchecked"
     entries: tuple[EntryResult, ...] = ()
     proposed_check: str | None = None
-    """A command of the README, or "" if it has none. None for a project that has a --check."""
+    """A command from the README to suggest for --check, or "" if there is none. None if a check is set."""
 
 
 class Report(Struct, frozen=True):

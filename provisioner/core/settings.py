@@ -1,4 +1,7 @@
-"""Where provision keeps things and what it may contact: options, then variables, the project, the user."""
+"""The settings: where provision keeps things, and which sources it may contact.
+
+Options take priority, then environment variables, then the project's settings, then the user's.
+"""
 
 import datetime
 import os
@@ -54,7 +57,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     project: Path | None = None
     """The folder whose pyproject.toml was read."""
     notes: tuple[Finding, ...] = ()
-    """A warning for what of the project's was ignored, and an info for each of its mirrors."""
+    """A warning for each project setting that was ignored, and an info for each of the project's mirrors."""
 
     @property
     def profiles(self) -> Path:
@@ -73,7 +76,11 @@ def load_settings(
     *,
     lenient: bool = False,
 ) -> Settings:
-    """`project` may hold a pyproject.toml, which if `lenient` may be broken. The rest are the options."""
+    """Reads the settings. `project` is a folder that may hold a pyproject.toml.
+
+    With `lenient`, a broken pyproject.toml gives a warning and not an error. The other arguments are the
+    command line's options.
+    """
     user = platformdirs.user_config_path("provision") / "config.toml"
     table = _table(user, files.read_toml(user, _REMEDY)) if user.is_file() else {}
     table["mirrors"] = table.get("mirrors", {}) | dict(_mirror(text, Path()) for text in mirrors)
@@ -130,7 +137,10 @@ def load_settings(
 
 
 def _project_table(pyproject: Path, outranked: set[str]) -> tuple[dict[str, Any], list[Finding]]:
-    """Without the folders whose files may have come with the project, and with a warning for each."""
+    """Reads [tool.provision].
+
+    A home, cache or cuda-home whose files may have come with the project is dropped with a warning.
+    """
     tool = files.read_toml(pyproject).get("tool") if "provision" in files.read_text(pyproject) else None
     written = tool.get("provision", {}) if isinstance(tool, dict) else {}
     table, notes = _table(pyproject, written), []
@@ -154,7 +164,10 @@ def _project_table(pyproject: Path, outranked: set[str]) -> tuple[dict[str, Any]
 def _project_mirrors(
     pyproject: Path, offered: dict[str, str], users: dict[str, str]
 ) -> tuple[dict[str, str], list[Finding]]:
-    """Those for the sources to which the user has given no address, here or in pip, uv or conda."""
+    """The project's mirrors that may be used, with notes on them.
+
+    A mirror is used only if the user has no address for that source in provision, pip, uv or conda.
+    """
     taken, notes = {}, []
     for name, url in offered.items():
         if name in users:
@@ -175,7 +188,7 @@ def _project_mirrors(
 def _has_address(source: str) -> bool:
     from provisioner.core.user_config import (
         conda,
-        indexes,  # Only now, as `run` must start fast.
+        indexes,  # Imported late, because `run` must start fast.
     )
 
     if source in (sources.CONDA_FORGE, sources.NVIDIA):

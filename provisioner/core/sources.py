@@ -11,10 +11,13 @@ PROJECT = "project"
 EXTENSIONS = "extensions"
 NVIDIA = "nvidia"
 ALL = (PYPI, CONDA_FORGE, "jax-releases", "pytorch", EXTENSIONS, PROJECT)
-"""Those that are allowed unless the user says otherwise."""
+"""The sources that are allowed unless the user says otherwise."""
 KNOWN = (*ALL, NVIDIA)
 APART = "provision-projects"
-"""In a package cache, the folder for what comes from a project's own sources. It has one cache for each."""
+"""The folder of a package cache that holds downloads from projects' own sources.
+
+Each set of such sources has a separate cache in it.
+"""
 
 
 class Sources(Struct, frozen=True):

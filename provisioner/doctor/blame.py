@@ -1,4 +1,4 @@
-"""Decides what is at the root of several faults: one of them, or a variable of the user's shell."""
+"""Finds the root cause of several faults. It is either one of them, or a variable in the user's shell."""
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -37,7 +37,10 @@ def shell_faults(
     examine: Examine,
     step: Step,
 ) -> list[Finding]:
-    """`own` is the environment's own CUDA files, and `cure` mends the environment itself."""
+    """Compares the examination in the user's shell with the one in a clean shell, and reports differences.
+
+    `own` holds the environment's own CUDA files, and `cure` is the advice that mends the environment itself.
+    """
     own_faults = {(finding.cause, finding.message) for finding in in_clean.errors}
     added = [finding for finding in in_shell.errors if (finding.cause, finding.message) not in own_faults]
     if not added:
@@ -64,7 +67,10 @@ def shell_faults(
 def _culprit(
     environ: Mapping[str, str], clean: Mapping[str, str], added: Sequence[Finding], examine: Examine
 ) -> str | None:
-    """The first variable without which the faults are gone. Each is tried on top of those before it."""
+    """Resets the suspect variables to their clean values one after another, keeping the earlier resets.
+
+    Returns the first variable whose reset makes one of the `added` faults go away.
+    """
     for name in shells.SUSPECTS:
         if environ.get(name) != clean.get(name):
             others = {key: value for key, value in environ.items() if key != name}

@@ -10,7 +10,7 @@ from provisioner.envs.environment import Environment
 from provisioner.target.host import Host
 from provisioner.target.resolve import Target
 
-# The lock does not fit the machine, so building it again would not help.
+# With these causes the lock does not fit the machine, so building it again would not help.
 _UNFIT = (Cause.DRIVER_TOO_OLD, Cause.GPU_TOO_OLD, Cause.GPU_TOO_NEW, Cause.GLIBC_TOO_OLD)
 
 

@@ -17,7 +17,7 @@ from provisioner.verify import imports
 from provisioner.verify.observation import Observation
 from provisioner.verify.probe_process import Interpreter
 
-# A sound package may need to find these in order to import, and a login node has neither.
+# Import errors about a driver, a GPU or a display. A sound package may raise them on a login node.
 _OF_THE_MACHINE = re.compile(
     r"fails: .*(libcuda\.so|libnvidia-|NVIDIA driver|CUDA-capable|\bGPUs?\b|DISPLAY|X server)"
 )
@@ -26,9 +26,10 @@ _OF_THE_MACHINE = re.compile(
 def check_dependencies(
     interpreter: Interpreter, seen: Observation, variables: Mapping[str, str], catalog: Catalog
 ) -> tuple[Check, Check]:
-    """People overrule requirements on purpose, so an unmet one is a warning until its package fails.
+    """Checks that the packages import, and that their requirements are met.
 
-    A package that was installed only for another one is judged by whether that one imports.
+    People overrule requirements on purpose, so an unmet one is only a warning unless its package fails to
+    import. A package that was installed only for another one is judged by whether that one imports.
     """
     own = inventory.installed(interpreter.prefix)
     python = seen.stack.packages["python"]

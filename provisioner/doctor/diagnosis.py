@@ -1,4 +1,4 @@
-"""Diagnoses any conda environment or venv, and tells a broken one from a broken shell."""
+"""Diagnoses any conda environment or venv, and says whether it or the user's shell is at fault."""
 
 import functools
 import os
@@ -68,7 +68,7 @@ class Doctor:
         wants_gpu = bool(stack.gpu_frameworks) or len(in_shell.runners) > len(in_shell.frameworks)
         use = gpu_use(self.machine, stack, self.hosts, self.catalog) if wants_gpu else GpuUse()
         if not self.ours and files.status == "fail" and not in_clean.errors:
-            # People do patch their own environments. With nothing else wrong, that is their business.
+            # People patch their own environments, so changed files alone are only a warning.
             changes = [replace(finding, severity="warning") for finding in files.findings]
             files = judged("files", changes, "some were changed")
         checks += [self.with_cure(check, in_clean.errors) for check in (*in_shell.checks, files)]
@@ -108,7 +108,10 @@ class Doctor:
         return examine(interpreter, self.hosts, self.own, entry, self.catalog)
 
     def with_verify_checks(self, ours: Environment, made: Sequence[Check]) -> list[Check]:
-        """Adds the checks that only `verify` has, and takes its word where only it finds a failure."""
+        """Adds the checks that only `verify` makes.
+
+        If `verify` fails a check that passed here, its result wins.
+        """
         job = verification.VerifyJob(
             name=ours.record.name,
             prefix=self.prefix,
@@ -125,7 +128,11 @@ class Doctor:
         return [*(check for check in made if all(check.name != other.name for other in more)), *more]
 
     def stored_checks(self, ours: Environment, made: Sequence[Check]) -> list[Check]:
-        """A failure stands until `verify` clears it, as finding it may take hashes or another machine."""
+        """Repeats the errors that the last `verify` stored.
+
+        They count until `verify` clears them, because finding them again may need file hashes or another
+        machine.
+        """
         stored, name, day = ours.record.report, ours.record.name, ours.record.date
         if stored.verdict != "failed":
             return []

@@ -25,7 +25,10 @@ class Evidence(Struct, frozen=True, kw_only=True):
     compilations: tuple[Compilation, ...]
 
     def checks(self, catalog: Catalog) -> tuple[Check, ...]:
-        """What today's rules make of it. This reads no file of the environment, and starts nothing."""
+        """Judges the evidence by the current rules.
+
+        This reads no file of the environment, and starts nothing.
+        """
         return (
             *rules.judge(self.stack, self.hosts, catalog),
             audit(self.cuda_packages, self.stack, self.hosts, catalog, foreign=self.foreign).check,

@@ -27,7 +27,7 @@ class Examination(Struct, frozen=True):
     seen: Observation
     frameworks: tuple[str, ...]
     beside: tuple[str, ...]
-    """The frameworks that only load data."""
+    """The frameworks that are assumed only to load data for another one, and so need no GPU."""
     checks: tuple[Check, ...]
     cuda_packages: tuple[CudaPackage, ...]
     runners: tuple[str, ...]
@@ -50,14 +50,14 @@ def examine(
     beside = [name for name in present if set(catalog.frameworks[name].yields_to) & set(present)]
     order = [name for name in present if name not in beside] + beside
     seen = observe(interpreter, order, hosts, catalog, on_cpu=beside)
-    # Someone who chose PyTorch's own CPU build beside a GPU framework meant it.
+    # PyTorch's "+cpu" build beside another GPU framework is taken to be deliberate.
     chosen = [f for f in seen.stack.frameworks if seen.stack.gpu_frameworks and f.label.endswith("+cpu")]
     stack = replace(seen.stack, frameworks=tuple(f for f in seen.stack.frameworks if f not in chosen))
     ruled = rules.judge(stack, hosts, catalog)
     borrowed = _borrowed(interpreter, seen, own, rules.findings_of(ruled), catalog)
     origin = judged("origin", borrowed, "no CUDA file is shadowed")
     checks: tuple[Check, ...] = (origin, *ruled, judgement.python_check(interpreter, order, seen, ""))
-    # On a machine with no GPU, a package's CUDA code matters only beside a framework that is for one.
+    # On a machine with no GPU, packages' CUDA code is audited only if a framework is a GPU build.
     for_gpu = (
         entry.plan.accelerator == "cuda" if entry else stack.gpu_frameworks or any(h.gpus for h in hosts)
     )
@@ -83,7 +83,11 @@ def _borrowed(
     ruled: Sequence[Finding],
     catalog: Catalog,
 ) -> Iterator[Finding]:
-    """Using a site's CUDA is a choice. Using it in place of the environment's own is an accident."""
+    """Reports the CUDA files that are loaded from outside the environment.
+
+    Using a site's CUDA may be deliberate, so that is only noted. It is a problem when the environment has its
+    own copy, which is then hidden.
+    """
     faults = {finding.cause for finding in ruled if finding.severity == "error"}
     users = [framework for framework in seen.stack.gpu_frameworks if framework.ptxas == "required"]
     for part, path in leaks.outside(interpreter.prefix, seen.stack, seen.mapped, catalog):

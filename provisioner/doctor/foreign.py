@@ -1,4 +1,7 @@
-"""Makes a sound environment from a foreign one: the same packages, with a consistent GPU stack."""
+"""Reads an environment that provision did not make as a project, so that it can be built again.
+
+The copy has the same packages, with a consistent GPU stack.
+"""
 
 import os
 from collections.abc import Iterator
@@ -19,7 +22,7 @@ _ORIGIN = Origin("the old environment")
 
 
 def project_of(prefix: Path, root: Path, catalog: Catalog) -> Project:
-    """Every version is kept wherever it fits. `root` is an empty folder to stand for the project."""
+    """A project that prefers each installed version wherever it fits. `root` is an empty folder for it."""
     sites = inventory.site_packages(prefix)
     if not sites:
         raise BadInput(
@@ -32,7 +35,8 @@ def project_of(prefix: Path, root: Path, catalog: Catalog) -> Project:
             continue
         pin = f"=={versions.parsed(package.version)}"
         if framework := catalog.framework_of(name):
-            # Its plugin's name tells the old CUDA. Its version is a preference, where a dump's would be firm.
+            # The version is only a preference; a pin in an environment dump would be firm. A plugin gets no
+            # preference, because its name is tied to the old CUDA.
             requirements.append(PipRequirement(name=name, origin=_ORIGIN))
             table = catalog.frameworks[framework]
             if not any(name in series.plugins for series in table.builds):
@@ -52,7 +56,7 @@ def project_of(prefix: Path, root: Path, catalog: Catalog) -> Project:
 
 
 def changes(prefix: Path, stack: LockedStack) -> tuple[Change, ...]:
-    """Among the Python packages and the CUDA stack."""
+    """The Python packages and CUDA packages that differ between `prefix` and `stack`."""
     python = {name: package.version for name, package in inventory.installed(prefix).items()}
     conda = {name: package.version for name, package in inventory.conda_packages(prefix).items()}
     old, new = conda | python, stack.versions
@@ -81,7 +85,7 @@ def _direct(package: Package, root: Path) -> PipRequirement | None:
 
 
 def _conda(prefix: Path, with_python: set[str], catalog: Catalog) -> Iterator[CondaRequirement]:
-    """Its Python packages, and the programs that nothing else depends on."""
+    """The conda packages to take over: Python packages, and programs that no other package depends on."""
     packages = inventory.conda_packages(prefix)
     needed = {name for package in packages.values() for name in package.conda_dependencies()}
     for name, package in packages.items():

@@ -21,7 +21,7 @@ _TIME_LIMIT = 120
 
 
 def active_prefix(environ: Mapping[str, str]) -> Path | None:
-    """Of a venv and a conda environment that are both active, the one whose Python would run."""
+    """The active environment. If a venv and a conda environment both are, the one whose Python would run."""
     active = [Path(environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if environ.get(name)]
     python = shutil.which("python", path=environ.get("PATH"))
     running = [prefix for prefix in active if python and Path(python).parent == prefix / "bin"]
@@ -29,7 +29,10 @@ def active_prefix(environ: Mapping[str, str]) -> Path | None:
 
 
 def users(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
-    """As it is if the environment is active, so that a `module load` after the activation is seen."""
+    """The user's variables, with the environment activated.
+
+    If it is already active they are left as they are, so that a later `module load` is seen.
+    """
     active = active_prefix(environ)
     return dict(environ) if active and active.resolve() == prefix else _activated(prefix, environ)
 

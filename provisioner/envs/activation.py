@@ -1,6 +1,7 @@
 """Activates an environment in a shell, for one command, or as a set of variables.
 
-The logic lives once, in a POSIX script, the engine. The file for each shell evaluates what that prints.
+All of the logic is in one POSIX script, called the engine. Each shell's own file only evaluates what the
+engine prints.
 """
 
 import os
@@ -22,7 +23,7 @@ from provisioner.envs.store import OWN
 SHELLS = {"bash": "sh", "zsh": "sh", "sh": "sh", "dash": "sh", "fish": "fish", "tcsh": "csh", "csh": "csh"}
 """The language of each shell, which is also the suffix of its files."""
 
-# Sorts last, so that it has the last word over the hooks of other packages.
+# The name sorts last, so this hook runs after those of other packages and overrides them.
 _HOOK = "zz-provision"
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _RESERVED = re.compile(
@@ -32,7 +33,8 @@ _RESERVED = re.compile(
 _SET_BY_THE_SHELL = ("_", "OLDPWD", "PWD", "SHLVL", "_PROVISION_NO_LEASE")
 _HOOKS_TIME_LIMIT = 120
 _ENGINE = re.compile(rb"\n_prefix=(/[\w@%+=:,./-]+|(?:'[^']+'|\"'\")+)\n.*\necho 'true;'\n", re.DOTALL)
-# A Jupyter kernel keeps this text, and runs it long after `check_usable`.
+# The script checks the prefix itself, because a Jupyter kernel stores it and runs it long after
+# `check_usable`.
 _RUN = (
     '_provision_run() { [ -s "${1%/*}/engine.sh" ] && [ -x "${1%/*}/../bin/python" ] && . "$1"; }; '
     '_provision_run "$1" </dev/null >&2 || { echo "$1 cannot activate. Run provision rebuild." >&2; exit 2; }'
@@ -40,7 +42,7 @@ _RUN = (
 
 
 class Default(Struct, frozen=True):
-    """A variable to set where none of `unless` is, and all of `files` exist."""
+    """A variable that is set only if none of the variables in `unless` is set, and all of `files` exist."""
 
     variable: str
     value: str
@@ -49,7 +51,10 @@ class Default(Struct, frozen=True):
 
 
 class LibraryFolder(Struct, frozen=True):
-    """For LD_LIBRARY_PATH, if it exists: the variable `named_by` or else `path`, and then `inside`."""
+    """A folder to add to LD_LIBRARY_PATH if it exists.
+
+    It is the subfolder `inside` of the folder that the variable `named_by` gives, or else of `path`.
+    """
 
     path: str
     named_by: str
@@ -57,7 +62,7 @@ class LibraryFolder(Struct, frozen=True):
 
 
 class CudaHome(Struct, frozen=True):
-    """CUDA_HOME stays if it names a toolkit of this major, and else becomes `folder`."""
+    """CUDA_HOME is kept if it names a toolkit of this major version. Otherwise it is set to `folder`."""
 
     major: int
     folder: str
@@ -78,7 +83,7 @@ class Activation(Struct, frozen=True):
     defaults: tuple[Default, ...] = ()
     folders: tuple[LibraryFolder, ...] = ()
     cuda_home: CudaHome | None = None
-    """These three depend on the machine, and so are decided at each activation."""
+    """`defaults`, `folders` and `cuda_home` depend on the machine, so each activation evaluates them anew."""
 
 
 def check_variable(name: str) -> None:
@@ -91,13 +96,13 @@ def check_variable(name: str) -> None:
 
 
 def load_templates() -> None:
-    """Compiling them is most of the work of `write_activation`, and needs no prefix."""
+    """Compiles the templates early. That is most of the work of `write_activation`, and needs no prefix."""
     for name in ("activate-engine.sh", *(f"activate.{language}" for language in SHELLS.values())):
         template(name)
 
 
 def write_activation(activation: Activation) -> None:
-    from provisioner.envs import secrets  # Not at the top, where every `run` would wait for it.
+    from provisioner.envs import secrets  # Imported late, because `run` must start fast.
 
     _check(activation)
     prefix = activation.prefix.absolute()
@@ -145,7 +150,8 @@ def write_activation(activation: Activation) -> None:
 
 
 def faults(prefix: Path) -> dict[str, str]:
-    """Why activation would not lead to this prefix's own Python: what is wrong, by file."""
+    """The damaged files that would keep activation from reaching this prefix's Python, each with its fault.
+    """
     own, found = prefix / OWN, {}
     for name in ("engine.sh", *(f"activate.{language}" for language in dict.fromkeys(SHELLS.values()))):
         if not os.path.isfile(own / name) or not os.path.getsize(own / name):
@@ -190,7 +196,7 @@ def guess_shell() -> str:
 
 
 def activated_command(prefix: Path, command: Sequence[str]) -> list[str]:
-    """Arguments that activate the environment and then become `command`, in the same process."""
+    """A command line that activates the environment and then executes `command` in the same process."""
     # Hooks are commonly written for bash. -p keeps it from reading BASH_ENV.
     bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
     shell, become = ([bash, "--norc", "-p"], "exec --") if bash else (["/bin/sh"], "exec")
@@ -199,11 +205,11 @@ def activated_command(prefix: Path, command: Sequence[str]) -> list[str]:
 
 
 def activated_environ(prefix: Path, base: Mapping[str, str]) -> dict[str, str]:
-    """The variables that activation makes of `base`. Leaves no lease.
+    """The variables `base` as they are after activation. No lease is taken.
 
     A prefix with `faults` is only put on PATH, so that it can still be examined.
     """
-    from provisioner.tools import process  # Not at the top, where every `run` would wait for it.
+    from provisioner.tools import process  # Imported late, because `run` must start fast.
 
     if faults(prefix):
         return {**base, "PATH": f"{prefix / 'bin'}:{base.get('PATH', os.defpath)}"}
@@ -221,7 +227,8 @@ def activated_environ(prefix: Path, base: Mapping[str, str]) -> dict[str, str]:
     pairs = (item.partition("=") for item in done.stdout.split("\0") if item)
     result = {name: value for name, _, value in pairs if name not in _SET_BY_THE_SHELL}
     for name, value in base.items():
-        # A shell drops odd names, and reading its output replaces bytes that are not UTF-8.
+        # Restore what the round trip spoiled. A shell drops names that are not identifiers, and reading its
+        # output replaces bytes that are not UTF-8.
         intact = result.get(name) == os.fsencode(value).decode(errors="replace")
         if intact or name in _SET_BY_THE_SHELL or not _IDENTIFIER.fullmatch(name):
             result[name] = value

@@ -28,14 +28,17 @@ class _DirectUrl(msgspec.Struct):
 
 
 def listed(found: Environment) -> list[Finding]:
-    """For `verify`. A locked package at another version is the lock check's to report."""
+    """A warning for `verify` about packages that are not in the lock.
+
+    A locked package at another version is left out, because the lock check reports it.
+    """
     locked = _versions(found.stack)
     extra = {key: package for key, package in unlocked(found).items() if key not in locked}
     return _finding(found, extra, "Installed by hand, so the next build will not have")
 
 
 def lost(found: Environment, new: LockedStack) -> list[Finding]:
-    """What a build of `new` would not have."""
+    """A warning about the packages installed by hand that a build of `new` would not have."""
     before, after = _versions(found.stack), _versions(new)
     gone = {
         key: package
@@ -63,7 +66,8 @@ def unlocked(found: Environment) -> dict[Key, Package]:
 
 
 def _versions(stack: LockedStack) -> dict[Key, str]:
-    """Empty for a package from a URL, whose version may depend on how it is built."""
+    """The locked versions. A package from a URL gets "", because its version may depend on how it is built.
+    """
     conda = {("conda", package.name): package.version for package in stack.conda}
     return conda | {("pip", package.name): "" if package.url else package.version for package in stack.pip}
 

@@ -18,7 +18,10 @@ _FOLDERS = ("conda", "uv", "pythons")
 
 
 def share(cache: Path) -> None:
-    """Keeps `empty` away until this process ends. A cache may be read-only, or on a disk with no locks."""
+    """Takes a shared lock on the cache, so that `empty` cannot delete it until this process ends.
+
+    Errors are ignored: a cache may be read-only, or on a disk with no locks.
+    """
     ownership.stamp(cache)
     with contextlib.suppress(OSError):
         cache.mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,10 @@ def runtime_folder(prefix: Path) -> Path:
 
 
 def link_runtime(prefix: Path, system: Iterable[str] = SYSTEM_FOLDERS) -> None:
-    """Not if the system's is newer: that serves conda's libraries too, and the system's programs need it."""
+    """Links the environment's libstdc++ into `runtime_folder`, unless the system's is newer.
+
+    A newer one works for conda's libraries too, and the system's programs need it.
+    """
     names, folder = native().runtime.files, runtime_folder(prefix)
     theirs = [_release(path) for pattern in system for path in glob.glob(f"{pattern}/{names[0]}")]
     ours = prefix / "lib" / names[0]

@@ -1,7 +1,7 @@
 """Makes `envs/NAME/bin/python` activate its environment, for editors and others that only call a Python.
 
-A .pth file does it, and only for a Python that was started through a link to the prefix. Everything else,
-the activated process included, uses the generation's real path.
+A .pth file does this, but only if Python was started through a link to the prefix. Everything else uses the
+generation's real path, including the activated process.
 """
 
 from pathlib import Path
@@ -12,7 +12,7 @@ from provisioner.envs import inventory
 from provisioner.envs.activation import activated_command
 from provisioner.envs.store import OWN
 
-_HOOK = "00-provision.pth"  # Sorts first, so that the hooks of other packages run only once.
+_HOOK = "00-provision.pth"  # The name sorts first, so that the hooks of other packages run only once.
 _SCRIPT = f"{OWN}/reactivate.py"
 _LINE = (
     "import os, sys; os.path.islink(os.path.dirname(os.path.dirname(sys.executable or '')))"

@@ -1,4 +1,4 @@
-"""A finished generation, opened."""
+"""Opens a finished generation: its record, its lock and its stack."""
 
 from pathlib import Path
 
@@ -18,7 +18,10 @@ class Environment(msgspec.Struct, frozen=True):
     prefix: Path
     record: record.Record
     lock: Lock
-    """With the values of its secrets, which are taken out again whenever a lock is written."""
+    """The lock, with the values of secret variables filled in.
+
+    They are removed whenever a lock is written.
+    """
     stack: LockedStack
 
 

@@ -1,4 +1,4 @@
-"""Tells from a few `stat` calls that a generation's project and lock are as they were when last read."""
+"""Checks with a few `stat` calls that a generation's project files and lock have not changed."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ class _Watched(msgspec.Struct):
 
 
 def watch(prefix: Path, paths: Iterable[Path], read_at: int) -> None:
-    """Notes that these files suit the generation, unless one was modified after they were read."""
+    """Records that these files match the generation. Does nothing if one was modified after `read_at`."""
     states = {str(path): _state(str(path)) for path in paths}
     # Others may use an environment that they cannot write.
     with contextlib.suppress(OSError, UnicodeError):

@@ -16,7 +16,7 @@ from provisioner.catalog.tables import Conda
 from provisioner.core import versions
 
 LARGE = 1 << 20
-"""From this size on, a binary file is shared with the package cache."""
+"""A binary file of at least this size stays hard-linked to the package cache. Smaller ones are copied."""
 
 
 class RecordedFile(Struct, frozen=True):
@@ -24,7 +24,7 @@ class RecordedFile(Struct, frozen=True):
     """Relative to its package's `base`."""
     size: int | None = None
     sha256: str = ""
-    """In hex from conda, in URL-safe base64 from a wheel."""
+    """In hex for a conda package, and in URL-safe base64 for a wheel."""
 
 
 class Package(Struct, frozen=True):
@@ -42,7 +42,7 @@ class Package(Struct, frozen=True):
             return []
 
     def templates(self) -> list[RecordedFile]:
-        """A conda package's files in the cache that were installed with the prefix written into them."""
+        """The cached originals of those files of a conda package that have the prefix written into them."""
         try:
             data = msgspec.json.decode(self.record.read_bytes(), type=_CondaRecord)
         except (OSError, msgspec.DecodeError):
@@ -65,7 +65,7 @@ class Package(Struct, frozen=True):
 
 
 def walk(folder: str | Path, skipping: Collection[str] = ()) -> Iterator[os.DirEntry[str]]:
-    """The files and links below it, outside the folders with these names. Follows no link."""
+    """Yields the files and links below `folder`, except in folders named in `skipping`. Follows no link."""
     pending = [str(folder)]
     while pending:
         entries = []
@@ -83,7 +83,10 @@ def site_packages(prefix: Path) -> list[Path]:
 
 
 def distributions(folders: Iterable[Path]) -> dict[str, Package]:
-    """By canonical name. Of two with one name, the one in the earlier folder, as Python would import it."""
+    """The distributions in these folders, by canonical name.
+
+    If two have the same name, the one in the earlier folder is returned, because Python would import that.
+    """
     found: dict[str, Package] = {}
     for folder in folders:
         for entry in sorted(os.listdir(folder)) if os.access(folder, os.R_OK) and folder.is_dir() else ():

@@ -30,7 +30,7 @@ class Lease(Struct, frozen=True):
 
 
 def live_leases(folder: Path) -> list[Lease]:
-    """The leases that cannot be shown to be idle. Deletes the others, where it may."""
+    """The leases that may still be in use. Those that are known to have ended are deleted, if permitted."""
     leases = _read(folder)
     here = os.uname().nodename
     ended = _ended_jobs({lease.job for lease in leases if lease.job and lease.host != here})

@@ -1,4 +1,4 @@
-"""What earlier builds found out about the package cache's files, so that no later build must."""
+"""Remembers what earlier builds checked in the package cache, so that later builds can skip the checks."""
 
 import contextlib
 import hashlib
@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 LEDGER = "checked.txt"
-"""In the cache: one digest for each fact. Deleting it loses nothing but time."""
+"""A file in the cache, with one digest for each fact. Deleting it only makes the next build slower."""
 
 
 class Ledger:

@@ -1,6 +1,6 @@
-"""Notes the modules and distributions that were looked for in vain while a new generation was verified.
+"""Records the modules and distributions that Python looked for and did not find during verification.
 
-A package that nothing looked for cannot have changed what the checks found, had it been there.
+If nothing looked for a package, then adding that package cannot change the results of the checks.
 """
 
 from pathlib import Path
@@ -14,7 +14,7 @@ _HOOK, _SCRIPT, _LOG = "00-provision-sought.pth", f"{OWN}/sought.py", f"{OWN}/so
 
 
 def start(prefix: Path) -> None:
-    """In every Python process of the prefix, and so also in those that a framework starts."""
+    """Starts recording in every Python process of the prefix, including those that a framework starts."""
     (prefix / _SCRIPT).write_text(render("sought.py", log=prefix / _LOG))
     (prefix / _LOG).touch()
     for folder in inventory.site_packages(prefix):
@@ -26,9 +26,10 @@ def log(prefix: Path) -> Path:
 
 
 def stop(prefix: Path) -> set[str]:
-    """The canonical names. Empty if nothing was noted."""
+    """Stops recording, and returns the canonical names that were not found."""
     noted = log(prefix)
     names = set(map(versions.canonical, files.read_text(noted).split())) if noted.is_file() else set()
     for path in (*(folder / _HOOK for folder in inventory.site_packages(prefix)), prefix / _SCRIPT, noted):
         path.unlink(missing_ok=True)
-    return names - inventory.installed(prefix).keys()  # Python asks every finder for a distribution.
+    # Installed distributions are logged too, because Python asks every finder about them.
+    return names - inventory.installed(prefix).keys()

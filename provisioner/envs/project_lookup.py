@@ -1,4 +1,4 @@
-"""Finds the project that holds a folder, by its environments and its locks. `run` waits for this."""
+"""Finds the project that a folder belongs to, by its environments and locks. It must be fast, for `run`."""
 
 import contextlib
 import os
@@ -39,7 +39,8 @@ def owners(store: Store) -> dict[str, Path | None]:
 
 
 def upwards(folder: Path, signs: Iterable[str] = ()) -> Iterator[Path]:
-    """The folder and those above it, up to the top of its repository or the first that has one of `signs`."""
+    """Yields `folder` and its parents, up to the top of its repository or the first that has one of `signs`.
+    """
     for each in (folder, *folder.parents):
         yield each
         if any(os.path.lexists(each / sign) for sign in (".git", *signs)):
@@ -60,6 +61,6 @@ def nearest(store: Store, folders: Iterable[Path]) -> Located | None:
 
 
 def settings_folder() -> Path:
-    """Where a command without NAME takes the project's settings from, since they may name another home."""
+    """The folder whose settings a command without NAME reads first, because they may name another home."""
     here = Path.cwd()
     return next((folder for folder in upwards(here) if os.path.isfile(folder / "pyproject.toml")), here)

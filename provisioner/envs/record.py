@@ -1,4 +1,7 @@
-"""A generation's own account of itself. It is written last, so a generation without one is partial."""
+"""The record of how a generation was built and verified.
+
+It is written last, so a generation that has no record is unfinished.
+"""
 
 import datetime
 from pathlib import Path
@@ -26,17 +29,17 @@ class Invocation(msgspec.Struct, frozen=True, kw_only=True):
     given: Overrides = Overrides()
     machine: tuple[str, ...] = ()
     sources: tuple[str, ...] = ()
-    """These two are options, as words of a command."""
+    """`machine` and `sources` hold options, split into the words of a command line."""
     file: str = ""
     """The one file that --project named, relative to the project."""
     lock: str = ""
     """The folder that --lock named."""
     lock_hash: str = ""
-    """Of that lock or the project's, if one was built."""
+    """The hash of the lock that was built, whether --lock named it or it was the project's."""
 
 
 class StoredStart(msgspec.Struct, frozen=True):
-    """What starting the project gave, for the code with this digest."""
+    """The result of starting the project, which is valid for as long as its code has the digest `code`."""
 
     code: str
     project: ProjectStart
@@ -44,7 +47,7 @@ class StoredStart(msgspec.Struct, frozen=True):
 
 
 class MissedImports(msgspec.Struct, frozen=True):
-    """What was looked for in vain during the checks that gave this verdict."""
+    """The names that Python looked for and did not find during the checks that gave `verdict`."""
 
     verdict: Verdict
     names: tuple[str, ...]
@@ -57,21 +60,21 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """Which stack of its lock it was built from."""
     project: str | None
     hosts: tuple[Host, ...]
-    """What it was last verified for."""
+    """The machines that it was last verified for."""
     verified_on: Host | None = None
     installed: tuple[str, ...] = ()
-    """The package records that it had then."""
+    """The records of the packages that were installed at that verification."""
     report: Report
     date: datetime.date | None = None
-    """When that report was made. The first records go by their file's date."""
+    """When the report was made. Old records lack this, so `read_record` uses the file's date."""
     unmended: dict[str, Finding | None] = {}
-    """What was tried in vain against each symptom, so that it is not tried again."""
+    """Failures that were searched before without success, and are not searched again."""
     invocation: Invocation | None = None
     digest: str = ""
-    """Its lock's."""
+    """The digest of the generation's lock."""
     start: StoredStart | None = None
     sought: MissedImports | None = None
-    """The first records have none of these four."""
+    """Old records have no `invocation`, `digest`, `start` or `sought`."""
 
     def stored_checks(self) -> list[Check]:
         """Each marked with the date on which it was made. The project's own check is never taken over."""
@@ -92,7 +95,7 @@ def lock_folder(prefix: Path) -> Path:
 
 
 def write_record(prefix: Path, record: Record, *, verified: bool = True) -> None:
-    """`verified` is whether its report is new."""
+    """Writes the record. `verified` says that its report is new, so its date is set to today."""
     record = replace(record, date=datetime.date.today()) if verified else record
     if asked := record.invocation:
         record = replace(record, invocation=replace(asked, given=as_stored(asked.given)))
@@ -114,7 +117,7 @@ def read_record(prefix: Path) -> Record:
 
 
 def is_complete(prefix: Path) -> bool:
-    """Whether it was finished, and passed what was asked of it then."""
+    """Whether the generation was finished, which means that it passed the checks required at the time."""
     return _path(prefix).is_file()
 
 

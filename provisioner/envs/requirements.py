@@ -12,7 +12,7 @@ from provisioner.envs import inventory
 from provisioner.envs.inventory import Package
 
 Key = tuple[str, str]
-"""A layer, `pip` or `conda`, and a name in it. The layers may use one name for different things."""
+"""A layer ("pip" or "conda") and a package name. The same name may mean different things in each layer."""
 
 
 def packages(prefix: Path) -> dict[Key, Package]:
@@ -22,7 +22,7 @@ def packages(prefix: Path) -> dict[Key, Package]:
 
 
 def needs(prefix: Path, python: str, extras: Mapping[str, Sequence[str]]) -> dict[Key, list[Key]]:
-    """What each package needs of the others. `extras` has those that were asked for directly."""
+    """The installed dependencies of each package. `extras` gives the extras that were asked for directly."""
     present, owners = packages(prefix), inventory.conda_owners(prefix)
     found: dict[Key, list[Key]] = {key: [] for key in present}
     for (layer, name), package in present.items():
@@ -39,7 +39,7 @@ def needs(prefix: Path, python: str, extras: Mapping[str, Sequence[str]]) -> dic
 
 
 def unmet(prefix: Path, python: str, names: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each of these distributions, with each one that it needs and that is not installed."""
+    """Yields (name, dependency) for each dependency of these distributions that is not installed."""
     installed = inventory.installed(prefix)
     for name in (name for name in names if name in installed):
         needed = {versions.canonical(each.name) for each in declared(installed[name], python, "")}
@@ -55,7 +55,10 @@ def declared(package: Package, python: str, extra: str = "") -> Iterator[Require
 
 
 def stated(package: Package) -> Iterator[Requirement]:
-    """Whatever their markers. Old packages have metadata that can no longer be parsed."""
+    """All of a package's requirements, whatever their markers.
+
+    Lines that cannot be parsed are skipped, because old packages have some.
+    """
     with contextlib.suppress(OSError, ValueError, TypeError):
         for line in PathDistribution(package.record).requires or []:
             with contextlib.suppress(ValueError):

@@ -17,7 +17,7 @@ def of_generation(prefix: Path) -> Path:
 
 
 def for_next_build(store: Store, name: str, lock: Path) -> Path:
-    """Where `lock --env` leaves them until an environment is built from that lock."""
+    """The folder where `lock --env` keeps secret values until an environment is built from that lock."""
     return store.folder(name) / f"secrets-{hashlib.sha256(os.fsencode(lock.resolve())).hexdigest()[:16]}"
 
 
@@ -31,7 +31,7 @@ def write(folder: Path, variables: Mapping[str, str]) -> None:
 
 
 def read(folder: Path) -> dict[str, str]:
-    """Empty for another user's environment."""
+    """The stored secrets. Empty for another user's environment, whose folder cannot be read."""
     found = {}
     with contextlib.suppress(OSError):
         found = {path.name: os.fsdecode(path.read_bytes()) for path in folder.iterdir()}

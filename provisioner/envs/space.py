@@ -16,22 +16,23 @@ from provisioner.core.errors import InstallFailed
 from provisioner.lock.model import LockedStack, PipPackage
 
 _UNPACKED = 2.5
-"""How many times its download a package takes on disk, erring high for CUDA wheels."""
+"""A package's size on disk, as a multiple of its download. This errs high for CUDA wheels."""
 _MOST_COPIED = 20_000_000
-"""How much of one download is taken to be files of which each environment has its own copy."""
+"""The most bytes of one download that are assumed to be copied into each environment and not linked."""
 DOWNLOADED = "downloaded.txt"
-"""In the cache: the keys of the files that the package caches should already hold."""
+"""A file in the cache that lists the keys of the downloads that the package caches should hold."""
 
 
 class _Download(Struct):
     sha256: str
     size: int
     elsewhere: str
-    """The user's own package cache, if it takes this file in place of ours."""
+    """The user's own package cache, if this file is stored there and not in provision's."""
 
     @property
     def key(self) -> str:
-        """That one cache has a file says nothing of another."""
+        """The key includes the user's cache, because a file that is in one cache may be absent from another.
+        """
         if not self.elsewhere:
             return self.sha256
         return hashlib.sha256(os.fsencode(os.path.abspath(self.elsewhere)) + self.sha256.encode()).hexdigest()
@@ -92,6 +93,6 @@ def _of_wheel(package: PipPackage) -> _Download:
 
 
 def _nearest(folder: str) -> Path:
-    """The folder, or else what it will be made in."""
+    """The folder, or its nearest parent that exists."""
     path = Path(folder).absolute()
     return next(each for each in (path, *path.parents) if os.path.exists(each))

@@ -22,7 +22,7 @@ OWN = ".provision"
 _REJECTED = "rejected"
 """Marks a generation that the name was rolled back from."""
 _CAME_FROM = "came-from"
-"""Holds the name of the generation that was current before this one."""
+"""A file that names the generation that was current before this one."""
 
 
 class Store:
@@ -70,7 +70,7 @@ class Store:
         ]
 
     def previous(self, name: str) -> Path | None:
-        """Where a rollback leads. If the name's link is gone, to the newest accepted generation."""
+        """The generation that a rollback would go to. If the name's link is gone, the newest accepted one."""
         current = self.current(name)
         accepted = [prefix for prefix in self.accepted(name) if prefix != current]
         with contextlib.suppress(OSError, ValueError):
@@ -106,7 +106,8 @@ class Store:
     def roll_back(self, name: str, prefix: Path) -> None:
         before = self.current(name)
         self._flip(name, prefix)
-        with contextlib.suppress(OSError):  # The name has moved, whatever a full disk says.
+        # The rollback has already happened, so a full disk must not make it fail.
+        with contextlib.suppress(OSError):
             if before:
                 (before / OWN / _REJECTED).touch()
 
@@ -119,7 +120,7 @@ class Store:
         staged.replace(link)
 
     def delete(self, prefix: Path) -> None:
-        # Without its own folder, what an interrupted deletion leaves cannot pass for a finished generation.
+        # Delete the record first, so that an interrupted deletion cannot look like a finished generation.
         (prefix / OWN / "record.json").unlink(missing_ok=True)
         remove_tree(prefix)
         shutil.rmtree(self.leases(prefix), ignore_errors=True)
@@ -131,9 +132,10 @@ class Store:
     def exclusive(
         self, name: str, waiting: Callable[[str], contextlib.AbstractContextManager[object]] | None
     ) -> Iterator[None]:
-        """Serialises the commands that change one name. With no `waiting`, a taken name is `InUse`.
+        """Holds a lock, so that only one command at a time changes `name`.
 
-        The kernel frees the lock if its holder dies.
+        If another command has it, this waits, or raises `InUse` if `waiting` is None. The kernel releases the
+        lock if its holder dies.
         """
         from filelock import FileLock, Timeout
 
@@ -155,7 +157,10 @@ class Store:
 
 
 def check_location(folder: Path, variable: str) -> None:
-    """Search paths split at colons, and conda writes the prefix into Python source without escaping it."""
+    """Refuses a folder whose path would break an environment.
+
+    Search paths are split at colons, and conda writes the prefix into Python source without escaping it.
+    """
     if found := re.search(r"""[:;'"\\\n]""", str(folder)):
         raise BadInput(
             f"No conda environment can live under {str(folder)!r}, because of the {found[0]!r} in it.",
@@ -173,7 +178,7 @@ def number(prefix: Path) -> int:
 
 
 def remove_tree(path: Path) -> None:
-    """Follows no link. Some packages install read-only folders."""
+    """Deletes a tree, even if some package installed read-only folders in it. Follows no link."""
     shutil.rmtree(path, ignore_errors=True)
     if path.exists():
         for folder, _, _ in os.walk(path):

@@ -1,6 +1,7 @@
 """Gathers an environment's CUDA files into one folder of links, laid out like a toolkit.
 
-Only that folder's lib/ goes on LD_LIBRARY_PATH. The prefix's whole lib/ there would break the system's ssh.
+Only that folder's lib/ goes on LD_LIBRARY_PATH. Putting the prefix's whole lib/ there would break the
+system's ssh.
 """
 
 import contextlib
@@ -35,13 +36,13 @@ def link_toolkit(prefix: Path, catalog: Catalog) -> None:
     if (prefix / "bin/nvcc").exists():
         files.write_text(folder / "bin/nvcc", render("nvcc.sh", nvcc=prefix / "bin/nvcc"))
         (folder / "bin/nvcc").chmod(0o755)
-    # In bin/ as well, for whoever runs the environment's Python with only that on PATH.
+    # Link ptxas into the prefix's bin/ too, for users who put only that folder on PATH.
     if (folder / "bin/ptxas").exists() and not os.path.lexists(prefix / "bin/ptxas"):
         (prefix / "bin/ptxas").symlink_to(os.path.relpath(folder / "bin/ptxas", prefix / "bin"))
 
 
 def hide_system_nvcc(prefix: Path, cuda: str) -> None:
-    """Unless the project's own conda packages have brought one."""
+    """Puts a script that explains the lack of nvcc on PATH, unless the environment has a real nvcc."""
     path = toolkit_folder(prefix) / "bin/nvcc"
     if not path.exists():
         files.write_text(path, render("no-nvcc.sh", cuda=versions.first(cuda, 2), major=versions.major(cuda)))
@@ -49,7 +50,9 @@ def hide_system_nvcc(prefix: Path, cuda: str) -> None:
 
 
 def _link(folder: Path, parts: Iterable[tuple[str, str]]) -> None:
-    """There are thousands of headers, so this works on strings, and once for each pair of folders."""
+    """Makes the links. There are thousands of headers, so for speed this uses strings and not `Path`, and
+    computes each relative path once for each pair of folders.
+    """
 
     @functools.cache
     def way(inside: str, source: str) -> str:
@@ -64,7 +67,7 @@ def _link(folder: Path, parts: Iterable[tuple[str, str]]) -> None:
 
 
 def _parts(prefix: Path, catalog: Catalog) -> Iterator[tuple[str, str]]:
-    """Each file and its place. Of two for one place the first wins, so the wheels come first."""
+    """Yields (place in the toolkit, file). The first file for a place is used, so wheels are listed first."""
     for package in inventory.cuda_packages(prefix, catalog.conda):
         for file in package.files():
             name, path = file.path.rpartition("/")[2], f"{package.base}/{file.path}"
@@ -77,7 +80,7 @@ def _parts(prefix: Path, catalog: Catalog) -> Iterator[tuple[str, str]]:
                 yield f"nvvm/libdevice/{name}", path
             elif header := re.search(r"(?:^|/)include/(.+)(?<!\.py)(?<!\.pyc)$", file.path):
                 yield f"include/{header[1]}", path
-    # Some frameworks carry their libraries inside, and a cluster module's would outrank those too.
+    # Link the libraries that some frameworks bundle, or a cluster module's copies would be loaded instead.
     patterns = tuple(pattern for library in catalog.libraries.values() for pattern in library.files)
     patterns += tuple(pattern for some in catalog.library_aliases.values() for pattern in some)
     for package in (p for p in inventory.installed(prefix).values() if catalog.framework_of(p.name)):

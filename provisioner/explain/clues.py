@@ -23,7 +23,7 @@ _LOADED, _LISTED, _NEARBY, _BORNE_OUT = 92, 65, 35, 74
 class Clue(Struct, frozen=True):
     cause: Cause
     weight: int
-    """How strongly, out of 100, this alone points to the cause. With 0, it only adds its words."""
+    """How strongly, out of 100, this clue alone points to the cause. A clue of 0 only adds its text."""
     reason: str
     quotes: tuple[Quote, ...] = ()
     remedy: str = ""
@@ -52,7 +52,10 @@ def signature_clues(notes: Notes, *, last_resort: bool = False) -> Iterator[Clue
 
 
 def last_resort_clues(notes: Notes) -> list[Clue]:
-    """Those of vague signatures, and the guesses from keywords if one of these is stronger."""
+    """Clues for a log that matches no clear signature.
+
+    These come from the vague signatures. The guesses from keywords are added if one of them weighs more.
+    """
     vague = list(signature_clues(notes, last_resort=True))
     guessed = [
         Clue(cause, weight, f"An unfamiliar message names {guess.part} and {guess.trouble}.", (quote,))
@@ -66,9 +69,10 @@ def last_resort_clues(notes: Notes) -> list[Clue]:
 def rule_clues(
     stacks: Stacks, hosts: Sequence[Host], notes: Notes, suspected: Collection[str], catalog: Catalog
 ) -> Iterator[Clue]:
-    """A broken rule weighs as much as the least certain fact that it needs.
+    """Clues from the rules that the log's stack breaks. Each weighs as much as its least certain fact.
 
-    The machine's own copy is probably in use if a message suspects the same, and no wheel is listed.
+    The machine's own toolkit counts as probably in use if a message suggests the same cause and the log lists
+    no CUDA wheel.
     """
     has_wheels = not notes.packages.keys().isdisjoint(catalog.library_of_wheel)
     stated = ("built_cudnn", "code", "built_for", "runtime", *(f"{name}_cuda" for name in catalog.frameworks))

@@ -14,7 +14,10 @@ _VARYING = b"0123456789abcdef .-+=#" + bytes(range(0x80, 0x100))
 
 
 def excerpt(chunks: Iterable[str]) -> list[tuple[int, str]]:
-    """Numbered lines: the start of the log, the errors after it, and its end. Repeats count only at first."""
+    """The numbered lines to read: the start of the log, the errors after that, and its end.
+
+    Repeated lines are kept only near the start.
+    """
     kept: list[tuple[int, str]] = []
     end: deque[tuple[int, str]] = deque()
     seen: set[int] = set()

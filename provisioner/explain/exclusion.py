@@ -1,4 +1,4 @@
-"""The causes that a measured stack rules out: those whose rule had every fact that it needs, and passed."""
+"""Finds the causes that a measured stack rules out, because their rules had all the facts and passed."""
 
 from collections.abc import Sequence
 

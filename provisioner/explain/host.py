@@ -17,7 +17,7 @@ UNKNOWN_HOST = Host(name="the machine", glibc="", arch="")
 
 
 def hosts_of(notes: Notes, given: Sequence[Host], catalog: Catalog) -> tuple[Host, ...]:
-    """The log fills in only what the given hosts leave open."""
+    """The `given` hosts, with the facts that they lack filled in from the log."""
     driver, glibc = driver_of(notes, catalog), notes.first("glibc")
     return tuple(
         replace(
@@ -31,7 +31,7 @@ def hosts_of(notes: Notes, given: Sequence[Host], catalog: Catalog) -> tuple[Hos
 
 
 def driver_of(notes: Notes, catalog: Catalog) -> tuple[str, Quote] | None:
-    """Its version, or else the branch that goes with the CUDA level that it reports."""
+    """The driver's version. If the log gives only its CUDA level, the branch that has that level."""
     if stated := notes.first("driver"):
         return stated
     if not (level := notes.first("driver_api")):
@@ -41,8 +41,12 @@ def driver_of(notes: Notes, catalog: Catalog) -> tuple[str, Quote] | None:
 
 
 def toolkits_of(notes: Notes) -> dict[str, Quote]:
-    """The CUDA releases that are said to be on the machine, the surest first. Some are only a major."""
-    # People copy "CUDA Version" from nvidia-smi, where it describes the driver.
+    """The CUDA releases that the log says are installed, most reliable first.
+
+    Some are only a major version.
+    """
+    # If the log also describes the driver, ignore "CUDA Version": people copy it from nvidia-smi, where it is
+    # the driver's level and not a toolkit.
     stated = () if notes.first("driver", "driver_api") else ("stated_cuda",)
     toolkits: dict[str, Quote] = {}
     for kind in ("nvcc", "toolkit", "named_cuda", *stated):
@@ -72,11 +76,11 @@ def gpus_of(notes: Notes, catalog: Catalog) -> dict[Gpu, Quote]:
 
 
 def _as_written(squeezed: str, quote: Quote) -> str:
-    """The name with its spaces, which matching leaves out."""
+    """Recovers a GPU's name as the log wrote it, with the spaces that matching removed."""
     found = re.search(" ?".join(map(re.escape, squeezed)), quote.text, re.IGNORECASE)
     return found[0] if found else squeezed.upper()
 
 
 def same_release(one: str, other: str) -> bool:
-    """As far as both state it."""
+    """Whether two versions agree in all the parts that both have, as "12" and "12.1" do."""
     return not versions.older(one, other) and not versions.older(other, one)

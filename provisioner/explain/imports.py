@@ -1,4 +1,4 @@
-"""Clues from a Python traceback: which package wanted what from which, and the bound that is known."""
+"""Clues from a Python traceback: which package needed what from which other, and any known version bound."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -60,7 +60,11 @@ def _removed(
 
 
 def _absent(module: str, who: str, catalog: Catalog, *, isolated: bool) -> Clue:
-    """Anyone may publish under a module's name, so only the catalog says which package has it."""
+    """The clue for a missing module.
+
+    It names a package to install only if the catalog knows one, because anyone may publish a package under a
+    module's name.
+    """
     table = catalog.packages
     package = table.providers.get(module) or table.build_modules.get(module) or versions.canonical(module)
     known = module in table.providers | table.build_modules or package in (

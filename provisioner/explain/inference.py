@@ -1,4 +1,7 @@
-"""Clues that take a message and the facts around it together. Each counts only if a message suspects it."""
+"""Clues that combine a message with other facts in the log.
+
+Unless it is decisive, such a clue counts only if a message already suggests its cause.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -32,7 +35,7 @@ def _second_cudnn(notes: Notes, catalog: Catalog) -> Iterator[Clue]:
 
 
 def _gpu_age(notes: Notes, stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> Iterator[Clue]:
-    """A GPU that is too old fails in the same words as one that is too new, so its family decides."""
+    """A GPU that is too old gives the same error as one that is too new, so its family is used to decide."""
     cuda = next((one.cuda for one in stack.frameworks if one.cuda), next(iter(toolkits_of(notes)), None))
     no_code = notes.shows("no-kernel-image") and not notes.first("code", "built_for")
     newest = max(map(versions.major, catalog.hardware.drivers.lowest))

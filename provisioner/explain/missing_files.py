@@ -1,4 +1,7 @@
-"""The name of a missing file says which release was wanted, and the log may say which is there."""
+"""Clues from the name of a missing library, which shows the release that was wanted.
+
+The rest of the log may show which release is installed instead.
+"""
 
 import re
 from collections.abc import Iterator
@@ -60,7 +63,10 @@ def _other_cudnn(file: str, number: str, notes: Notes, stack: Stack) -> Iterator
 
 
 def _cudnn_here(notes: Notes, stack: Stack) -> str | None:
-    """Tools such as CTranslate2 bring no cuDNN, and lean on the one that came with a framework."""
+    """The version of the cuDNN that is installed.
+
+    Tools such as CTranslate2 bring no cuDNN, so a framework's own copy counts too.
+    """
     if (cudnn := stack.component("cudnn")) and cudnn.version:
         return cudnn.version
     brought = (one.cudnn for one in stack.frameworks if not uses_toolkit([one]) and one.cudnn)
@@ -112,7 +118,7 @@ def _other_cuda(
 
 
 def _has(library: Library, number: str, cuda: str) -> bool:
-    """Whether that CUDA, which may be only a major, has the library under this number."""
+    """Whether the library's soname ends in `number` in the release `cuda`, which may be only a major."""
     release, major = versions.first(cuda, 2), versions.first(cuda, 1)
     if release == major:
         sonames = [soname for key, soname in library.sonames.items() if versions.first(key, 1) == major]

@@ -56,15 +56,19 @@ class Notes:
         self.guesses = list(itertools.islice(guesses, _MOST_KEPT))
 
     def first(self, *kinds: str) -> tuple[str, Quote] | None:
-        """The first value of the first of these kinds that has one."""
+        """The first value, and its quote, of the first of these kinds of fact that the log has."""
         return next((item for kind in kinds for item in self.facts.get(kind, {}).items()), None)
 
     def shows(self, *signatures: str) -> bool:
-        """Whether the text holds a message of one of these, whether or not it counts."""
+        """Whether the log matches one of these signatures, ignoring their `beside` and `unless` conditions.
+        """
         return any(map(self.hits.get, signatures))
 
     def _note_messages(self, passage: Passage) -> set[int]:
-        """Returns the rows that a signature accounts for, other than a vague one."""
+        """Records the messages that match.
+
+        Returns the rows that a signature other than a vague one explains.
+        """
         table, known_rows = load_signatures(), set[int]()
         patterns = [("", text, one.implies) for one in table.readings for text in one.match]
         patterns += [(name, text, {}) for name, one in table.signatures.items() for text in one.match]

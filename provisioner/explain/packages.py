@@ -47,7 +47,8 @@ def listed_packages(passage: Passage, catalog: Catalog) -> dict[str, Listed]:
         before = text[max(found.start() - 300, 0) : found.start()].rpartition("\n")[2]
         if name not in names and not catalog.framework_of(name):
             continue
-        # TensorFlow's form for reports has "CUDA/cuDNN version: 11.1".
+        # Skip requirements, which are not what is installed, and the line "CUDA/cuDNN version: 11.1" of
+        # TensorFlow's issue form.
         if _WANTED.search(before.replace("uccessfully installed", "")) or before.lower().endswith("cuda/"):
             continue
         build = found["build"] if found["build"] and not found["build"].startswith("pypi") else ""

@@ -1,4 +1,4 @@
-"""Compiles the catalog's message patterns, to be matched in squeezed text."""
+"""Compiles the catalog's message patterns. They are matched against text that `squeeze` has normalised."""
 
 import re
 from collections.abc import Iterator, Mapping

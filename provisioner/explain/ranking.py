@@ -39,7 +39,7 @@ def ranked(clues: Iterable[Clue]) -> list[Finding]:
 
 
 def unremarked(clues: Iterable[Clue]) -> list[Finding]:
-    """Versions that clash in a log where nothing fails. They may be of copies that are never loaded."""
+    """Notes on versions that clash in a log where nothing fails. Those copies may never be loaded."""
     lead = "Nothing in the log fails, so this may not matter."
     return [
         info(clue.cause, "\n".join([f"{lead} {clue.reason}", *map(str, clue.quotes)]), clue.remedy)
@@ -52,7 +52,11 @@ def undecided(message: str) -> Finding:
 
 
 def _score(clues: Sequence[Clue]) -> float:
-    """Versions and complaints are independent evidence. Several complaints are mostly echoes of one."""
+    """Combines the clues for one cause into a score out of 100.
+
+    Versions and error messages are independent evidence. A second clue of the same sort counts for less,
+    because it mostly repeats the first.
+    """
     doubt = 1.0
     for inferred in (False, True):
         weights = list({c.reason: c.weight / 100 for c in clues if c.inferred == inferred}.values())

@@ -1,4 +1,4 @@
-"""The partial stacks that a log describes, from what it shows in use to what it only mentions."""
+"""Builds the partial stacks that a log describes, from what was surely loaded to what is only mentioned."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ _UNNAMED = Framework(name="", label="The framework", gpu=True)
 
 
 class Stacks(Struct, frozen=True):
-    """Each adds to the one before."""
+    """Three views of the stack. Each contains the one before it."""
 
     loaded: Stack
     """The libraries that a framework said it was using."""
@@ -69,7 +69,7 @@ def stacks_of(notes: Notes, arch: str, catalog: Catalog) -> Stacks:
 
 
 def listed_libraries(name: str, notes: Notes, catalog: Catalog) -> list[tuple[Listed, str | None]]:
-    """The packages that hold this library, each with the CUDA major that it is for."""
+    """The listed packages that contain this library, each with its CUDA major version."""
     found: list[tuple[Listed, str | None]] = [
         (notes.packages[wheel], cuda)
         for cuda, wheel in catalog.libraries[name].wheels.items()
@@ -82,7 +82,7 @@ def listed_libraries(name: str, notes: Notes, catalog: Catalog) -> list[tuple[Li
 
 
 def _framework(name: str, packages: dict[str, str], notes: Notes, arch: str, catalog: Catalog) -> Framework:
-    """What holds for every build that the log leaves possible."""
+    """Describes a framework by the facts that all of its builds that fit the log have in common."""
     table = catalog.frameworks[name]
     core = installed.core_of(name, packages, catalog)
     version = packages.get(core or table.reported)
@@ -139,7 +139,7 @@ def _narrowed(
 
 
 def _as_stated(framework: Framework, notes: Notes) -> Framework:
-    """What a framework says of itself outranks the catalog."""
+    """Applies what the framework printed about its own build, which takes priority over the catalog."""
     if built := notes.first("built_cudnn"):
         framework = replace(framework, gpu=True, cudnn=built[0])
     entries = re.findall(r"(?:sm|compute)_\d+", next(iter(notes.facts["code"]), ""))
@@ -173,7 +173,7 @@ def _listed(notes: Notes, frameworks: Sequence[Framework], catalog: Catalog) -> 
 
 
 def _nearby(notes: Notes, frameworks: Sequence[Framework]) -> Iterator[Component]:
-    # A program of no known framework shows that it uses the toolkit by looking for one of its libraries.
+    # If no framework is known, a search for a CUDA library is taken as the sign that the toolkit is used.
     if not (uses_toolkit(frameworks) if frameworks else notes.shows("library-not-found")):
         return
     if nvcc := notes.first("nvcc"):

@@ -26,9 +26,9 @@ _TELLING = 60
 def explain_text(
     text: str, catalog: Catalog, *, stack: Stack | None = None, hosts: Sequence[Host] = ()
 ) -> tuple[Finding, ...]:
-    """Suspects, likeliest first, and then harmless noise. Empty if there is nothing to say.
+    """The suspected causes, likeliest first, and then notes on harmless messages. May be empty.
 
-    `stack` was measured, so it outranks the text, and a suspect that it rules out is dropped.
+    `stack` was measured, so it takes priority over the text, and a suspect that it rules out is dropped.
     """
     return explain_notes(Notes([text], catalog), catalog, stack=stack, hosts=hosts)
 
@@ -106,7 +106,10 @@ def _from_log(notes: Notes, hosts: Sequence[Host], catalog: Catalog) -> list[Clu
 def _with_traceback(
     clues: Sequence[Clue], notes: Notes, installed: Mapping[str, str], catalog: Catalog
 ) -> list[Clue]:
-    """Beside a telling message, a traceback that is not decisive adds its names and no weight."""
+    """Adds the clues from the traceback.
+
+    If a message is already strong evidence, those that are not decisive add their text but no weight.
+    """
     weighty = any(clue.weight >= _TELLING and not clue.nonfatal for clue in clues)
     added = [
         replace(clue, quotes=notes.raised_at, weight=0 if weighty and clue.weight < DECISIVE else clue.weight)

@@ -56,9 +56,9 @@ class Quote(Struct, frozen=True, order=True):
 
 
 def squeeze(text: str) -> str:
-    """Lower case, without quotes or spaces, so that it is the same wherever the text was wrapped.
+    """Lower-cases text and removes its quotes and spaces, so that line wrapping does not affect matching.
 
-    One mark stays between two numbers, which would otherwise run together.
+    A "~" is left between two numbers, which would otherwise run together.
     """
     text = _BETWEEN_NUMBERS.sub("\\1~", text).lower()
     if text.isascii():
@@ -67,7 +67,7 @@ def squeeze(text: str) -> str:
 
 
 class Passage:
-    """A run of lines. `text` is them without decoration, and `squeezed` is what patterns are matched in."""
+    """Some lines of a log. `text` has them without colours and prefixes, and patterns match `squeezed`."""
 
     def __init__(self, lines: Iterable[tuple[int, str]]) -> None:
         rows = list(_unwrapped(list(_lines(lines))))
@@ -105,7 +105,8 @@ class Passage:
         return self.quoted(first, last, column)
 
     def quoted(self, first: int, last: int, column: int) -> Quote:
-        """Secrets are removed before the text is cut, as half a URL is no longer recognised."""
+        """Quotes these rows. Secrets are removed before the text is cut, or half a URL would go unrecognised.
+        """
         whole = " ".join(self.rows[first : last + 1])
         start, end = max(column - 8 * _QUOTE_WIDTH, 0), column + 8 * _QUOTE_WIDTH
         text, before = _shown(whole[start:end]), _shown(whole[start:column])
@@ -152,7 +153,10 @@ def _unwrapped(lines: list[tuple[int, int, str]]) -> Iterator[tuple[int, str]]:
 
 
 def _edge(lines: list[tuple[int, int, str]]) -> int | None:
-    """The greatest width, if it is a terminal's: a round number, or one that unlike lines share."""
+    """The width at which a terminal wrapped the text, or None.
+
+    This is the greatest line width, if it is a round number or if lines that start differently share it.
+    """
     edge = max((width for _, width, _ in lines), default=0)
     starts = {text[:_ALIKE] for _, width, text in lines if width == edge}
     return edge if edge in _TERMINAL_WIDTHS and (len(starts) > 1 or edge % 10 == 0) else None

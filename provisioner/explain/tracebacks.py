@@ -86,7 +86,7 @@ class _Printed(Struct):
 
 
 def read_traceback(text: str) -> Raised | None:
-    """The failure that ended the program. Of a chain, it is the exception that the later ones only wrap."""
+    """The exception that ended the program. In a chain, later exceptions that only wrap it are skipped."""
     printed = [one for one in _exceptions(plain_lines(text)) if one.type]
     while printed[1:] and printed[-1].type.endswith(_FROM_PARENT) and not printed[-1].link:
         printed.pop()
@@ -99,7 +99,8 @@ def read_traceback(text: str) -> Raised | None:
         if last.link == _CAUSE:
             wraps = bool(earlier.missing or not raised.missing)
         else:
-            # A handler that fails for a reason of its own is the failure; one that complains again is not.
+            # If a handler only raises a general error, report the earlier one. If it fails for a reason of
+            # its own, report that.
             wraps = not raised.missing and raised.type in ("ImportError", "RuntimeError", "Exception")
         if not wraps:
             break

@@ -1,4 +1,4 @@
-"""A script that gives an environment which another tool built the effect of the activation."""
+"""A script that adds provision's activation to an environment that another tool built."""
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.native import native, rows_for
@@ -11,7 +11,10 @@ from provisioner.exports.model import Source
 
 
 def activation_script(source: Source, activation: Activation, catalog: Catalog, *, hooks: bool = True) -> str:
-    """It links the CUDA files into one folder and, with `hooks`, has conda set the variables."""
+    """The script links the CUDA files into one folder.
+
+    With `hooks`, it also makes conda set the variables.
+    """
     stack, activation = source.stack, limits.shareable(activation)[0]
     changes = [(name, value, "") for name, value in activation.variables]
     # conda rewrites PATH around the hooks, and ptxas is linked into bin/ anyway.

@@ -32,7 +32,7 @@ class AddressBook:
         self._context = context.serving(project.root if project else None)
         self._stack, self._project = stack, project
         self.notes: list[Finding] = []
-        """What a reader needs to know of the addresses given so far."""
+        """Warnings about the addresses that have been returned so far."""
 
     def conda(self, packages: Sequence[CondaPackage]) -> list[str]:
         channels = self._project.all_channels if self._project else []
@@ -65,7 +65,11 @@ class AddressBook:
         return list(map(self._public, found))
 
     def needs_url(self, package: PipPackage) -> bool:
-        """Only that tells a private package from a public one, or a maker's wheel from its other builds."""
+        """Whether the package must be given by URL.
+
+        Nothing else tells a private package from a public one, or one of a maker's wheels from its other
+        builds.
+        """
         pinned = any(pin.name == package.name for pin in self._stack.entry.pins)
         return (
             package.private
@@ -86,11 +90,15 @@ class AddressBook:
         if package.source == sources.PROJECT:
             indexes = (index.page_of(url, package.name) for url in self._own("index"))
             return [*indexes, *self._own("find-links")]
-        return [*self._pages, on_pypi]  # Older locks name the page's source for a file of PyPI.
+        # Older locks may give the page's source for a file that is really on PyPI.
+        return [*self._pages, on_pypi]
 
     @cached_property
     def _pages(self) -> list[str]:
-        """Only a mirror is asked, because only its layout is unknown."""
+        """The find-links pages of the pins.
+
+        Only a mirror is contacted, because only its layout is unknown.
+        """
         pins = [
             p for p in self._stack.entry.pins if p.source != sources.EXTENSIONS and not makers().of(p.name)
         ]
@@ -128,7 +136,7 @@ class AddressBook:
         if public.startswith(("file:", "git+file:")):
             message = "It names folders on this machine, which other machines and containers may lack."
             self.notes.append(warning(_CAUSE, message, "Serve them over HTTP, and export it again."))
-        # Then no address can end a line or a word of the file that it goes into.
+        # Quote it, so that no address can break a line or a word of the exported file.
         quoted = urllib.parse.quote(public, safe="%/:@?&=+!#~,;[]")
         return re.sub(r"%24%7B([A-Z0-9_]+)%7D", r"${\1}", quoted) if as_locked else quoted
 

@@ -13,7 +13,7 @@ _CHECKSUM = re.compile(rf"(?<={_SIGN}) \(checksum [0-9a-f]+\)")
 
 
 def added_to(text: str) -> str:
-    # As it will be read back, so that a clone with other line ends has the same.
+    # Hash the text as it will be read back, so that a clone with other line ends has the same checksum.
     read_back = files.decode(text.encode("utf-8", "surrogateescape"))
     return text.replace(_SIGN, f"{_SIGN} (checksum {hashlib.sha256(read_back.encode()).hexdigest()[:12]})", 1)
 

@@ -32,7 +32,7 @@ class _Entry(Struct, frozen=True):
 
 
 def conda_lock(source: Source, activation: Activation, script: str | None) -> Document:
-    """`script` names the file beside it that adds the activation, if it needs one."""
+    """`script` is the name of the file that is written beside it to add the activation, if one is needed."""
     packages = list(source.stack.conda)
     records = source.addresses.conda_records(sorted({"pip", *(package.name for package in packages)}))
     notes = _notes(source, activation, script, expands=False)
@@ -59,7 +59,7 @@ def conda_lock(source: Source, activation: Activation, script: str | None) -> Do
 
 
 def environment(source: Source, activation: Activation, script: str | None) -> Document:
-    """A conda file's variables cannot name its prefix, so those that do are left to `script`."""
+    """An environment.yml. Its variables cannot refer to the prefix, so `script` sets the ones that do."""
     packages = source.stack.conda
     notes, variables = _notes(source, activation, script), limits.shareable(activation)[0].variables
     text = render(
@@ -85,13 +85,16 @@ def _notes(
 
 
 def _channels(urls: Sequence[str]) -> list[str]:
-    """NVIDIA's comes first, or under a strict priority conda-forge's CUDA 12 would hide its packages."""
+    """The channels of these URLs, NVIDIA's first.
+
+    Under a strict channel priority, conda-forge's CUDA 12 would otherwise hide NVIDIA's packages.
+    """
     channels = dict.fromkeys(url.rsplit("/", 2)[0] for url in urls)
     return sorted(channels, key=lambda channel: "/label/cuda-" not in channel)
 
 
 def _conda_entry(package: CondaPackage, url: str, record: CondaRecord | None, names: set[str]) -> _Entry:
-    """Installers order the packages by their dependencies, and a noarch one must follow Python."""
+    """The entry lists dependencies because installers sort by them. A noarch package must follow Python."""
     specs = record.depends if record else ("python",) if package.subdir == "noarch" else ()
     needs = {name: bound or "*" for name, bound in map(_split, specs) if name in names}
     if package.name == "python":
@@ -128,9 +131,9 @@ def _installer(source: Source, records: Sequence[CondaRecord]) -> CondaPackage:
 
 def _pip_entries(source: Source) -> Iterator[_Entry]:
     for package, url in zip(source.stack.pip, source.addresses.pip_files(source.stack.pip), strict=True):
-        # Both tools append `#sha256=...`, which would run into a `#subdirectory=...`.
+        # conda-lock and micromamba append `#sha256=...`, which would become part of a `#subdirectory=...`.
         open_ended = f"{url}&" if "#" in url else url
-        # They want a hash of a repository too, and conda-lock itself writes the commit there.
+        # Both tools want a hash even for a git repository. conda-lock itself writes the commit there.
         digest = package.sha256 or url.partition("#")[0].rpartition("@")[2]
         version, repository = package.version or "0", "" if package.sha256 else url
         yield _Entry("pip", package.name, version, open_ended, {"sha256": digest}, {}, repository)

@@ -16,7 +16,7 @@ PREFIX = Path("/opt/env")
 
 
 def dockerfile(source: Source, activation: Activation, catalog: Catalog) -> Document:
-    """The variables are the image's own, so that `docker exec` and Kubernetes have them too."""
+    """The variables are set with ENV, so that `docker exec` and Kubernetes have them too."""
     activation, notes = limits.shareable(activation, line_breaks=False)
     on_gpu = source.stack.entry.plan.accelerator == "cuda"
     script = activation_script(source, activation, catalog, hooks=False) if on_gpu else ""

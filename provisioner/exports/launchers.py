@@ -14,11 +14,11 @@ from provisioner.stack.plan import Summary
 
 _LISTS = {"PATH": ":", "LD_LIBRARY_PATH": ":", "XLA_FLAGS": " "}
 _OTHERS = "/provision-other-entries"
-"""Stands in each list for what the user will have there."""
+"""A placeholder in each list variable for the entries that the user will already have."""
 
 
 def modulefile(name: str, prefix: Path, plan: Summary) -> Document:
-    """Lmod cannot run the activation, so this records what it does, other packages' hooks included."""
+    """Lmod cannot run the activation, so the module records its effect, including other packages' hooks."""
     base = dict.fromkeys(_LISTS, _OTHERS) | {"PATH": f"{_OTHERS}:{os.defpath}"}
     changed = {
         variable: value
@@ -46,7 +46,7 @@ def modulefile(name: str, prefix: Path, plan: Summary) -> Document:
 
 
 def sbatch(name: str, link: Path, plan: Summary, options: Mapping[str, str]) -> Document:
-    """Through the name's `link`, so each job gets the generation that is current when it starts."""
+    """The script uses the name's `link`, so each job gets the generation that is current when it starts."""
     served = [host.describe() for host in plan.hosts if host.gpus]
     return Document(render("export-sbatch.sh", name=name, link=link, options=options, served=served))
 

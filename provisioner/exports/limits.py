@@ -1,4 +1,4 @@
-"""Says what an export leaves behind."""
+"""Warns about what an export leaves out."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,10 @@ CAUSE = Cause.NOT_EXPORTED
 
 
 def of_packages(source: Source, *, expands: bool = True) -> Iterator[Finding]:
-    """What no format that installs the lock can carry. `expands`: its readers expand `${NAME}` in a URL."""
+    """Notes on packages that an export cannot reproduce exactly.
+
+    `expands` says whether the tools that read this format expand `${NAME}` in a URL.
+    """
     if used := sorted({name for package in source.stack.pip for name in VARIABLE.findall(package.url)}):
         message = f"Some URLs hold the variables {', '.join(used)}"
         if expands:
@@ -38,7 +41,10 @@ def of_packages(source: Source, *, expands: bool = True) -> Iterator[Finding]:
 
 
 def shareable(activation: Activation, *, line_breaks: bool = True) -> tuple[Activation, list[Finding]]:
-    """Without the variables that hold a credential, or a line break if the format cannot."""
+    """The activation without the variables that cannot be exported, and notes on them.
+
+    Those are credentials and, unless the format allows `line_breaks`, values that span lines.
+    """
     reasons = {}
     for name, value in activation.variables:
         if is_secret(name, value) or (str(activation.prefix) not in value and conceal(value) != value):

@@ -1,4 +1,4 @@
-"""What the formats are made from, and what they give."""
+"""The input and the output of every export format."""
 
 from msgspec import Struct
 
@@ -17,4 +17,4 @@ class Source(Struct, frozen=True):
 class Document(Struct, frozen=True):
     text: str
     notes: tuple[Finding, ...] = ()
-    """What it does not carry. The text says so too."""
+    """Notes on what the export leaves out. They are in its text too."""

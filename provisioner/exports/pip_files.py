@@ -39,7 +39,10 @@ def pylock(source: Source) -> Document:
 
 
 def pip_lines(source: Source) -> list[str]:
-    """For one run of pip. One --hash makes it refuse every repository, so then the hashes go in URLs."""
+    """The lines of a requirements file that one run of pip can install.
+
+    If any line has --hash, pip refuses git repositories. So a stack that has one puts its hashes in URLs.
+    """
     packages, options = source.stack.pip, source.addresses.pip_options()
     if all(package.sha256 for package in packages):
         made = list(filter(source.addresses.needs_url, packages))

@@ -27,7 +27,7 @@ class PageUnavailable(SourceUnavailable):
 
 
 def conda_urls(context: Context, packages: Iterable[CondaPackage], channels: Sequence[str]) -> list[str]:
-    """`channels` are the project's own, as it writes them."""
+    """The URL of each package, with its hash. `channels` are the project's, as its files write them."""
     written = {sources.channel_name(channel): channel for channel in channels}
     urls = []
     for package in packages:
@@ -40,7 +40,7 @@ def conda_urls(context: Context, packages: Iterable[CondaPackage], channels: Seq
 
 
 def nvidia_channel(context: Context, label: str) -> str:
-    """On the mirror, or else where the user's conda configuration puts the channel."""
+    """The URL of one label of NVIDIA's channel, on the mirror or else where conda is configured to look."""
     name, mirror = sources.nvidia_channel(label), context.settings.sources.mirrors.get(sources.NVIDIA)
     return (mirror or context.conda_installer.channel_url(sources.NVIDIA)) + name.removeprefix(sources.NVIDIA)
 
@@ -51,7 +51,7 @@ def own_indexes(context: Context, named: Iterable[Index]) -> tuple[tuple[str, ..
     for own in (each for each in named if not context.catalog.is_source(each.url)):
         if own.kind == "find-links":
             links.append(own.url)
-        elif own.packages:  # It may supply only these, so list just their pages.
+        elif own.packages:  # This index may supply only these packages, so list just their pages.
             links += [page_of(own.url, package) for package in own.packages]
         else:
             indexes.append(own.url)
@@ -59,7 +59,7 @@ def own_indexes(context: Context, named: Iterable[Index]) -> tuple[tuple[str, ..
 
 
 def pages(context: Context, pins: Iterable[Pin]) -> tuple[str, ...]:
-    """The find-links pages of the frameworks' pins that are not on PyPI. Each has answered."""
+    """The find-links pages of the frameworks' pins that are not on PyPI. Each is checked to exist."""
     ours = (pin for pin in pins if pin.page and not makers().of(pin.name))
     return tuple(dict.fromkeys(page(context, pin) for pin in ours))
 
@@ -70,7 +70,10 @@ def page(context: Context, pin: Pin) -> str:
 
 
 def offered(context: Context, pin: Pin, file: str = "") -> tuple[Sequence[IndexFile], bool]:
-    """What a maker's page lists, or its one `file` if that exists; and whether a flat mirror lists it."""
+    """The files that a maker offers for a pin, and whether they come from a flat mirror.
+
+    If `file` is given, only that file is looked for.
+    """
     place, *flat = _places(context, pin)
     with _asking(pin):
         if place not in flat:
@@ -84,7 +87,10 @@ def offered(context: Context, pin: Pin, file: str = "") -> tuple[Sequence[IndexF
 
 
 def file_url(context: Context, stack: LockedStack, package: PipPackage) -> str:
-    """Empty unless a name and a version would not find the file: a private package's, or a maker's wheel."""
+    """The URL of a private package's file or of a maker's wheel.
+
+    Other packages get "", because their name and version are enough to find them.
+    """
     if package.private:
         return context.uv.private.url_of(package.name, unquote(package.file), package.sha256)
     maker = makers().of(package.name)

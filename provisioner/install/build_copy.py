@@ -14,7 +14,7 @@ from provisioner.project.code import package_tree
 from provisioner.tools.disk import copy_file
 
 _MOST_BYTES = 100 << 20
-"""Of the files that are not code. The rest of them, and each large one, are links."""
+"""The most bytes that are copied of files that are not code. Further ones, and large ones, are linked."""
 _LONG_AGO = 1_000_000_000
 
 
@@ -23,10 +23,10 @@ def builds_folder(prefix: Path) -> Path:
 
 
 class BuildCopy:
-    """`base` stands for the folder `outside`, below which every path is the same as in the project."""
+    """The folder `base` mirrors the folder `outside`: relative paths are the same below both."""
 
     def __init__(self, prefix: Path, root: Path, scope: Path) -> None:
-        """Copies `scope`. What lies beside it in the project or its repository is linked."""
+        """Copies the folder `scope`, and makes links to the rest of the project or its repository."""
         top = Path(os.path.commonpath([ownership.repository(root) or root, scope]))
         builds_folder(prefix).mkdir(parents=True, exist_ok=True)
         # A new name each time, since uv would take an earlier build of the same folder from its cache.
@@ -49,11 +49,12 @@ class BuildCopy:
 
     @cached_property
     def outputs(self) -> list[Path]:
-        """What the build has made or changed. Ask only once it has ended."""
+        """The files that the build made or changed. The result is cached, so read it only after the build."""
         return [Path(path) for path, state in self._states().items() if state != self._before.get(path)]
 
     def shrink(self) -> None:
-        """Leaves only the outputs. Links take the place of the rest, for whatever looks beside them."""
+        """Replaces all but the build's outputs with links to the project, for code that looks next to them.
+        """
         needed = {path for output in self.outputs for path in (output, *output.parents)}
         pending = [self.inner(self.scope)]
         while pending:
@@ -79,7 +80,7 @@ class BuildCopy:
             elif package_tree.is_code(entry.name):
                 copy_file(source, target)
                 if package_tree.BINARY.fullmatch(entry.name):
-                    os.utime(target, ns=(_LONG_AGO, _LONG_AGO))  # So that `make` takes it for outdated.
+                    os.utime(target, ns=(_LONG_AGO, _LONG_AGO))  # An old date makes `make` build it again.
             elif (size := entry.stat().st_size) < inventory.LARGE and spent < _MOST_BYTES:
                 copy_file(source, target)
                 spent += size

@@ -14,7 +14,10 @@ _JOBS = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 
 @contextlib.contextmanager
 def environment(packages: Iterable[str], environ: Mapping[str, str]) -> Iterator[dict[str, str]]:
-    """uv builds a source in the same folder each time, where setuptools would keep another stack's module."""
+    """The variables for one build, which also force setuptools to compile everything again.
+
+    uv builds a source in the same folder each time, so setuptools would reuse another stack's module.
+    """
     with process.scratch() as folder:
         (forced := folder / "forced.cfg").write_text("[build_ext]\nforce = 1\n[build_py]\nforce = 1\n")
         yield {"DIST_EXTRA_CONFIG": str(forced)} | variables(
@@ -23,7 +26,7 @@ def environment(packages: Iterable[str], environ: Mapping[str, str]) -> Iterator
 
 
 def variables(packages: Iterable[str], environ: Mapping[str, str], memory: int, cores: int) -> dict[str, str]:
-    """As many jobs as `memory` bytes hold, unless the user has set a number."""
+    """Sets the number of jobs to what fits in `memory` bytes and `cores`, unless the user has set it."""
     builds = [compilers().builds[name] for name in packages if name in compilers().builds]
     each = max((build.gigabytes for build in builds), default=compilers().job_gigabytes) << 30
     own = {name: value for build in builds for name, value in build.variables.items()}
@@ -36,7 +39,7 @@ def usable_cores() -> int:
 
 
 def usable_memory(root: Path = Path("/")) -> int:
-    """What is available, or less in a Slurm job or a container, whose control group sets a limit."""
+    """The available memory in bytes, or the control group's limit in a Slurm job or a container if lower."""
     available = re.search(r"MemAvailable:\s+(\d+)", (root / "proc/meminfo").read_text())
     return min([int(available[1]) << 10 if available else 0, *_limits(root)])
 

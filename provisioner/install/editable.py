@@ -1,4 +1,7 @@
-"""Turns an editable install of a copy into one of the project, whose compiled files the generation keeps."""
+"""Points an editable install that was built in a copy back at the project.
+
+The compiled files stay in the generation.
+"""
 
 import base64
 import csv
@@ -26,15 +29,15 @@ _BUILD_FOLDER = re.compile(r"_?(sk)?build([-_.].*)?|target|CMakeFiles|__pycache_
 
 
 class Products(Struct, frozen=True):
-    """By their places in the project."""
+    """The files that a build made, as paths in the project."""
 
     libraries: list[Path]
     in_project: list[Path]
-    """The generated files that really lie there."""
+    """The generated files that really exist in the project, and not only in the generation."""
 
 
 def redirect(prefix: Path, copy: BuildCopy, folder: Path) -> Products:
-    """For the package in the project's `folder`, which was just installed from `copy`."""
+    """Makes the package that was just installed from `copy` use the sources in the project's `folder`."""
     package = _installed_from(prefix, copy)
     products = [path for path in copy.outputs if path.is_file() and not _is_intermediate(copy, path)]
     libraries = [path for path in copy.outputs if path.is_file() and _LIBRARY.fullmatch(path.name)]
@@ -52,7 +55,7 @@ def redirect(prefix: Path, copy: BuildCopy, folder: Path) -> Products:
 
 
 def _installed_from(prefix: Path, copy: BuildCopy) -> Package:
-    """By its origin, since a project may have no name until it is built."""
+    """Finds the package by where it was installed from, because a project may have no name until built."""
     for package in inventory.installed(prefix).values():
         origin = package.record / "direct_url.json"
         if origin.is_file() and f"/builds/{copy.base.name}/" in files.read_text(origin):
@@ -68,7 +71,7 @@ def _is_intermediate(copy: BuildCopy, path: Path) -> bool:
 
 def _repoint(package: Package, copy: BuildCopy, kept: list[Path]) -> Iterator[Path]:
     """Rewrites the files through which Python finds the package, and yields those."""
-    # A backend that names a module or a build folder of its own making must still find it in the copy.
+    # Paths to a module or a folder that the build made must keep pointing into the copy.
     made = {path.with_name(path.name.partition(".")[0]) for path in kept if path.suffix != ".py"}
     made = {path for path in made if not copy.outer(path).is_dir()}
     made |= {
@@ -103,7 +106,8 @@ def _write_hook(package: Package, copy: BuildCopy, kept: list[Path]) -> list[Pat
 
 
 def _record(package: Package, paths: Iterable[Path]) -> None:
-    """So that `verify` checks them, and uninstalling the package takes them along."""
+    """Adds these files to the package's RECORD, so that `verify` checks them and uninstalling removes them.
+    """
     record = package.record / "RECORD"
     with record.open(encoding="utf-8", errors="surrogateescape", newline="") as stream:
         rows = {row[0]: row for row in csv.reader(stream) if row}
@@ -117,16 +121,18 @@ def _record(package: Package, paths: Iterable[Path]) -> None:
 
 
 def _offer(product: Path, place: Path) -> bool:
-    """Gives the project a generated file that it lacks, since its code may look for one beside itself.
+    """Copies a generated file into the project if it is missing there, because code may look for it there.
 
-    Never a compiled module, nor what the next build would take for a source. Says whether it is there.
+    Compiled modules are never copied, nor are files that the next build would take for sources. Returns
+    whether the project now has the file.
     """
     name, is_library = product.name, _LIBRARY.fullmatch(product.name)
     if not is_library and any(kind.fullmatch(name) for kind in (NATIVE, BINARY, BUILD_SCRIPT)):
         return False
     is_wanted = not (is_library and _is_module(product))
     if os.access(next(filter(Path.exists, place.parents)), os.W_OK):  # The project may be somebody else's.
-        place.parent.mkdir(parents=True, exist_ok=True)  # Python looks for a module in a real folder.
+        # Python looks for a module only in a folder that exists.
+        place.parent.mkdir(parents=True, exist_ok=True)
         if is_wanted and not os.path.lexists(place):
             copy_file(product, partial := place.with_name(f".{name}.{os.getpid()}.partial"))
             partial.replace(place)

@@ -33,7 +33,7 @@ from provisioner.tools.process import beside
 
 
 def check_buildable(context: Context, stack: LockedStack) -> None:
-    """What can be refused before any download."""
+    """Raises an error for anything that is known to prevent the build before a download starts."""
     settings, compiler = context.settings, stack.entry.compiler
     check_location(settings.home, "PROVISION_HOME")
     if (arch := stack.entry.plan.hosts[0].arch) != bare_host().arch:
@@ -56,7 +56,10 @@ def check_buildable(context: Context, stack: LockedStack) -> None:
 def install_packages(
     context: Context, pip: PipInstallation, activation: Activation, *, refetch: bool
 ) -> None:
-    """All but the source builds. `refetch` has mamba check its cache, and unpack again what differs."""
+    """Installs everything except source builds.
+
+    With `refetch`, mamba checks its cache and unpacks damaged packages again.
+    """
     prefix, stack = pip.prefix, pip.stack
     with beside(pip.download_wheels) as downloading, beside(load_templates), ExitStack() as linking:
         with context.step(f"Installing {len(stack.conda)} conda packages"):
@@ -124,6 +127,9 @@ def activation_of(context: Context, name: str, prefix: Path, lock: Lock, stack: 
 
 
 def _flag_value(path: Path) -> str:
-    """XLA reads double quotes with backslash escapes, and does not join quoted parts as a shell does."""
+    """Quotes a path for XLA_FLAGS.
+
+    XLA reads double quotes with backslash escapes, and does not join quoted parts as a shell does.
+    """
     text = str(path)
     return text if shlex.quote(text) == text else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

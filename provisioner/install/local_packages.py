@@ -21,11 +21,11 @@ class LocalPackages:
         self._prefix, self._root = prefix, root.resolve()
         self._folders = {package: (root / package.path).resolve() for package in packages}
         self.sources: dict[str, LocalSources] = {}
-        """Of those that are built, by their paths."""
+        """The sources of each package that has been built, by the package's path."""
         remove_tree(builds_folder(prefix))
 
     def cache_keys(self) -> dict[str, str]:
-        """By name, for those whose wheels hold their files."""
+        """A build key for each package that is not editable, whose wheel holds a copy of its files."""
         return {
             package.name: local_sources.build_key(self._root, folder)
             for package, folder in self._folders.items()
@@ -34,7 +34,10 @@ class LocalPackages:
 
     @contextlib.contextmanager
     def building(self, packages: Sequence[LocalPackage], cuda: Collection[str]) -> Iterator[list[str]]:
-        """Yields the lines that the block must install. `cuda` names those that are known to compile."""
+        """Yields the requirement lines that the block must install.
+
+        `cuda` names packages known to compile.
+        """
         with contextlib.ExitStack() as stack:
             yield [stack.enter_context(self._building(p, known=p.name in cuda)) for p in packages]
 
@@ -42,7 +45,7 @@ class LocalPackages:
     def _building(self, package: LocalPackage, *, known: bool) -> Iterator[str]:
         root, folder = self._root, self._folders[package]
         compiled = folder.is_dir() and (known or local_sources.may_compile(root, folder))
-        # Taken first, so that an edit during a long build counts as a change.
+        # Take the digests before the build, so that an edit during a long build counts as a change.
         digests = local_sources.digests(root, folder, compiled=compiled)
         generated: tuple[str, ...] = ()
         if not package.editable:
@@ -71,7 +74,7 @@ class LocalPackages:
 
 @contextlib.contextmanager
 def _naming_the_project(copy: BuildCopy) -> Iterator[None]:
-    """A failed build's copy is deleted, so a message about it would send the user nowhere."""
+    """Rewrites paths in error messages to name the project, because a failed build's copy is deleted."""
     try:
         yield
     except ProvisionError as error:

@@ -52,7 +52,10 @@ class PipInstallation:
         )
 
     def download_wheels(self) -> None:
-        """What can be done before the environment has a Python. `install_wheels` does without it."""
+        """Downloads the wheels before the environment has a Python.
+
+        `install_wheels` also works without this.
+        """
         missing = self.uncached
         if not missing:
             _ = self.context.uv.index_url
@@ -64,7 +67,7 @@ class PipInstallation:
         except SourceUnavailable:
             raise
         except InstallFailed:
-            return  # If it matters with the real Python too, installing says so.
+            return  # If it also fails with the real Python, `install_wheels` reports it.
         self.uncached = []
 
     def install_wheels(self) -> None:
@@ -74,9 +77,10 @@ class PipInstallation:
             self.context.pip_installer.install(lines, where, "--require-hashes", "--no-build")
 
     def install_sources(self, amended: Callable[[Where], Where], in_place: Sequence[str]) -> None:
-        """Under the activation, because some builds import the framework or run its compiler.
+        """Builds and installs the packages that have no wheel.
 
-        `in_place` names the packages to build inside the environment, like those that compile CUDA.
+        The environment is activated, because some builds import the framework or run its compiler. `in_place`
+        names packages to build without isolation, as is done for those that compile CUDA.
         """
         packages = [package for package in self.stack.pip if package not in self.wheels]
         local = {p.name: p for p in self.stack.entry.local if self.project}
@@ -105,7 +109,8 @@ class PipInstallation:
         with self.context.step(f"Building from source: {', '.join(name or 'the project' for name in names)}"):
             where, plain = amended(self.where_for(packages)), [name for name in names if name not in compiled]
             variables = dict(self.layouts())
-            for name, key in own.cache_keys().items():  # A build's variables are part of uv's key for it.
+            # uv includes build variables in its cache key, so changed sources are built again.
+            for name, key in own.cache_keys().items():
                 variables.setdefault(name, {})["PROVISION_BUILT_FROM"] = key
             where = replace(where, build_variables=variables)
             build((name for name in plain if name in hashed), where, "--require-hashes", *flags)
@@ -118,29 +123,36 @@ class PipInstallation:
                 for name in compiled:
                     build([name], where, "--no-build-isolation", self.cache_key())
             except BuildFailed as failure:
-                failure.failure = Failure(Kind.OTHER)  # No repair of an isolated build applies.
+                # The repairs for isolated builds do not apply to this one.
+                failure.failure = Failure(Kind.OTHER)
                 raise
         if local:
             local_sources.write(self.prefix, own.sources)
 
     def layouts(self) -> Iterator[tuple[str, dict[str, str]]]:
-        """For each local package whose folders would mislead setuptools, a variable that sets it right."""
+        """For each local package whose folders would mislead setuptools, a variable that corrects the layout.
+        """
         reserved = self.context.catalog.packages.not_discovered
         for package in self.stack.entry.local:
             folder = self.project and package.name and self.project.root / package.path
             if folder and (layout := misleading_layout(folder, package.name, reserved)):
-                # Named by its text, since the path is part of uv's key for the built wheel.
+                # The file is named after its contents, because its path is part of uv's cache key for the
+                # wheel.
                 digest = hashlib.sha256(layout.setup_cfg.encode()).hexdigest()[:16]
                 path = self.context.cache / f"uv/provision-layouts/{digest}.cfg"
                 files.write_text(path, layout.setup_cfg)
                 yield package.name, {"DIST_EXTRA_CONFIG": str(path)}
 
     def where_for(self, packages: Sequence[PipPackage]) -> Where:
-        """Hashes already fix these packages. The date is for the tools that build them."""
+        """Exempts these packages from the date limit, because hashes fix them.
+
+        It still limits build tools.
+        """
         return replace(self.where, undated=tuple(package.name for package in packages))
 
     def cache_key(self) -> str:
-        """A build setting, without which uv would reuse a wheel compiled for another framework or GPU."""
+        """A build setting that keeps uv from reusing a wheel that was compiled for another framework or GPU.
+        """
         compiler = self.stack.entry.compiler
         nvcc = compiler and (compiler.cuda, compiler.capabilities)
         built_for = repr((self.stack.entry.stack.frameworks, nvcc))

@@ -1,4 +1,7 @@
-"""Replaces a new prefix's hard links into the package cache with copies, so that an edit stays in it."""
+"""Replaces a new prefix's hard links into the package cache with copies.
+
+Editing a file in one environment then changes neither the cache nor another environment.
+"""
 
 import os
 from concurrent.futures import ThreadPoolExecutor

@@ -30,7 +30,7 @@ def between(old: LockedStack, new: LockedStack) -> Iterator[Change]:
 
 
 def _versions(stack: LockedStack) -> dict[tuple[str, str], str]:
-    """By name and layer: conda's tzdata is not PyPI's."""
+    """The versions by name and layer, because conda's tzdata is a different package from PyPI's."""
     conda = {(package.name, "conda"): package.version for package in stack.conda}
     local = {
         (package.name or package.path, "pip"): package.path

@@ -42,7 +42,7 @@ def write_lock(folder: Path, lock: Lock) -> None:
     texts = _texts(lock)
     folder.mkdir(parents=True, exist_ok=True)
     if _whole(folder) != folder:
-        _put_in_place(folder, _texts(read_lock(folder)))  # A run was killed on the way.
+        _put_in_place(folder, _texts(read_lock(folder)))  # Finish an earlier write that was killed.
     for leftover in (folder / _NEXT, folder / _SCRATCH):
         _delete(leftover)
     for name, text in texts.items():

@@ -26,7 +26,7 @@ _FLAGS |= {"extras": "--extra", "groups": "--group"}
 
 
 def sealed(project: Project, overrides: Overrides, stacks: Sequence[LockedStack]) -> Lock:
-    """A lock of these stacks, with all that later shows whether it is stale."""
+    """A lock of these stacks, with the digests and checksums that later show whether it is stale."""
     lines = inputs.of_project(project)
     return Lock(
         digest=digest(lines, overrides),
@@ -57,7 +57,10 @@ def staleness(lock: Lock, project: Project | None, overrides: Overrides, catalog
 
 
 def project_changes(lock: Lock, project: Project) -> Iterator[str]:
-    """Nothing while the dependency files are unchanged, or the lock still satisfies them."""
+    """How the project has changed since it was locked.
+
+    Yields nothing if its dependency files are unchanged, or if the lock still satisfies them.
+    """
     if lock.files and digests.are_unchanged(project, lock.files):
         return
     for verb, lines in zip(("now asks", "no longer asks"), inputs.differences(lock, project), strict=True):
@@ -66,12 +69,12 @@ def project_changes(lock: Lock, project: Project) -> Iterator[str]:
 
 
 def edits(lock: Lock) -> Iterator[str]:
-    """The signs that its lists are not as they were written."""
+    """Yields each sign that the lock's package lists were changed after they were written."""
     for stack in lock.stacks:
         for p in stack.pip:
             release = re.search(r"-(\d[^-]*?)(?:-.*\.whl|\.tar\.gz|\.zip)$", unquote(p.file))
             named = versions.parsed(release[1].replace("_", "+")) if release and not p.url else None
-            # An extension's wheel has its CUDA and framework in its name only.
+            # An extension's wheel names its CUDA and framework only in the file name, not in its version.
             if named and versions.parsed(p.version) not in (
                 named,
                 versions.parsed(named.public) if p.source == sources.EXTENSIONS else named,
@@ -84,7 +87,10 @@ def edits(lock: Lock) -> Iterator[str]:
 def _broken_pins(
     stack: LockedStack, project: Project | None, overrides: Overrides, catalog: Catalog
 ) -> Iterator[str]:
-    """Only the requirements that reach the resolver as they are written count."""
+    """Yields the pins that break a requirement or the plan.
+
+    Only requirements that reach the resolver unchanged are checked.
+    """
     plan, added = stack.entry.plan, [specs.parse_with(text) for text in overrides.with_]
     outranked = {r.name for r in (*added, *(project.overrides if project else ()))}
     written = (
@@ -116,12 +122,12 @@ def _broken_pins(
 
 
 def has_inputs_of(lock: Lock, project: Project) -> bool:
-    """Whether the lock was made for this project, or for one that asks for the same."""
+    """Whether the lock was made for this project, or for one with the same requirements."""
     return not any(project_changes(lock, project))
 
 
 def options(overrides: Overrides) -> Iterator[str]:
-    """As words of a command."""
+    """The overrides that affect resolving, as the words of a command line."""
     for field, flag in _FLAGS.items():
         given = getattr(overrides, field)
         for value in given if isinstance(given, tuple) else filter(None, [given]):
@@ -130,7 +136,10 @@ def options(overrides: Overrides) -> Iterator[str]:
 
 
 def every_option(overrides: Overrides) -> Iterator[str]:
-    """With those that do not affect resolving. A secret is only named, which keeps its value."""
+    """Like `options`, plus those that do not affect resolving.
+
+    A secret is given as `--env NAME` with no value, which keeps the value that it has.
+    """
     yield from options(overrides)
     for flag, values in (
         ("--env", [k if is_secret(k, v) else f"{k}={v}" for k, v in overrides.variables.items()]),

@@ -20,9 +20,9 @@ _KINDS = re.compile(r"(python|conda|constraint|override|hint|index|channel|varia
 
 class Input(Struct, frozen=True):
     line: str
-    """Free of comments and addresses, as in "numpy<2" or "conda ffmpeg 6.*"."""
+    """The requirement without comments or addresses, as in "numpy<2" or "conda ffmpeg 6.*"."""
     wanted: tuple[PipRequirement | CondaRequirement | PythonRequirement, ...] = ()
-    """What a lock can be checked against. A line that has none, such as an index, must stay the same."""
+    """The requirements to check a lock against. If there are none, as for an index, the line must match."""
     origin: Origin | None = None
 
     @property
@@ -31,20 +31,23 @@ class Input(Struct, frozen=True):
 
 
 def of_project(project: Project) -> tuple[str, ...]:
-    """Without what only the docs say, unless they are all that the project has."""
+    """The project's input lines. What only its docs say is left out, unless it has no dependency file."""
     return tuple(sorted({each.line for each in _counted(project)}))
 
 
 def differences(lock: Lock, project: Project) -> tuple[set[str], set[str]]:
     """What the project asks for and the lock does not satisfy, and what it no longer asks for."""
     had, counted = set(lock.inputs), _counted(project)
-    if lock.files is None:  # Such a lock cannot tell a change in the docs from a reader that finds more.
+    # An old lock has no digests of files, so it cannot tell changed docs from a newer provision that reads
+    # more in them.
+    if lock.files is None:
         counted = [] if project.inferred else [each for each in counted if _was_read_for(lock, project, each)]
     new = [each for each in counted if each.line not in had]
     unmet = {each.line for each in new if not _is_satisfied(each, lock)}
     hinted = (_requirement(each) for each in (*project.declared, *project.hints))
     subjects = {_subject(each.line) for each in (*_every(project), *hinted)}
-    bounds = ("python ", "hint ", "constraint ", "its own lock ")  # A lock still satisfies fewer bounds.
+    # Removing a bound never makes a lock stale.
+    bounds = ("python ", "hint ", "constraint ", "its own lock ")
     gone = {line for line in had if _subject(line) not in subjects and not line.startswith(bounds)}
     return unmet, set() if lock.files is None and project.inferred else gone
 
@@ -98,7 +101,10 @@ def _subject(line: str) -> str:
 
 
 def _was_read_for(lock: Lock, project: Project, each: Input) -> bool:
-    """The first locks, which have no `documented`, hold nothing that the docs led to or setup.py computed."""
+    """Whether the release that wrote the lock would have read this input.
+
+    The oldest locks, which have no `documented`, lack whatever the docs led to or setup.py computed.
+    """
     if lock.documented is not None or not each.origin or each.line.startswith(("python ", "conda ")):
         return True
     beside = {_requirement(r).line for r in project.declared if r.origin.file == each.origin.file}
@@ -108,7 +114,7 @@ def _was_read_for(lock: Lock, project: Project, each: Input) -> bool:
 
 def _is_satisfied(each: Input, lock: Lock) -> bool:
     is_bound = each.line.startswith(("constraint ", "its own lock "))
-    # Only its inputs tell whether a lock has a package's extras, or a package from a certain place.
+    # Only the lock's inputs show whether it has a package's extras, or took it from a certain place.
     is_same = _subject(each.line) in map(_subject, lock.inputs)
     return bool(each.wanted) and all(
         _holds(stack, each.wanted, is_bound=is_bound, is_same=is_same) for stack in lock.stacks
@@ -131,7 +137,7 @@ def _holds(
             specifier = specs.as_specifier(each.version)
             is_plain = is_same and not each.build and bool(specifier) == bool(each.version)
         elif not applies(each.marker, plan.python, plan.hosts[0].arch):
-            return not is_same  # Otherwise the lock has it from before it got this marker.
+            return not is_same  # If the lock has it, it was locked before the requirement got this marker.
         else:
             specifier, is_plain = each.specifier, is_same or not (each.extras or each.url or each.path)
         if each.name not in locked:

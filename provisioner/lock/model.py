@@ -48,11 +48,14 @@ class PipPackage(Struct, frozen=True, kw_only=True):
     url: str = ""
     """Only for a git repository or an archive that the project names."""
     private: bool = False
-    """It comes from an extra index of whoever locked it, and the public index must not supply that name."""
+    """Whether it came from the author's extra index. A public package of that name must not replace it."""
 
     @property
     def named_version(self) -> str:
-        """Installers go by a wheel's name, whose local version its metadata may lack."""
+        """The version in the wheel's file name, which installers use.
+
+        Its metadata may lack the local part.
+        """
         return (
             unquote(self.file).split("-")[1]
             if self.file.endswith(".whl") and "-" in self.file
@@ -79,26 +82,26 @@ class StackEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     plan: Summary
     stack: Stack
     glibc: str
-    """The oldest that every locked file runs on."""
+    """The oldest glibc that every locked file runs on."""
     conda_count: int
     pip_count: int
-    """The counts show a list that was cut short or badly merged."""
+    """The two counts reveal a package list that was cut short or badly merged."""
     pins: tuple[Pin, ...] = ()
     """The packages that come from a page of `jax-releases`, `pytorch` or `extensions`."""
     direct: tuple[str, ...] = ()
     """The project's own dependencies, which must import."""
     listed: tuple[str, ...] = ()
-    """What a dump of its author's machine lists. The project may never use these."""
+    """Packages that only a dump of the author's environment lists. The project may never use them."""
     local: tuple[LocalPackage, ...] = ()
     compiler: Compiler | None = None
     lacks_nvcc: bool = False
-    """Something compiles at run time and has no nvcc, so the machine's is hidden."""
+    """Whether something compiles at run time but no nvcc is locked. The machine's nvcc is then hidden."""
     variables: dict[str, str] = {}
-    """Those that the project's conda file sets."""
+    """The variables that the project's conda file sets."""
     notes: tuple[Finding, ...] = ()
     amendments: tuple[Amendment, ...] = ()
     checksum: str = ""
-    """Of its lists of packages, which shows an edit by hand. The first locks have none."""
+    """A checksum of the package lists, which reveals edits by hand. The oldest locks have none."""
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -107,7 +110,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     inputs: tuple[str, ...]
     """What the project's files said, so that a stale lock can tell what changed."""
     documented: tuple[str, ...] | None = None
-    """What its README said. Only locks without `files` have this, and the very first have neither."""
+    """What the README said. Only old locks, which have no `files`, hold this. The oldest have neither."""
     files: dict[str, str] | None = None
     """A digest of each dependency file."""
     overrides: Overrides

@@ -14,7 +14,8 @@ _SHORTEST_SECRET = 8
 
 
 def restored(resolved: str, written: Iterable[str]) -> str:
-    """The resolver's form of a URL, with the variables of the one that the project wrote."""
+    """Puts the `${VARIABLE}` placeholders of the `written` URL back into the URL that the resolver returned.
+    """
     place, rest = _parts(resolved)
     for url in filter(VARIABLE.search, written):
         filled = VARIABLE.sub(lambda found: os.environ.get(found[1], found[0]), url)
@@ -36,7 +37,7 @@ def notes(urls: Iterable[str]) -> Iterator[Finding]:
 
 
 def _parts(url: str) -> tuple[str, str]:
-    """The place, and the commit and fragment after it."""
+    """Splits a URL into its location and the rest: the commit and the fragment."""
     found = re.search(
         r"(@[^/@#]*(/[^@#]*)?)?(#.*)?$" if url.startswith("git+") else r"(#.*)?$",
         url[(start := _path_start(url)) :],

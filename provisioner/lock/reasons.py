@@ -17,7 +17,7 @@ _PATH = re.compile(
 
 
 def shareable(entry: StackEntry) -> StackEntry:
-    """Of each absolute path, only the part inside site-packages or else the file's name stays."""
+    """Shortens each absolute path to the part inside site-packages, or else to the file's name."""
 
     def shortened(found: re.Match[str]) -> str:
         _, in_site, inner = found[0].rpartition("/site-packages/")
@@ -27,7 +27,11 @@ def shareable(entry: StackEntry) -> StackEntry:
 
 
 def from_this_machine(entry: StackEntry, root: Path, folders: Iterable[Path]) -> StackEntry:
-    """The same for a new entry. Paths in the project become relative. The folders may have spaces in them."""
+    """Like `shareable`, for an entry that was just made here. It also removes secrets.
+
+    Paths under `root` become relative. `folders` are replaced by exact match, because they may contain
+    spaces.
+    """
     names = {str(form): "/folder" for folder in folders for form in (folder, folder.resolve())}
     names |= {str(root): "."}
 

@@ -53,7 +53,7 @@ def _fitting(
     also: tuple[Host, ...] = (),
 ) -> Chosen:
     def likeness(stack: LockedStack) -> int:
-        """A stack that was made for this very kind of machine comes before one that merely runs on it."""
+        """Sorts a stack that was made for the same driver and GPU before one that merely runs on them."""
         made_for = {
             (host.driver, gpu.compute_capability) for host in stack.entry.plan.hosts for gpu in host.gpus
         }

@@ -1,4 +1,4 @@
-"""The variables and the check command that a project or somebody's lock brings along."""
+"""Handles the variables and the check command that come with a project or with someone else's lock."""
 
 import os
 import shlex
@@ -16,7 +16,7 @@ from provisioner.request.model import Overrides
 
 
 def harmless(variables: Mapping[str, str], catalog: Catalog) -> dict[str, str]:
-    """Without those that make a shell or the loader run code."""
+    """The variables, except those that make a shell or the loader run code."""
     return {
         name: value for name, value in variables.items() if not matches(name, catalog.variables_that_run_code)
     }
@@ -33,7 +33,7 @@ def without_secrets(overrides: Overrides) -> Overrides:
 
 
 def as_stored(overrides: Overrides) -> Overrides:
-    """Also without the logins in its requirements' URLs."""
+    """The overrides as they may be written to disk: without secret values, and without logins in URLs."""
     with_, added = (tuple(map(redact, specs)) for specs in (overrides.with_, overrides.added))
     return replace(without_secrets(overrides), with_=with_, added=added)
 
@@ -43,7 +43,7 @@ def unknown_secrets(overrides: Overrides) -> list[str]:
 
 
 def with_secrets(overrides: Overrides, values: Mapping[str, str]) -> Overrides:
-    """Fills in the secrets that it has only by name."""
+    """Replaces the placeholders of secret variables with their `values`."""
     found = {name: values[name] for name in unknown_secrets(overrides) if name in values}
     return replace(overrides, variables=overrides.variables | found)
 
@@ -60,7 +60,7 @@ def unset_secrets(overrides: Overrides) -> Iterator[Finding]:
 def notes(
     variables: Mapping[str, str], check: str | None, given: Overrides, catalog: Catalog
 ) -> Iterator[Finding]:
-    """Shows what was brought. `given` is what the user typed, which needs no showing."""
+    """Tells the user which variables and check came with the project. Those in `given` are the user's own."""
     brought = {name: value for name, value in variables.items() if name not in given.variables}
     kept = harmless(brought, catalog)
     for name, value in brought.items():
@@ -77,7 +77,7 @@ def notes(
 
 
 def check_storable(overrides: Overrides) -> None:
-    """A lock holds these values exactly, so none may have a credential in it."""
+    """Refuses a variable or a check that contains a credential, because the lock would store it verbatim."""
     for name, value in overrides.variables.items():
         if not is_secret(name, value) and conceal(value) != value:
             raise BadInput(
@@ -92,5 +92,5 @@ def check_storable(overrides: Overrides) -> None:
 
 
 def _visible(text: str) -> str:
-    """A control character could hide the rest from a terminal."""
+    """Escapes control characters, which could hide the rest of the text in a terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -7,7 +7,8 @@ import sys
 
 
 def _start() -> None:
-    # Load this folder under a private name and off the path, so that no module of ours hides one of theirs.
+    # Load this folder under a private name and keep it off sys.path, so that our modules cannot hide the
+    # environment's.
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
     name = "_provision_probe"

@@ -57,7 +57,7 @@ def _xla(major: int, minor: int) -> Callable[[], object]:
 
     def compilation() -> None:
         lowered.compile()
-        try:  # XLA does without a broken one in silence, and then cuSPARSE and cuSOLVER do not load.
+        try:  # XLA silently ignores a broken nvJitLink, but cuSPARSE and cuSOLVER then fail to load.
             ctypes.CDLL(f"libnvJitLink.so.{cuda.partition('.')[0]}")
         except OSError as failure:
             if "No such file" not in str(failure):
@@ -67,7 +67,8 @@ def _xla(major: int, minor: int) -> Callable[[], object]:
 
 
 def _triton(major: int, minor: int) -> Callable[[], object]:
-    os.environ["TRITON_CACHE_DIR"] = os.path.abspath("triton-cache")  # An earlier result would prove nothing.
+    # Use a new cache, because a cached result would prove nothing.
+    os.environ["TRITON_CACHE_DIR"] = os.path.abspath("triton-cache")
     triton = importlib.import_module("triton")
     target = importlib.import_module("triton.backends.compiler").GPUTarget("cuda", major * 10 + minor, 32)
     kernel = importlib.import_module(f"{__package__}.triton_kernel").kernel
@@ -79,9 +80,10 @@ def _nvrtc(major: int, minor: int) -> Callable[[], object]:
     compiler = importlib.import_module("cupy.cuda.compiler")
     core = importlib.import_module("cupy._core.core")
     includes = core.assemble_cupy_compiler_options(())
-    if hasattr(core, "add_cupy_include_dirs"):  # From 14.3 they are added apart.
+    # From CuPy 14.3, the include folders are added in a separate step.
+    if hasattr(core, "add_cupy_include_dirs"):
         includes = core.add_cupy_include_dirs(core.add_runtime_include_dirs(includes))
-    # As CuPy does, for a GPU that is newer than its NVRTC.
+    # If the GPU is newer than NVRTC, use the newest architecture that NVRTC knows, as CuPy does.
     arch = min(major * 10 + minor, int(compiler._get_max_compute_capability()))
     program = compiler._NVRTCProgram(_CUPY_SOURCE, "probe.cu")
     return lambda: program.compile((*includes, "--device-as-default-execution-space", f"-arch=sm_{arch}"))

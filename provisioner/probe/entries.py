@@ -50,7 +50,10 @@ def start(kind: str, target: str, folder: str, path: list[str], seconds: float) 
 
 
 def _run(kind: str, target: str, script: str) -> dict[str, ast.AST] | None:
-    """The code whose imports were run, by file. None if they need a path that we cannot know."""
+    """Runs the entry point's imports, and returns the parsed code by file.
+
+    Returns None if the imports depend on a change to `sys.path` that could not be run.
+    """
     package = None
     if kind in ("package", "module"):
         spec = importlib.util.find_spec(target)
@@ -73,7 +76,7 @@ def _run(kind: str, target: str, script: str) -> dict[str, ast.AST] | None:
 
 
 def _unfound(file: str) -> Iterator[tuple[str, str, int]]:
-    """The modules that a file is going to import and that are not there, each with its place."""
+    """Yields (module, file, line) for each top-level import in `file` that cannot be found."""
     for node in _parsed(file).body if os.path.isfile(file) else ():
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         names += [str(node.module)] if isinstance(node, ast.ImportFrom) and not node.level else []
@@ -97,7 +100,7 @@ def _is_installed(module: Any) -> bool:
 
 
 def _own_files(root: str) -> dict[str, str]:
-    """By module. The environment may lie inside the project."""
+    """The project's files that are loaded, by module. The environment is excluded even if it is inside."""
     files = {
         name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())
     }
@@ -113,7 +116,7 @@ def _is_own(file: str, root: str) -> bool:
 
 
 def _forget_others(root: str) -> None:
-    """An earlier entry point's `utils` may not be this one's."""
+    """Unloads project modules whose names now mean other files. Two entry points may each have a `utils`."""
     for top in {name.partition(".")[0] for name in _own_files(root)} & set(sys.modules):
         module = sys.modules.pop(top)
         spec, had = importlib.util.find_spec(top), getattr(module, "__spec__", None)

@@ -33,7 +33,7 @@ _CASES: dict[str, tuple[list[tuple[int, ...]], Callable[..., Any]]] = {
     "codegen": ([(4096,)], _elementwise),
     "matmul": ([(192, 256), (256, 160)], np.matmul),
     "convolution": ([(4, 8, 24, 24), (16, 8, 3, 3)], convolution),
-    "qr": ([(96, 64)], lambda a: np.abs(np.linalg.qr(a)[1])),  # R is unique but for its signs.
+    "qr": ([(96, 64)], lambda a: np.abs(np.linalg.qr(a)[1])),  # R is unique except for its signs.
     "cholesky": ([(96, 64)], lambda a: np.linalg.cholesky(a.T @ a)),
     "fft": ([(8, 512)], lambda x: np.fft.fft(x)),
 }
@@ -47,7 +47,7 @@ def run(support: Any, name: str, gpus: int) -> dict[str, Any]:
     random = np.random.RandomState(0)
     differences = {}
     if name == "all_reduce":
-        # One program runs only on identical devices (jax-ml/jax#13203).
+        # Group the devices by model, because one program runs only on identical ones (jax-ml/jax#13203).
         models: dict[str, list[Any]] = {}
         for device in devices:
             models.setdefault(support.model(device), []).append(device)
@@ -74,7 +74,7 @@ def _compared(support: Any, devices: list[Any], results: list[Any], expected: An
         values = support.to_numpy(result)
         if values.shape != expected.shape:
             raise RuntimeError(f"the result on {device} has shape {values.shape}, not {expected.shape}")
-        # Against a typical element, so that one large element cannot hide the others' errors.
+        # Divide by the size of a typical element, so that one large element cannot hide the others' errors.
         error = float(np.abs(values - expected).max() / np.sqrt(np.mean(np.abs(expected) ** 2)))
         if not error <= _TOLERANCE:
             raise RuntimeError(f"the result on {device} differs from NumPy's by {error:.2g}")

@@ -24,7 +24,11 @@ def load(
     self_checks: Sequence[str],
     lazy_parts: Sequence[str],
 ) -> dict[str, Any]:
-    """`before` and `after` are the framework's RPATH and RUNPATH: either side of the usual search."""
+    """Loads a library, and returns its path and version.
+
+    `before` and `after` are the framework's RPATH and RUNPATH, which are searched before and after the usual
+    folders.
+    """
     try:
         library = ctypes.CDLL(soname, mode=os.RTLD_NOLOAD)
     except OSError:
@@ -70,7 +74,7 @@ def _path_of(library: ctypes.CDLL) -> str:
 
 
 def _version(library: ctypes.CDLL, symbol: str, style: str) -> str | None:
-    """None where the call is absent or wants a driver, as the CUDA 11 runtime's does."""
+    """The library's version. None if it lacks the function or needs a driver, as CUDA 11's runtime does."""
     function = getattr(library, symbol, None)
     if function is None:
         return None
@@ -92,6 +96,6 @@ def _version(library: ctypes.CDLL, symbol: str, style: str) -> str | None:
 
 
 def packed_version(value: int) -> str:
-    """cuDNN and NCCL widened their packing when they outgrew it: 8907 is 8.9.7 and 91002 is 9.10.2."""
+    """Decodes a cuDNN or NCCL version number. Newer ones have more digits: 8907 is 8.9.7, 91002 is 9.10.2."""
     major = 10000 if value >= 10000 else 1000
     return f"{value // major}.{value % major // 100}.{value % 100}"

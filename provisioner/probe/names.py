@@ -15,7 +15,11 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 def missing_names(trees: Mapping[str, ast.AST], is_installed: Any) -> Iterator[dict[str, Any]]:
-    """`trees` is by file. `is_installed` tells a module of an installed package from any other."""
+    """Yields each use of a name that an installed package lacks.
+
+    `trees` holds the parsed code by file. `is_installed` says whether a module belongs to an installed
+    package.
+    """
     # Some projects put a removed name back: `np.float = float`.
     patched = {
         node.attr
@@ -34,7 +38,10 @@ def missing_names(trees: Mapping[str, ast.AST], is_installed: Any) -> Iterator[d
 
 
 def _bindings(scope: ast.AST, outer: Mapping[str, str]) -> dict[str, str]:
-    """What each name in this scope stands for, if it is only ever an import of one thing."""
+    """Maps names in this scope to what they import.
+
+    A name that is also bound to something else is left out.
+    """
     bound: dict[str, set[str | None]] = {}
     for node in _own_nodes(scope):
         if isinstance(node, ast.Import):
@@ -62,7 +69,7 @@ def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
 
 
 def _uses(node: ast.AST, bindings: Mapping[str, str], certain: bool) -> Iterator[tuple[str, int, bool]]:
-    """Each dotted name, its line, and whether it is under no condition."""
+    """Yields each use of an imported name: its dotted path, its line, and whether it runs unconditionally."""
     if isinstance(node, ast.Try):
         return
     if isinstance(node, (ast.If, ast.IfExp, ast.BoolOp)):
@@ -98,7 +105,10 @@ def _dotted(node: Any, bindings: Mapping[str, str]) -> str:
 
 
 def lacking(dotted: str, is_installed: Any, strict: bool = False) -> tuple[str, str] | None:
-    """The module and the name that it lacks. Only modules are looked into: objects gain names as they run."""
+    """Returns (module, name) for the first part of `dotted` that is missing, or None.
+
+    Only modules are inspected, because other objects may gain attributes at run time.
+    """
     path, *rest = dotted.split(".")
     found: Any = sys.modules.get(path)
     if found is None or not is_installed(found):

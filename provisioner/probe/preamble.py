@@ -1,4 +1,4 @@
-"""Runs a script's import statements, and of the rest only what works out its `sys.path`."""
+"""Runs a script's import statements, and the harmless statements that set up its `sys.path`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ _PURE = {
     *(pathlib.Path, pathlib.PurePath, pathlib.PosixPath, site.addsitedir, os.chdir),
 }
 _PATH_METHODS = {"resolve", "absolute", "as_posix", "joinpath", "expanduser", "cwd", "exists", "is_dir"}
-# These libraries exist to put a project's root on the path, and `use` must come before pyplot is imported.
+# Calls that are also allowed. rootutils exists to put a project's root on the path, and `matplotlib.use` must
+# run before pyplot is imported.
 _KNOWN = {("rootutils", "setup_root"), ("pyrootutils", "setup_root"), ("matplotlib", "use")}
 
 
@@ -64,7 +65,7 @@ class Preamble:
         """Whether something that changes `sys.path` could not be run."""
 
     def run(self, tree: ast.Module) -> None:
-        """Then those at the top of the function that the script goes on to call."""
+        """Runs the script's top-level imports, and then those at the top level of the functions it calls."""
         self._block(tree.body)
         functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
         for name in dict.fromkeys(_called(tree.body)):
@@ -80,7 +81,8 @@ class Preamble:
             elif isinstance(node, ast.Try):
                 self._try(node)
             elif isinstance(node, ast.With):
-                with contextlib.suppress(Exception):  # As its context manager, which is not run, might.
+                # The real context manager is not run, and it might suppress errors.
+                with contextlib.suppress(Exception):
                     self._block(node.body)
             elif isinstance(node, ast.If):
                 self._if(node)
@@ -92,7 +94,10 @@ class Preamble:
                 self._skip(node)
 
     def _is_setting(self, node: ast.stmt) -> bool:
-        """Such as `torch.backends.cudnn.benchmark = True`, which fails if a release lacks that option."""
+        """Whether it sets a module's option, as in `torch.backends.cudnn.benchmark = True`.
+
+        Such a statement is run, because it fails if the installed release lacks the option.
+        """
         if (
             not isinstance(node, ast.Assign)
             or len(node.targets) > 1

@@ -24,7 +24,7 @@ def import_module(module: str) -> dict[str, Any]:
 
 
 def find(modules: list[str]) -> dict[str, Any]:
-    """Imports none of them."""
+    """Reports which of the modules are missing, without importing any."""
     return {
         "missing": [
             name for name in modules if name not in sys.modules and not importlib.util.find_spec(name)

@@ -1,4 +1,4 @@
-"""A kernel for Triton, which reads its source from a file and its names from the module."""
+"""A kernel for Triton. It has its own module, because Triton reads a kernel's source file and globals."""
 
 import importlib
 from typing import Any

@@ -30,7 +30,7 @@ def _scaled(weights: Any) -> Any:
 
 
 def _reference(features: Any, first: Any, second: Any, up: Any, down: Any) -> Any:
-    """Its attention has no weights, and adds nothing."""
+    """NumPy's result for the encoder. Attention is left out, because its weights are all zero."""
     x = features[:, :, None]
     for weights, stride in ((first, 1), (second, 2)):
         padded = np.pad(x, ((0, 0), (0, 0), (0, 0), (1, 1)), "constant")

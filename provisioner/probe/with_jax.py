@@ -18,7 +18,7 @@ np: Any = importlib.import_module("numpy")
 
 def _versions() -> Any:
     """The module through which newer releases load CUDA. It works without a driver."""
-    # Some releases have no __init__.py there, so pkgutil does not list them.
+    # Use glob, because pkgutil does not list the plugins of releases that have no __init__.py.
     patterns = (os.path.join(glob.escape(folder), "jax_cuda*_plugin") for folder in sys.path)
     plugins = {os.path.basename(path) for pattern in patterns for path in glob.glob(pattern)}
     for package in ("jaxlib.cuda", *sorted(plugins, reverse=True)):
@@ -29,7 +29,7 @@ def _versions() -> Any:
 
 def describe() -> dict[str, Any]:
     library = sys.modules.get("jax._src.lib") or sys.modules["jax.lib"]
-    # Only when JAX finds no folder of its own does XLA's flag count.
+    # XLA's flag for the CUDA folder applies only if JAX finds no folder of its own.
     own = getattr(library, "cuda_path", None)
     answer: dict[str, Any] = {"toolkits": [os.fspath(own)] if own else [], "reads_xla_flags": not own}
     versions = _versions()
@@ -59,7 +59,7 @@ def preload() -> dict[str, str]:
 
 
 def devices(gpus: int) -> list[Any]:
-    """The default backend's devices, so that a quiet fall back to the CPU is seen."""
+    """The default backend's devices. Raises if JAX silently fell back to the CPU."""
     found = jax.local_devices()
     if gpus and found[0].platform == "cpu":
         raise RuntimeError("JAX fell back to the CPU")

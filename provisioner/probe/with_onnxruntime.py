@@ -11,10 +11,10 @@ _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 
 def devices(gpus: int) -> list[str]:
-    """It cannot count GPUs."""
+    """Uses the caller's count of GPUs, because ONNX Runtime cannot count them."""
     if gpus and _PROVIDERS["cuda"] not in onnxruntime.get_available_providers():
         raise RuntimeError("it has no CUDA provider; the package onnxruntime may have overwritten its files")
-    if gpus:  # From 1.21, how its programs find the libraries in NVIDIA's wheels.
+    if gpus:  # From release 1.21, programs call this to load the libraries in NVIDIA's wheels.
         getattr(onnxruntime, "preload_dlls", dict)()
     return [f"cuda:{index}" for index in range(gpus)] or ["cpu"]
 
@@ -36,7 +36,10 @@ def convolution(device: str, image: Any, weights: Any) -> Any:
 
 
 def _run(device: str, operator: str, a: Any, b: Any) -> Any:
-    """The provider that was used, and the result. One that does not load is dropped with only a warning."""
+    """Returns the provider that was really used, and the result.
+
+    ONNX Runtime drops a provider that does not load, and only prints a warning.
+    """
     kind, _, index = device.partition(":")
     options = [{"device_id": index} if index else {}]
     session = onnxruntime.InferenceSession(
@@ -48,7 +51,7 @@ def _run(device: str, operator: str, a: Any, b: Any) -> Any:
 
 
 def _model(operator: str) -> bytes:
-    """The numbers are those of the fields in onnx.proto."""
+    """Encodes a model with one node as protobuf. The numbers are the field numbers in onnx.proto."""
     float_tensor = _message(2, _message(1, _number(1, 1)))
     node = _message(
         1, _message(1, b"a"), _message(1, b"b"), _message(2, b"c"), _message(4, operator.encode())

@@ -30,19 +30,20 @@ def describe() -> dict[str, Any]:
 
 
 def _code(targets: list[str]) -> list[str]:
-    """It builds machine code too for each target that it names as PTX."""
+    """TensorFlow also builds machine code for each PTX target, so "compute_80" implies "sm_80"."""
     return [name for target in targets for name in dict.fromkeys((target.replace("compute", "sm"), target))]
 
 
 def preload() -> dict[str, str]:
-    """It loads the libraries only after it has found a driver."""
+    """Does nothing, because TensorFlow loads the CUDA libraries only after it has found a driver."""
     return {}
 
 
 def devices(gpus: int) -> list[Any]:
     tf.config.set_soft_device_placement(False)
-    if not gpus:  # As a program does that only loads data with it.
-        with contextlib.suppress(RuntimeError):  # It has already started.
+    if not gpus:  # Hide the GPUs, as a program does that only loads data with TensorFlow.
+        # This fails if TensorFlow has already initialised its devices.
+        with contextlib.suppress(RuntimeError):
             tf.config.experimental.set_visible_devices([], "GPU")
     found = tf.config.experimental.list_logical_devices("GPU" if gpus else "CPU")
     if not found:
@@ -51,7 +52,7 @@ def devices(gpus: int) -> list[Any]:
 
 
 def model(device: str) -> str:
-    """It runs a program of its own on each device, so any may work together."""
+    """The same for every device: TensorFlow runs a separate program on each, so models can be mixed."""
     return ""
 
 

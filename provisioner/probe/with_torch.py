@@ -18,13 +18,14 @@ def describe() -> dict[str, Any]:
     cudnn = getattr(torch._C, "_cudnn", None)
     if torch.version.cuda and cudnn:
         answer["cudnn"] = ".".join(map(str, cudnn.getCompileVersion()))
-    if torch.version.cuda:  # Its files hold other libraries' kernels too, built for more GPUs than its own.
+    # Ask torch, because its files also hold other libraries' kernels, built for more GPUs than its own.
+    if torch.version.cuda:
         answer["code"] = getattr(torch._C, "_cuda_getArchFlags", str)()
     return answer
 
 
 def preload() -> dict[str, str]:
-    """Importing torch loads every library but cuSOLVER, which waits for the first factorisation."""
+    """Loads cuSOLVER, which torch loads only at the first factorisation. The import has loaded the rest."""
     linalg = os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cuda_linalg.so")
     try:
         if os.path.exists(linalg):

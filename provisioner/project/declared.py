@@ -31,9 +31,10 @@ def read_declared(
     groups: Sequence[str],
     locked: bool = True,
 ) -> None:
-    """`with_package` adds the package's own dependencies even if no file requires the package.
+    """Reads `files` and the package's own metadata into `collector`.
 
-    `locked` is whether a lock in its folder is the package's.
+    `with_package` adds the package's dependencies even if no file requires the package. `locked` says whether
+    a uv.lock or poetry.lock in its folder belongs to the package.
     """
     selection = Selection(collector, package)
     locks = []
@@ -92,7 +93,10 @@ def _add_pipfile(collector: Collector, path: Path, package: PackageMetadata, sel
 
 
 def _defer_to_lists(collector: Collector, listed: int) -> None:
-    """A list's pin or conda package replaces what the package declares. The declared extras are kept."""
+    """Drops a dependency of the package if a requirements file pins it or a conda file supplies it.
+
+    Its extras are kept. The first `listed` requirements are those from the files.
+    """
     first, declared = collector.requirements[:listed], collector.requirements[listed:]
     pinned = {found.name for found in first if found.name and is_exact(found) and fits_linux(found.marker)}
     conda = {found.name.replace("_", "-"): found.version for found in collector.conda}

@@ -14,7 +14,7 @@ USUAL_FILES = (
     *("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "environment.yml", "environment.yaml"),
     *("Pipfile", "Pipfile.lock", "uv.lock", "poetry.lock", ".python-version"),
 )
-"""A project may gain one of these, or change it, without touching a file that was read."""
+"""These are watched even if they were not read, because adding or changing one may change what is read."""
 _NAMED = "--project"
 """This key holds no digest, but the name of the one file that the user chose."""
 
@@ -26,7 +26,7 @@ def of_files(collector: Collector, named: Path | None) -> dict[str, str]:
 
 
 def are_unchanged(project: Project, earlier: Mapping[str, str]) -> bool:
-    """Whether the files of that time are the same, even if other files would be read today."""
+    """Whether the files in `earlier` are unchanged, even if provision would now choose other files."""
     now, collector = project.digests, Collector(project.root)
     return (
         now.get(_NAMED) == earlier.get(_NAMED)
@@ -39,7 +39,7 @@ def are_unchanged(project: Project, earlier: Mapping[str, str]) -> bool:
 
 
 def _digest(collector: Collector, path: Path) -> str:
-    """The same for a clone with other line ends, and for a teammate with another login in a URL."""
+    """A digest that ignores line ends and logins in URLs, so that it is the same in a teammate's clone."""
     try:
         text = collector.text(path)
     except BadInput:

@@ -134,7 +134,10 @@ def other_lists(collector: Collector, hints: Hints) -> list[Path]:
 
 
 def _whole(main: list[Candidate], collector: Collector) -> list[Candidate]:
-    """Drops a subfolder's list if it lacks most of the root's packages: it serves only one part."""
+    """Drops a subfolder's requirements file if it lacks most of the root file's packages.
+
+    Such a file is for only one part of the project.
+    """
     usual = next((c for c in main if not c.depth and not c.unusual and c.kind == "pip"), None)
     if (
         not usual

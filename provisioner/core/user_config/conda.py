@@ -18,7 +18,7 @@ _NAMES = (".condarc", "condarc", "condarc.d/*.y*ml", ".mambarc", "mambarc", "mam
 
 
 def read(paths: Sequence[str] = ()) -> dict[str, Any]:
-    """Later files win. With none given, reads the usual ones."""
+    """Merges the configuration files at `paths`, or else the usual ones. Later files take priority."""
     import yaml  # Too slow to load for every command.
 
     merged: dict[str, Any] = {}
@@ -26,7 +26,8 @@ def read(paths: Sequence[str] = ()) -> dict[str, Any]:
         try:
             text = files.read_text(Path(path)) if os.access(path, os.R_OK) else ""
             found = yaml.safe_load(os.path.expandvars(text))
-        except (yaml.YAMLError, ValueError):  # Its text quotes the line, which may hold a login.
+        # The error is not passed on: it quotes the line, which may hold a login.
+        except (yaml.YAMLError, ValueError):
             raise BadInput(f"{path} is not valid YAML.", "Correct your conda configuration.") from None
         for key, value in found.items() if isinstance(found, dict) else ():
             both = isinstance(value, dict) and isinstance(merged.get(key), dict)

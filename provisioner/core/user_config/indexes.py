@@ -21,14 +21,14 @@ class ExtraIndex(Struct, frozen=True):
 
 
 def default_index() -> str | None:
-    """What the user puts in PyPI's place."""
+    """The index that the user has configured instead of PyPI, if any."""
     named = next((each.url for each in uv.from_variables() if each.default), None) or pip_setting("index-url")
     named = named or next((each.url for each in uv.from_files() if each.default), None)
     return named and _address(named)
 
 
 def extra_indexes() -> tuple[ExtraIndex, ...]:
-    """uv's and then pip's, without those that the user skips."""
+    """The user's extra indexes, uv's first and then pip's, except those in PROVISION_SKIP_INDEXES."""
     of_uv = (each for each in (*uv.from_variables(), *uv.from_files()) if not (each.default or each.explicit))
     named = [(each.url, each.format == "flat") for each in of_uv]
     for key, flat in (("extra-index-url", False), ("find-links", True)):
@@ -39,7 +39,7 @@ def extra_indexes() -> tuple[ExtraIndex, ...]:
 
 
 def shown(url: str) -> str:
-    """Without a login or a final slash, so also the form in which two addresses are compared."""
+    """The URL without its login or final slash. Addresses are both printed and compared in this form."""
     return redact(url, every_login=True).rstrip("/")
 
 

@@ -36,7 +36,8 @@ class _Parser(configparser.RawConfigParser):
             return
         try:
             self.read_string(files.read_text(path))
-        except configparser.Error as failure:  # Its text quotes the line, which may hold a login.
+        # The error is not passed on: it quotes the line, which may hold a login.
+        except configparser.Error as failure:
             line = getattr(failure, "lineno", None) or getattr(failure, "errors", [(1,)])[0][0]
             remedy = "Correct that line. Settings have the form `key = value`, under a heading like [global]."
             raise BadInput(f"{path}:{line} is not valid pip configuration.", remedy) from None

@@ -30,7 +30,7 @@ class _Table(Struct, frozen=True, rename="kebab"):
 
 
 def from_variables() -> Iterator[UvIndex]:
-    """Relative paths are as the user wrote them."""
+    """The indexes that uv's environment variables name. A relative path is left as the user wrote it."""
     default = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
     yield from [_named(default, default=True)] if default else ()
     for variable in ("UV_INDEX", "UV_EXTRA_INDEX_URL"):
@@ -39,7 +39,10 @@ def from_variables() -> Iterator[UvIndex]:
 
 
 def from_files() -> Iterator[UvIndex]:
-    """In uv's order of priority. A uv.toml in the current folder is a project's, and is not read."""
+    """The indexes in uv's configuration files, in uv's order of priority.
+
+    A uv.toml in the current folder belongs to a project, and is not read.
+    """
     for path in _paths():
         written = files.read_toml(path, _REMEDY)
         for table in (

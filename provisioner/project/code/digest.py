@@ -9,10 +9,10 @@ _TEXT = (".py", ".sh", ".md", ".rst", ".toml", ".cfg", ".ini", ".yaml", ".yml", 
 
 
 def code_digest(root: Path, read_at: int) -> str:
-    """Of each file's name, of text files' contents, and of the other files' sizes.
+    """A digest of every file's name and size, and of the contents of text files.
 
-    Empty if that cannot be told quickly and surely: for a large tree, a link to a folder, or code that
-    was modified after `read_at`.
+    Returns "" if it cannot be computed quickly and reliably: for a large tree, a link to a folder, or code
+    that was modified after `read_at`.
     """
     digest, files, size, folders = hashlib.sha256(), 0, 0, [str(root)]
     try:

@@ -54,7 +54,7 @@ class Entry(Struct, frozen=True):
     or if the line has a placeholder, is part of a sentence or needs another program, such as `srun`.
     """
     essential: bool = False
-    """The project's own package, without which nothing else counts."""
+    """Whether it is the project's own package. If that fails to import, the project does not start."""
     documented: bool = False
     """Whether the project's docs, or the user, run it as a command."""
 
@@ -105,7 +105,8 @@ def named_entry(root: Path, text: str) -> Entry:
 
 
 def _packages(folder: Path, name: str, *, essential: bool) -> Iterator[Entry]:
-    """The package with the distribution's name, or else all except `tests`, `docs` and the like."""
+    """The import package that is named like the distribution, or else all but `tests`, `docs` and the like.
+    """
     inner = [path for base in (folder, folder / "src") for path in listing(base)[1]]
     names = [path.name for path in inner if path.name.isidentifier() and os.path.isfile(path / "__init__.py")]
     own = [each for each in names if versions.canonical(each) == name]
@@ -150,7 +151,7 @@ def _is_module(path: Path) -> bool:
 
 
 def _are_together(export: Command, command: Command) -> bool:
-    """Whether a variable is always exported, in the script or the block of code that has the command."""
+    """Whether `export` runs unconditionally, in the same script or block of code as `command`."""
     same_block = export.context.block == command.context.block
     return same_block and export.origin.file == command.origin.file and not export.shell.conditional
 

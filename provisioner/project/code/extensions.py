@@ -18,10 +18,10 @@ def compiles_cuda(folder: Path) -> bool:
 
 
 def compiles_at_run_time(root: Path) -> str | None:
-    """A file of the project that has torch compile CUDA kernels when it runs."""
+    """The first file of the project that makes torch compile CUDA kernels at run time, if any."""
 
     def has_kernels() -> bool:
-        """A shared helper may load whatever sources its callers name."""
+        """Whether the project has any .cu file. A shared helper may compile sources that its callers name."""
         return any(file.suffix == ".cu" for files in walk(root, depth=8, folders=2000) for file in files)
 
     for source, data in program_texts(root, sources_of(root)):

@@ -20,9 +20,9 @@ def known_packages(catalog: Catalog) -> set[str]:
 
 
 def adopt_imports(collector: Collector, mentions: Sequence[Mention]) -> None:
-    """Only if the code imports a framework, and only the modules that the catalog knows.
+    """Adds a requirement for each imported module, if the code imports a framework.
 
-    Anyone may publish a package under a module's name.
+    Only modules that the catalog knows are added, because anyone may publish a package under a module's name.
     """
     catalog = Catalog()
     imported = imported_modules(collector.root)

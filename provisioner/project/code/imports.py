@@ -20,7 +20,7 @@ _STDLIB = sys.stdlib_module_names | {
 
 
 def imported_modules(root: Path) -> dict[str, Origin]:
-    """Each module with its first import, the shallowest file first. Tests, docs and setup.py do not count."""
+    """Each module, with its first import in the shallowest file. Tests, docs and setup.py are skipped."""
     sources = sources_of(root)
     own = _own_modules(root, sources)
     found: dict[str, Origin] = {}

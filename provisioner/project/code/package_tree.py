@@ -25,7 +25,10 @@ _LEFT_BY_BUILDS = re.compile(
 _BUILD_FOLDER = ("CMakeCache.txt", "meson-info", "CACHEDIR.TAG")
 _INSTALLATION = ("pyvenv.cfg", "conda-meta", ".made-by-provision")
 _SEARCHED, _FEW = 2000, 100
-"""How many entries below a folder are searched for code, and how many it may have and not count as data."""
+"""At most `_SEARCHED` entries of a folder are searched for code.
+
+A folder with no code counts as data if it has more than `_FEW` entries.
+"""
 
 
 def is_code(name: str) -> bool:
@@ -33,9 +36,9 @@ def is_code(name: str) -> bool:
 
 
 def entries(root: Path) -> Iterator[tuple[os.DirEntry[str], bool]]:
-    """Each entry, the shallowest first, and whether it is a folder whose own entries follow.
+    """Yields each entry, shallowest first, and whether it is a folder that will be entered.
 
-    Folders of data, hidden ones and environments are not entered. What earlier builds left is not listed.
+    Data folders, hidden folders and environments are not entered. Leftovers of earlier builds are not listed.
     """
     pending = deque([str(root)])
     while pending:

@@ -22,7 +22,7 @@ def sources_of(root: Path) -> list[Path]:
 
 
 def program_texts(root: Path, sources: Sequence[Path]) -> Iterator[tuple[Path, bytes]]:
-    """Tests, docs and setup.py do not count."""
+    """Yields each source file with its contents, except for tests, docs and setup.py."""
     budget = _TOTAL_SIZE_LIMIT
     for source in [source for source in sources if _is_program(source)][:_FILE_LIMIT]:
         try:

@@ -1,4 +1,7 @@
-"""Gathers what the docs and their install scripts say. All of it is a preference, and none an error."""
+"""Gathers what the docs and their install scripts say.
+
+All of it is treated as a preference, and nothing in the docs causes an error.
+"""
 
 import contextlib
 import os
@@ -99,7 +102,10 @@ def read_hints(collector: Collector, own_name: str) -> Hints:
 
 
 def _is_in_install_script(command: Command) -> bool:
-    """A script that fetches data or trains may install a tool, but does not tell what the project needs."""
+    """Whether the command is in a script that sets up the project.
+
+    A script that fetches data or trains may install a tool too, but that is not a dependency of the project.
+    """
     name = os.path.basename(command.origin.file).lower()
     in_instructions = command.context.about_installing and not _OTHER_SCRIPT.search(name)
     return name.endswith(".sh") and bool(in_instructions or _INSTALL_SCRIPT.search(name))
@@ -122,7 +128,7 @@ def _guides(root: Path) -> list[Path]:
 
 
 def _is_general(page: str) -> bool:
-    """A guide to one part, one machine or one translation has an unusual word in its path."""
+    """Whether a guide is for everyone. One for a single part, machine or language has an unusual path."""
     return all(map(_GUIDE_WORD.fullmatch, re.findall(r"[a-z]+", page.lower())))
 
 

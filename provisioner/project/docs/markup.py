@@ -44,7 +44,8 @@ def parse_blocks(text: str, *, markdown: bool) -> Iterator[Block]:
         elif token.type == "code_block":
             yield Block("code", start + 1, token.content)
         elif token.type == "heading_open":
-            # An underline makes a heading of a whole paragraph, where the author meant only its last line.
+            # In Markdown an underline turns the whole paragraph into a heading, but authors mean only its
+            # last line.
             *above, title = tokens[number + 1].content.split("\n")
             yield from _paragraph(rows[start : start + len(above)], start + 1)
             yield Block("heading", start + len(above) + 1, title, int(token.tag[1]))

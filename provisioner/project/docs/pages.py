@@ -55,7 +55,10 @@ class Command(Struct, frozen=True):
     in_script: bool
 
     def locate(self, root: Path, written: str, exists: Callable[[Path], bool]) -> tuple[str, str] | None:
-        """The folder from which a path in the command leads to something, and that path from the root."""
+        """Finds what a path in the command refers to.
+
+        Returns the working folder and the path from the root.
+        """
         paths = ((folder, os.path.normpath(os.path.join(folder, written))) for folder in self.folders)
         return next(
             ((folder, path) for folder, path in paths if is_inside(path) and exists(root / path)), None
@@ -63,7 +66,8 @@ class Command(Struct, frozen=True):
 
 
 class Page(Struct):
-    """Nothing here comes from a comment, or from code that the text warns against."""
+    """The text, commands and code of a page, without comments and without code that the text warns against.
+    """
 
     lines: list[Line] = []
     commands: list[Command] = []
@@ -160,7 +164,7 @@ class _PageReader:
                 commands += parse_commands(re.sub(r"\\?\n", " ", span[1] or span[2]), line)
         if any(_PROGRAM.fullmatch(command.program) for command in commands if command.words[1:]):
             self.lead = []
-        # In "Usage: python train.py and wait", nothing tells where the command ends.
+        # In "Usage: python train.py and wait", nothing shows where the command ends, so it gets no `text`.
         if not re.search(r"\b(?:not|never|don.t)\b", words):
             commands += [replace(command, text="") for command in unmarked]
         self._add_commands(commands, context, self.folder)

@@ -22,7 +22,8 @@ _CONTINUATION = re.compile(r"(?m)(^[ \t]*#.*)|\\[ \t]*(?:[ \t]#.*)?\n(?:[ \t]*#.
 _PROMPT = re.compile(
     r"(?m)^[ \t]*(?:(?:[-*+>]|\d+\.|\([\w.-]+\)|(?:\w+@[\w:~/.-]+)?[$%]) +|[!$%](?=[a-z])){1,4}"
 )
-# Docs leave `<your data>` and `torch>=2` unquoted, and mean no redirection by them.
+# Text that is not meant as shell syntax. Docs write `<your data>` and `torch>=2` without quotes, and do not
+# mean a redirection.
 _NOT_SYNTAX = re.compile(
     r"[^\t\n -~]|(?<!<)<(?:[A-Za-z][^<>\n]{0,200}>(?<! >)|(?![<(]))|>=|(?<=[a-z\]])>(?=\d)"
 )

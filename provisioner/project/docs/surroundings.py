@@ -37,7 +37,7 @@ _WARNS_AFTER = re.compile(_IS_BROKEN, re.VERBOSE)
 
 
 class Surroundings(Struct, frozen=True):
-    """All of its texts are in lower case."""
+    """The text around one command. All of it is in lower case."""
 
     page: str = ""
     section: int = 0

@@ -9,7 +9,10 @@ from provisioner.project.layout import is_inside
 
 
 class WorkingFolder:
-    """Folders are relative to the root. A script's `cd` is taken literally, and a page's only if it fits."""
+    """Tracks the working folder, relative to the root.
+
+    A script's `cd` is always followed. A page's `cd` is followed only if the folder exists.
+    """
 
     def __init__(self, root: Path, here: str = ".", script: str = "") -> None:
         self.root, self.script = root, script
