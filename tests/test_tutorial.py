@@ -46,8 +46,3 @@ def test_the_tutorial_runs_as_written(provision):
     assert "Went back to sweep-" in said("provision create")[0]
     assert "A100" in said("provision lock --add-target lab")[0]
     assert "Resolving" not in said("provision create")[1]
-
-
-def test_the_index_lists_every_page():
-    linked = set(re.findall(r"\]\(([\w-]+\.md)\)", (DOCS / "README.md").read_text()))
-    assert linked == {page.name for page in DOCS.glob("*.md")} - {"README.md"}

@@ -23,7 +23,7 @@ from provisioner.core.findings import Finding, info, warning
 from provisioner.core.names import is_name
 from provisioner.core.redact import redact
 
-_REMEDY = "Correct it; docs/configuration.md lists the keys."
+_REMEDY = "Correct it; docs/reference/configuration.md lists the keys."
 _VARIABLES = {"home": "PROVISION_HOME", "cache": "PROVISION_CACHE"}
 
 

@@ -1,4 +1,4 @@
-"""Chooses among a repository's dependency files. docs/projects.md states the order."""
+"""Chooses among a repository's dependency files. docs/reference/projects.md states the order."""
 
 import os
 import re

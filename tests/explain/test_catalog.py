@@ -8,7 +8,7 @@ from provisioner.explain.patterns import matches
 from provisioner.explain.text import squeeze
 from tests.support.cli import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs" / "troubleshooting.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "troubleshooting.md"
 
 
 def test_the_page_is_what_the_data_renders():
