@@ -14,7 +14,7 @@ from provisioner.core.versions import canonical
 
 
 class NotEditable(ValueError):
-    """Says why, as the end of a sentence about the file."""
+    """The file cannot be edited. The message completes a sentence that starts with the file's name."""
 
 
 Edit = Callable[[str, str, str | None], str]
@@ -22,7 +22,7 @@ Edit = Callable[[str, str, str | None], str]
 
 
 def edited(data: bytes, edit: Edit, name: str, spec: str | None) -> bytes:
-    """Keeps the file's encoding and line ends."""
+    """Applies `edit` to a file's bytes, and keeps its encoding and line ends."""
     encoding = webencodings.decode(data, "utf-8")[1].name
     text = data.decode(encoding, "surrogateescape")
     mark, newline = "\ufeff" * text.startswith("\ufeff"), "\r\n" if "\r\n" in text else "\n"
@@ -113,7 +113,7 @@ def _dependencies(text: str) -> yaml.SequenceNode:
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.YAMLError as failure:
         raise NotEditable("is not plain YAML in UTF-8") from failure
-    assert root  # It has been read as an environment.
+    assert root  # The file has already been read as an environment file, so it is not empty.
     return _block_list(next(value for key, value in root.value if key.value == "dependencies"))
 
 

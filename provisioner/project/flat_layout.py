@@ -1,7 +1,7 @@
-"""Names the packages of a project that leaves setuptools to guess them from its folders.
+"""Finds the packages of a project that does not list them for setuptools.
 
-setuptools takes every folder for a package, and refuses to build if there are two. `data/` and `wandb/` are
-such folders after the first run.
+setuptools then treats every folder as a package, and refuses to build if there are two. That often happens
+after the first run has created `data/` or `wandb/`.
 """
 
 import os
@@ -18,7 +18,7 @@ from provisioner.core.errors import BadInput
 
 _KEYS = ("packages", "py_modules", "package_dir", "ext_modules")
 _STATED = re.compile(rf"\b({'|'.join(_KEYS)}|pbr)\b|\*\*\w")
-"""In setup.py or setup.cfg, what may tell setuptools of the packages."""
+"""Matches text in setup.py or setup.cfg that may list the packages."""
 _SURELY_STATED = re.compile(r"""^[^#\n]*\b(packages|py_modules)['"]?\s*[=:]""", re.MULTILINE)
 
 
@@ -26,7 +26,7 @@ class FlatLayout(Struct, frozen=True):
     packages: tuple[str, ...]
     modules: tuple[str, ...]
     strays: tuple[str, ...]
-    """The other folders, which setuptools would take for packages too."""
+    """The other folders, which setuptools would also treat as packages."""
 
     @property
     def patterns(self) -> list[str]:
@@ -55,7 +55,9 @@ class _Pyproject(Struct, rename="kebab"):
 
 
 def misleading_layout(folder: Path, name: str, reserved: Collection[str]) -> FlatLayout | None:
-    """None if setuptools does not guess, or would guess right. It passes over the `reserved` names."""
+    """Returns the real layout if setuptools would guess it wrongly, and otherwise None. setuptools ignores
+    the `reserved` names.
+    """
     if not _is_guessed(folder, _STATED):
         return None
 
@@ -85,7 +87,7 @@ def _is_guessed(folder: Path, sign: re.Pattern[str]) -> bool:
         stated = msgspec.convert(files.read_toml(pyproject) if os.path.isfile(pyproject) else {}, _Pyproject)
         texts = [files.read_text(path) for path in scripts if os.path.isfile(path)]
     except (BadInput, msgspec.ValidationError):
-        return False  # The build says what is wrong.
+        return False  # The build will report the error.
     return (
         bool(stated.project or stated.build_system or os.path.isfile(scripts[0]))
         and (stated.build_system or _BuildSystem()).build_backend.startswith("setuptools")
@@ -96,5 +98,5 @@ def _is_guessed(folder: Path, sign: re.Pattern[str]) -> bool:
 
 
 def _has_code(folder: Path) -> bool:
-    """A namespace package has it one level down."""
+    """Whether a folder holds Python code. In a namespace package, the code is one level down."""
     return any(folder.glob("*.py")) or any(folder.glob("*/__init__.py"))

@@ -17,7 +17,7 @@ def read_history(collector: Collector) -> tuple[datetime.date | None, tuple[str,
     if not change:
         return None, ()
     lines = _NewLines(collector, change.modified)
-    # Packages of the last commit's time may have no build for a Python that was chosen since.
+    # If the Python version has changed since the last commit, that commit's packages may not support it.
     pythons = [
         python.origin.file for python in collector.pythons if python.firm and lines.is_new(python.origin, "")
     ]
@@ -61,7 +61,7 @@ class _NewLines:
 
 
 def _entries(path: Path, text: str) -> list[set[str]]:
-    """What each line says, without spaces and comments. One line may hold a whole array."""
+    """Returns the entries on each line, without spaces and comments. One line may hold a whole array."""
     rows = ["".join(re.split(r"(?:^|\s)#", row)[0].split()).rstrip(",") for row in text.split("\n")]
     if path.suffix == ".lock":
         return [{row + version} for row, version in zip(rows, [*rows[1:], ""], strict=True)]

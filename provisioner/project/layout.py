@@ -69,7 +69,7 @@ def walk(root: Path, *, depth: int, folders: int) -> Iterator[list[Path]]:
 
 
 def enclosing_root(file: Path) -> Path:
-    """The project that a dependency file belongs to."""
+    """Returns the root folder of the project that a dependency file belongs to."""
     folders = list(file.parents)
     top = next((folder for folder in folders if os.path.exists(folder / ".git")), None)
     for folder in folders:

@@ -36,12 +36,12 @@ class PipRequirement(Struct, frozen=True, kw_only=True):
     editable: bool = False
     firm: bool = True
     machine: Machine = ""
-    """The only kind of target that it is for, if it comes from an extra such as `gpu`."""
+    """Limits it to GPU or CPU targets, if it comes from an extra such as `gpu`."""
     origin: Origin
 
     @property
     def known_as(self) -> str:
-        """A URL or path that states no name goes by its last part, so that --without can name it."""
+        """The name, or else the last part of the URL or path, so that --without can always name it."""
         last = (self.url or self.path).rstrip("/").rpartition("/")[2]
         return self.name or canonical(re.split(r"[@#?]|\.git\b", last)[0])
 
@@ -82,7 +82,7 @@ class Mention(Struct, frozen=True):
     word: str
     specifier: str
     exact: bool
-    """Whether it is a pin or the tag of an image, which is surer than a version in a sentence."""
+    """True for a pin or an image tag, which is more reliable than a version in a sentence."""
     origin: Origin
 
 
@@ -140,5 +140,5 @@ class Project(Struct, frozen=True, kw_only=True):
 
     @property
     def all_channels(self) -> list[str]:
-        """Those of `channels`, and those that single requirements name."""
+        """The project's channels, including those that single requirements name."""
         return [*self.channels, *(requirement.channel for requirement in self.conda)]

@@ -41,7 +41,7 @@ def read_project(
     groups: Sequence[str] = (),
     unsaved: Mapping[Path, bytes] | None = None,
 ) -> Project:
-    """Reads the project as it will be once the `unsaved` files are written."""
+    """Reads the project. `unsaved` maps files to new contents, which are read in place of those on disk."""
     root, file = _locate(path)
     collector = Collector(root, dict(unsaved or {}))
     if os.path.isfile(root / ".python-version"):
@@ -100,7 +100,7 @@ def read_project(
 
 
 def _read_script(collector: Collector, file: Path) -> Project:
-    """A script with a header needs nothing else of the folder that it is in."""
+    """Reads a script with a `# /// script` header. The rest of its folder is ignored."""
     header = read_script(collector, file)
     if not header:
         message = f"{collector.relative(file)} has no `# /// script` header that lists its dependencies."
@@ -161,7 +161,10 @@ def _locate(path: Path) -> tuple[Path, Path | None]:
 
 
 def _adopt_hints(collector: Collector, hints: Hints) -> None:
-    """With no dependency file, the first mention of each package in an install line is the requirement."""
+    """For a project with no dependency file, takes the requirements from the install lines of its docs.
+
+    The first mention of each package wins.
+    """
     offers = {step.origin for step in hints.steps if step.context.called_optional}
     branches = {step.origin for step in hints.steps if step.context.in_branch}
     sure = [hint for hint in hints.packages if hint.origin not in branches]

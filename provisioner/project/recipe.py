@@ -51,7 +51,7 @@ class Recipe:
         subfolders: Subfolders,
         asked: Iterable[str],
     ) -> None:
-        """`asked` are the extras and groups that the user named."""
+        """`asked` holds the extras and groups that the user named."""
         self.collector, self.hints, self.package, self.tool = collector, hints, package, tool
         self.subfolders, self.catalog = subfolders, Catalog()
         self.compiled: list[PipRequirement] = []
@@ -81,7 +81,10 @@ class Recipe:
                     self._require_packages(step)
 
     def follow_bullets(self) -> None:
-        """A list in prose also names drivers and programs, so only what is surely a package is taken."""
+        """Adds the packages of a list in prose.
+
+        Such a list also names drivers and programs, so doubtful entries are skipped.
+        """
         for bullet in self.hints.bullets:
             package = self._on_pypi(bullet.package)
             if package and bullet.required and (package.name in self._known or bullet.as_pip):
@@ -143,7 +146,7 @@ class Recipe:
             )
 
     def _main_step(self) -> Step | None:
-        """The step that installs the dependency file or the package, else the first under "Install"."""
+        """Returns the step that installs the dependency file or the package, or else the first one."""
         read = set(map(self.collector.relative, self.collector.files))
         steps = [step for step in self.hints.steps if not step.context.is_aside]
         mains = [step for step in steps if read.intersection(step.files) or self._installs_package(step)]
@@ -197,7 +200,10 @@ class Recipe:
             self.collector.indexes += part.indexes if machine != "cpu" else []
 
     def _require_list(self, path: Path) -> None:
-        """Adds a second `-r` file, unless it names much the same packages and so is an alternative."""
+        """Adds a second `-r` file.
+
+        A file with much the same packages as the first is an alternative, and is skipped.
+        """
         words = set(re.findall(r"[a-z0-9]+", self.collector.relative(path).lower()))
         if path in self.collector.files or words & (SIDE_WORDS | OTHER_MACHINES):
             return
@@ -291,7 +297,10 @@ class Recipe:
         return package.known_as in self.catalog.packages.extensions and ".whl" not in package.url
 
     def _local(self, package: PipRequirement) -> PipRequirement | None:
-        """Prefers the checkout's copy. None for the project itself, and for a file given without -r."""
+        """Returns the package, from the checkout if it is there.
+
+        Returns None for the project itself, and for a requirements file given without -r.
+        """
         if self.subfolders.own_folder(package) == "." or package.name.endswith("-txt"):
             return None
         if not package.url:

@@ -36,7 +36,7 @@ class Subfolders:
         self.packages = {
             package.path: package for package in itertools.islice(filter(None, found), _PACKAGE_LIMIT)
         }
-        """Each as a requirement, by its path."""
+        """The packages as requirements. The keys are their paths."""
 
     def _package(self, folder: Path) -> PipRequirement | None:
         file = next(filter(os.path.isfile, (folder / "pyproject.toml", folder / "setup.py")), None)
@@ -56,7 +56,7 @@ class Subfolders:
         return {canonical(name) for name in names if name}
 
     def own_folder(self, requirement: PipRequirement) -> str | None:
-        """The folder that a git URL names, if it is this repository's own."""
+        """If the requirement is this repository's own git URL, returns the folder that it names."""
         url = _GIT.fullmatch(requirement.url)
         if not url or canonical(url["name"]) not in self.repository_names:
             return None

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def submodules(root: Path) -> list[str]:
-    """Their folders, relative to the root."""
+    """Returns the folders of the submodules, relative to the root."""
     file = root / ".gitmodules"
     written = re.findall(r"(?m)^[ \t]*path *= *(.+)", read_text(file)) if os.path.isfile(file) else []
     paths = (os.path.normpath(path.strip().strip('"')) for path in written)
@@ -29,7 +29,7 @@ def empty_submodules(root: Path) -> list[str]:
 
 
 def submodule_of(path: str, folders: Iterable[str]) -> str | None:
-    """The one of `folders` that `path` is in."""
+    """Returns the folder among `folders` that contains `path`."""
     return next((folder for folder in folders if Path(path).is_relative_to(folder)), None)
 
 
@@ -40,12 +40,12 @@ def fill_command(root: Path, *folders: str) -> str:
 
 
 def is_skipped(folder: str, without: Iterable[str]) -> bool:
-    """--without names a submodule by its path, or by the last part of that."""
+    """Whether --without names the submodule, by its path or by the last part of its path."""
     return not {canonical(folder), canonical(Path(folder).name)}.isdisjoint(map(canonical, without))
 
 
 def fetch_submodules(clone: Path, without: Sequence[str]) -> None:
-    """A submodule that cannot be fetched stays empty, and the plan warns about it."""
+    """Fetches the empty submodules. One that cannot be fetched stays empty, and the plan warns about it."""
     for folder in empty_submodules(clone):
         try:
             if not is_skipped(folder, without):

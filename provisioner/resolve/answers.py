@@ -16,7 +16,10 @@ class Answers(Generic[T]):
     def recall(
         self, question: object, ask: Callable[[], T], shown: AbstractContextManager[object] | None = None
     ) -> T:
-        """That there is no answer is remembered too. `shown` is entered only for a new question."""
+        """Returns the cached answer, or calls `ask`.
+
+        An Unresolvable error is cached too. `shown` is entered only for a new question.
+        """
         if (key := repr(question)) not in self._answers:
             try:
                 with shown or nullcontext():

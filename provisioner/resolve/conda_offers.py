@@ -1,4 +1,4 @@
-"""What the conda channels offer for a plan, and which of it belongs to the plan's time."""
+"""Looks up the packages that the conda channels offer, and their versions at the plan's date."""
 
 import datetime
 from collections.abc import Sequence
@@ -23,11 +23,11 @@ class Offers:
         glibc = plan.summary.oldest_glibc
         self.platform = Platform(hosts[0].arch, glibc, host_rules.oldest_native_cuda(hosts, context.catalog))
         self._nvidia: dict[CondaRecord, str] = {}
-        """With the label of each."""
+        """The packages from NVIDIA's channel, each with its label."""
         self._records: dict[str, list[CondaRecord]] = {}
 
     def look_up(self, names: Sequence[str]) -> None:
-        """In one search, which costs as much for one name as for a hundred."""
+        """Looks up all the new names in one search, which costs as much for one name as for a hundred."""
         if new := [name for name in names if name not in self._records]:
             self._records |= {name: [] for name in new}
             for record in self._context.mamba.search(new, self.channels, self.platform):
@@ -66,7 +66,10 @@ class Offers:
         ]
 
     def of_the_time(self, name: str, wanted: str = "") -> str | None:
-        """The newest version at the plan's date. None if there was none yet, or has been no later one."""
+        """Returns the newest version at the plan's date.
+
+        Returns None if there was none yet, or if it is still the newest.
+        """
         end = datetime.datetime.combine(
             self._summary.as_of, datetime.time.max, datetime.timezone.utc
         ).timestamp()
@@ -84,7 +87,7 @@ class Offers:
         return newest if later else None
 
     def from_nvidia(self, specs: Sequence[str], beside: Sequence[CondaRecord]) -> tuple[CondaRecord, ...]:
-        """Solved apart, so that NVIDIA's channel supplies these and nothing else."""
+        """Solves these packages separately, so that NVIDIA's channel supplies nothing else."""
         if specs and not self._nvidia:
             label = sources.channel_name(specs[0].partition("::")[0])
             channel = addresses.nvidia_channel(self._context, label)
@@ -101,7 +104,7 @@ class Offers:
         return tuple(record for record in self._nvidia if record.name not in taken)
 
     def locked(self, records: Sequence[CondaRecord]) -> tuple[CondaPackage, ...]:
-        """Named by source, without their addresses."""
+        """Converts the records for the lock, which names each one's source and not its address."""
         own = [sources.channel_name(channel) for channel in self.channels[1:]]
         channels = [next((c for c in own if r.url.endswith(f"/{c}/{r.subdir}/{r.fn}")), "") for r in records]
         return tuple(

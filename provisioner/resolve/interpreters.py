@@ -25,7 +25,10 @@ _COMPLETE = ".complete"
 
 
 def likely_interpreter(context: Context, python: str) -> Path | None:
-    """The newest cached prefix with this minor of Python from the same channel, and no Python package."""
+    """Guesses the interpreter before the conda layer is solved.
+
+    It is the newest cached prefix from the same channel that has this minor version and no Python packages.
+    """
     markers = (context.cache / "pythons").glob(f"{python}.*/{_COMPLETE}")
     prefixes = (marker.parent for marker in sorted(markers, key=os.path.getmtime, reverse=True))
     return next(
@@ -73,5 +76,8 @@ def interpreter(context: Context, offers: Offers, records: Sequence[CondaRecord]
 
 
 def _origin(context: Context) -> str:
-    """Part of a prefix's name, so that it is run only by those who take conda-forge from that address."""
+    """Returns a digest of conda-forge's address for a prefix's name.
+
+    A cached Python is thus run only by those who use the same address.
+    """
     return sources.digest(redact(context.mamba.channel_url(sources.CONDA_FORGE)))[:8]

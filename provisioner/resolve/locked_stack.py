@@ -29,7 +29,7 @@ from provisioner.tools.uv import Where
 def locked_stack(
     conda: CondaSolver, layer: CondaLayer, pip: PipSolver, answer: PipLayer, owners: Mapping[str, str]
 ) -> LockedStack:
-    """`owners` has the conda package that installs each Python distribution of the conda layer."""
+    """`owners` maps each Python distribution of the conda layer to the conda package that installs it."""
     plan, summary, resolved = pip.plan, pip.plan.summary, answer.resolved
     packages = tuple(
         _package(p, plan, pip.request, answer.where)
@@ -40,7 +40,7 @@ def locked_stack(
         message = f"Private packages, from your extra indexes: {private}."
         remedy = "Whoever builds this lock needs their index in the configuration of pip or uv."
         pip.context.tell(info(Cause.CHANGED, message, remedy))
-    # A dump lists everything that its author had. Only what a person asked for must import.
+    # A `pip freeze` lists everything that its author had. Only packages that a person asked for must import.
     asked = {
         r.name: r.firm or not versions.exact(r.specifier)
         for r in answer.requirements
@@ -73,7 +73,7 @@ def locked_stack(
 
 
 def with_amendments(stack: LockedStack, amendments: Sequence[Amendment], *more: Finding) -> LockedStack:
-    """Adds them, and a note on each that a user should hear of."""
+    """Adds the amendments to the stack, with a note for each that the user should know about."""
     notes = [*stack.entry.notes, *more, *filter(None, map(_note, amendments))]
     notes = [replace(note, message=redact(note.message), remedy=redact(note.remedy)) for note in notes]
     return replace(stack, entry=replace(stack.entry, amendments=tuple(amendments), notes=distinct(notes)))
@@ -106,7 +106,8 @@ def _package(resolved: Resolved, plan: Plan, request: Request, where: Where) -> 
         return urllib.parse.urlsplit(redact(address)).netloc
 
     source = next((pin.source for pin in plan.pins if pin.name == resolved.name), sources.PYPI)
-    if resolved.private:  # If the project names an index that has it, teammates need none of their own.
+    # If an index that the project names has the file, teammates need no private index of their own.
+    if resolved.private:
         pages = (*(index.page_of(url, resolved.name) for url in where.indexes), *where.find_links)
         own = any(
             is_file(file, resolved.file, resolved.sha256) for page in pages for file in index.listing(page)

@@ -12,7 +12,9 @@ from provisioner.tools.conda.mamba import CondaRecord
 def faults(
     records: Sequence[CondaRecord], packages: Mapping[str, str], without: Sequence[str]
 ) -> Iterator[Failure]:
-    """One for each Python package, so that what does not solve for one is not lost to the others."""
+    """Yields one failure for each Python package, so that a need that cannot be met does not block the
+    others.
+    """
     present = {record.name: record.version for record in records}
     for package, version in packages.items():
         bounds: dict[str, str] = {}

@@ -19,7 +19,10 @@ from provisioner.tools.pylock import Resolved
 def with_origins(
     context: Context, stack: LockedStack, resolved: Mapping[str, Resolved], from_makers: Iterable[Pin]
 ) -> LockedStack:
-    """A page is only offered to the resolver, which may take the same release from PyPI."""
+    """Sets each package's real source.
+
+    The resolver may have taken it from PyPI although another page was offered.
+    """
     planned, made = stack.entry.pins, {pin.name: pin for pin in from_makers}
     packages, pins = [], []
     for package in stack.pip:
@@ -50,5 +53,8 @@ def _lists(context: Context, pin: Pin, package: PipPackage, url: str) -> bool:
 
 
 def _plain(url: str) -> str:
-    """Links may give one folder several names, so all files of this machine are alike."""
+    """Normalises a URL for comparison.
+
+    All local files count as equal, because links give a folder several names.
+    """
     return "file" if url.startswith("file:") else unquote(redact(url, every_login=True))

@@ -39,7 +39,10 @@ class SourceBuilds:
         return replace(where, metadata=metadata, wheels=built)
 
     def _build(self, amendment: Amendment, where: Where, python: str) -> BuiltWheel | None:
-        """The package alone, as of its date. None if that does not help."""
+        """Builds one package's wheel with the build tools of the amendment's date.
+
+        Returns None if that fails.
+        """
         context, (date, version) = self._context, amendment.values
         if not (
             sdist := index.sdist(context.uv.private.place_of(amendment.package), amendment.package, version)

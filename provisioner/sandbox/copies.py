@@ -1,4 +1,4 @@
-"""Copies of folders that are cheap to make: small files are copied, and links stand for all the rest."""
+"""Makes cheap copies of folders: small files are copied, and everything else becomes a symbolic link."""
 
 import contextlib
 import errno
@@ -12,7 +12,7 @@ from provisioner.sandbox.spec import copy_of, is_below
 
 _CODE = (".py", ".sh")
 _FEW = 50
-"""A folder with more entries than this and no code is taken for data, and is copied last."""
+"""A folder with more entries than this and no code is assumed to hold data, and is copied last."""
 _PEEK = 1000
 _LARGEST_REPLACEMENT = 2 << 30
 
@@ -22,7 +22,7 @@ class Budget:
     entries: int
     bytes: int = 0
     largest_file: int = 0
-    """Code is copied at any size, because a script finds its project by its own real path."""
+    """Larger files are linked, except code: a script often finds its project from its own real path."""
 
     def take(self, name: str, size: int) -> bool:
         if size > self.bytes or (size > self.largest_file and not name.endswith(_CODE)):
@@ -32,7 +32,7 @@ class Budget:
 
 
 def reach(scratch: str, folder: str) -> str:
-    """Makes the copy of a folder, and of each folder above it, a real folder that holds links."""
+    """Creates the copy of `folder` and of each of its parents, as real folders that hold links."""
     copy = copy_of(scratch, folder)
     if folder != "/":
         reach(scratch, os.path.dirname(folder))
@@ -58,7 +58,7 @@ def fill(copy: str, original: str, budget: Budget, *, links: bool = True) -> Non
             heapq.heappush(pending, (True, depth, relative))
             continue
         if len(entries) > budget.entries:
-            budget.entries //= 2  # Listing it took time too, and there may be many like it.
+            budget.entries //= 2  # Listing a large folder takes time too, and there may be many of them.
             continue
         budget.entries -= len(entries)
         if os.path.islink(target):
@@ -74,7 +74,7 @@ def fill(copy: str, original: str, budget: Budget, *, links: bool = True) -> Non
 def _place(
     entry: os.DirEntry[str], place: str, copy: str, original: str, budget: Budget, *, links: bool
 ) -> bool:
-    """Puts one entry into the copy, unless an earlier run has. Says whether it is a folder to fill."""
+    """Puts one entry into the copy, unless it is there already. Returns True for a folder to fill next."""
     if os.path.islink(place):
         os.unlink(place)
     elif os.path.exists(place):
@@ -92,13 +92,13 @@ def _place(
 
 
 def _stays_linked(folder: str, copy: str) -> bool:
-    """Git's own folder, an environment, and the folder that the copy is being made in."""
+    """Whether a folder is never copied: `.git`, an environment, or a folder that contains the copy."""
     is_environment = os.path.exists(f"{folder}/conda-meta") or os.path.exists(f"{folder}/pyvenv.cfg")
     return is_environment or os.path.basename(folder) == ".git" or is_below(copy, folder)
 
 
 def refresh(copy: str, original: str) -> None:
-    """Brings a kept copy up to date: links to what the original has gained, and none to what it has lost."""
+    """Updates a kept copy: adds links to new files of the original, and removes links to deleted ones."""
     os.makedirs(copy, exist_ok=True)
     for entry in _listing(copy) or ():
         if entry.is_dir(follow_symlinks=False):
@@ -136,7 +136,7 @@ def _expand(copy: str, original: str) -> None:
 
 
 def _listing(folder: str, most: int | None = None) -> list[os.DirEntry[str]] | None:
-    """None for a folder that cannot be read."""
+    """Returns up to `most` entries, or None if the folder cannot be read."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         return list(itertools.islice(entries, most))
     return None

@@ -25,7 +25,7 @@ from provisioner.sandbox.spec import RESULT_FILE, SPEC_FILE, KeeperResult, Spec,
 
 _MB = 1 << 20
 _ENTRIES_AHEAD = 2000
-"""How much of the home is made writable in advance, where no supervisor can do it on demand."""
+"""How many entries of the home folder are made writable in advance, if there is no supervisor."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Guards:
 
     @property
     def protect_links(self) -> bool:
-        """Whether a write through a link is kept from the file that it leads to."""
+        """Whether a guard stops a write through a link from changing the real file."""
         return self.namespaces or self.landlock or self.supervisor
 
 
@@ -56,7 +56,7 @@ def main(scratch: str) -> None:
 
 
 def remove(path: str) -> None:
-    """Follows no link. A command may leave read-only folders."""
+    """Deletes a file or a tree, including read-only folders. Never follows a link."""
     if os.path.islink(path) or not os.path.isdir(path):
         Path(path).unlink(missing_ok=True)
         return
@@ -83,14 +83,18 @@ def _keep(spec: Spec, launcher_gone: int) -> KeeperResult | None:
     in_time = select.select([ended, launcher_gone], [], [], spec.seconds)[0]
     processes.end_descendants()
     created = Path(spec.scratch, supervisor.CREATED_FILE)
-    if created.exists() and not guards.namespaces:  # In the namespaces, /tmp was not the real one.
+    # With namespaces, the command had a private /tmp, so there is nothing to remove.
+    if created.exists() and not guards.namespaces:
         for path in created.read_bytes().split(b"\0")[:-1]:
             remove(os.fsdecode(path))
     return None if in_time else KeeperResult(status=-9, timed_out=True)
 
 
 def _offered_guards(spec: Spec) -> Guards:
-    """Each is tried for real: Ubuntu 24.04 grants a namespace, and then refuses to mount anything in it."""
+    """Finds the guards that work here by trying each.
+
+    Ubuntu 24.04, for example, grants a namespace and then refuses to mount anything in it.
+    """
     trial = dataclasses.replace(spec, scratch=f"{spec.scratch}/trial", needed=[spec.scratch])
     os.makedirs(trial.work)
 
@@ -170,7 +174,8 @@ def _supervised(spec: Spec, start: Callable[[], None], *, network: bool = True) 
 
     def serve(listener: int) -> None:
         try:
-            with contextlib.suppress(OSError):  # A kernel before 5.5 cannot let a call go on.
+            # Before Linux 5.5, a paused call cannot be allowed to continue.
+            with contextlib.suppress(OSError):
                 seccomp.answer(listener, watcher.decide)
         finally:
             os.close(listener)  # From now on the paused calls fail.

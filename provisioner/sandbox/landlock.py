@@ -1,6 +1,6 @@
-"""The guard of most workstations: the kernel refuses every write outside the given folders.
+"""The guard that most workstations offer: the kernel refuses every write outside the given folders.
 
-The numbers are those of the kernel's `linux/landlock.h`.
+The numbers come from the kernel's `linux/landlock.h`.
 """
 
 import contextlib
@@ -17,14 +17,14 @@ _SCOPE_SIGNALS = 1 << 1
 
 
 def version() -> int:
-    """0 where the kernel has no Landlock."""
+    """Returns the kernel's Landlock version, or 0 if it has no Landlock."""
     with contextlib.suppress(OSError):
         return libc.call("syscall", _CREATE_RULESET, None, 0, _VERSION)
     return 0
 
 
 def confine(writable: Iterable[str]) -> None:
-    """Holds for this process and all that it starts."""
+    """Forbids this process and its descendants to write anywhere but in `writable`."""
     abi = version()
     of_files = _WRITE_FILE | (_TRUNCATE if abi >= 3 else 0)
     of_folders = of_files | _REMOVE_AND_MAKE | (_REFER if abi >= 2 else 0)

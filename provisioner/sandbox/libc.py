@@ -9,7 +9,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def call(name: str, *arguments: int | str | bytes | None) -> int:
-    """Raises OSError as the `os` module would."""
+    """Calls a function of the C library, and raises OSError if it fails."""
     converted = (
         ctypes.c_long(each) if isinstance(each, int) else os.fsencode(each) if isinstance(each, str) else each
         for each in arguments
@@ -21,10 +21,10 @@ def call(name: str, *arguments: int | str | bytes | None) -> int:
 
 
 def adopt_orphans() -> None:
-    """A descendant whose parent ends becomes our child, even if it has left our session."""
+    """Makes this process the parent of any descendant whose own parent ends, even one in another session."""
     call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def give_up_new_privileges() -> None:
-    """The kernel demands this before a user without privileges may use Landlock or seccomp."""
+    """Sets `no_new_privs`, which the kernel requires before an ordinary user may use Landlock or seccomp."""
     call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)

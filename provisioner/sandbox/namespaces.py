@@ -26,18 +26,19 @@ _NEW_MOUNTS, _NEW_USER, _NEW_PIDS, _NEW_NETWORK = 0x20000, 0x10000000, 0x2000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE, _SLAVE = 1, 32, 1 << 12, 1 << 14, 1 << 18, 1 << 19
 # A remount must repeat these, or the kernel refuses it.
 _OPTIONS = {"nosuid": 2, "nodev": 4, "noexec": 8}
-# A mount that is hidden by another, or that the user cannot reach, cannot be written either.
+# These errors mean that a mount is hidden or out of the user's reach, so the command cannot write there.
 _UNREACHABLE = (errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ESTALE, errno.ENOTCONN, errno.ENOTDIR)
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 _MOST_SHOWN = 200
 
 
 def unshare(*, network: bool) -> None:
-    """The next child of this process is the first one in the new namespaces."""
+    """Creates the namespaces. The next child of this process becomes their first process."""
     kinds = _NEW_MOUNTS | _NEW_PIDS | (0 if network else _NEW_NETWORK)
     user, group = os.geteuid(), os.getegid()
     try:
-        libc.call("unshare", kinds)  # Root needs no user namespace, and would lose its access in one.
+        # Try without a user namespace first: root needs none, and would lose its privileges in one.
+        libc.call("unshare", kinds)
     except PermissionError:
         libc.call("unshare", kinds | _NEW_USER)
         Path("/proc/self/setgroups").write_text("deny")
@@ -49,7 +50,8 @@ def unshare(*, network: bool) -> None:
 
 
 def confine(spec: Spec, *, supervised: bool) -> None:
-    # What an automounter mounts later arrives writable, so it is let in only if the supervisor guards it.
+    # File systems that an automounter adds later are writable. Show them only if the supervisor can guard
+    # them.
     _mount(None, "/", _RECURSIVE | (_SLAVE if supervised else _PRIVATE))
     for path in spec.may_write:
         _mount(path, path, _BIND)
@@ -82,7 +84,10 @@ def _make_read_only(but: set[str]) -> None:
 
 
 def _show(folder: str, replacement: str, needed: list[str]) -> None:
-    """Mounts the folder's entries in its replacement. Of thousands, the user's own come first."""
+    """Makes the entries of `folder` visible in `replacement`.
+
+    If there are too many, the `needed` paths come first, then the user's own.
+    """
     found = []
     with contextlib.suppress(PermissionError):
         for entry in os.scandir(folder):

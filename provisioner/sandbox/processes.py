@@ -9,7 +9,10 @@ from typing import NoReturn
 
 
 def fork(work: Callable[[], int | None]) -> int:
-    """Does `work` in a child, whose status is what `work` returns, or 1 if it raises."""
+    """Runs `work` in a child process and returns its id.
+
+    The child exits with the result of `work`, or with 1 if `work` raises.
+    """
     if pid := os.fork():
         return pid
     status = 1
@@ -20,7 +23,10 @@ def fork(work: Callable[[], int | None]) -> int:
 
 
 def wait(pid: int) -> int:
-    """Its status, or the negative number of the signal that ended it. Collects adopted children meanwhile."""
+    """Waits for a child, and returns its exit status or the negated number of the signal that killed it.
+
+    Adopted children that end meanwhile are reaped.
+    """
     while (ended := os.wait())[0] != pid:
         pass
     return os.waitstatus_to_exitcode(ended[1])
@@ -37,7 +43,10 @@ def become(command: list[str], environ: dict[str, str]) -> NoReturn:
 
 
 def end_descendants() -> None:
-    """The caller must have adopted its orphans: then the children of each ended child become its own."""
+    """Kills every descendant.
+
+    The caller must have called `adopt_orphans`, so that grandchildren become its children.
+    """
     with contextlib.suppress(ChildProcessError):
         while True:
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -65,6 +74,6 @@ def _everyone() -> Iterator[tuple[int, int, int]]:
 
 
 def _family(pid: int) -> tuple[int, int]:
-    """Its parent and its group."""
+    """Returns the ids of a process's parent and of its process group."""
     _, parent, group, *_ = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     return int(parent), int(group)

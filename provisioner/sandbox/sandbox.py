@@ -29,7 +29,7 @@ _ENTRIES, _ENTRIES_WITH_DATA = 20_000, 200_000
 
 
 class NoGuard(Exception):
-    """The command was not run."""
+    """The command was not run, because this machine offers no guard."""
 
 
 class SandboxRun(process.Completed, frozen=True):
@@ -47,11 +47,11 @@ class Sandbox(msgspec.Struct, frozen=True):
     """Where downloads are kept. With None, the command has no network beyond loopback."""
 
     def run(self, command: Sequence[str | Path], environ: Mapping[str, str], seconds: float) -> SandboxRun:
-        """Starts in the project's folder. Paths in the output are those of the real files."""
+        """Runs `command` in the project's copy. Paths in its output are changed back to the real ones."""
         scratch = os.path.realpath(tempfile.mkdtemp(prefix="provision-"))
         try:
             spec = self._spec(scratch, [str(word) for word in command], environ, seconds)
-            # Only the standard `json` keeps a variable that is not valid UTF-8.
+            # msgspec would reject a variable that is not valid UTF-8, so use the standard `json`.
             Path(scratch, SPEC_FILE).write_text(json.dumps(vars(spec)))
             package = Path(__file__).parents[2]
             done = process.run([sys.executable, "-I", "-S", "-c", _KEEPER, package, scratch])
@@ -120,7 +120,10 @@ class Sandbox(msgspec.Struct, frozen=True):
         )
 
     def _moved(self, scratch: str, text: str) -> str:
-        """With the copy's path for the project's. An environment inside the project stays where it is."""
+        """Replaces the project's path in `text` with its copy's.
+
+        Paths into an environment inside the project are left alone.
+        """
         if not self.project:
             return text
         real = os.path.realpath(self.project)
@@ -149,7 +152,9 @@ class Sandbox(msgspec.Struct, frozen=True):
             yield from (folder / module for module in self.rules.self_building)
 
     def _refusing_path(self, folder: Path, path: str) -> str:
-        """Puts a refusal in front of each program that would start work outside the sandbox."""
+        """Returns a PATH on which programs that would start work outside the sandbox are replaced with
+        scripts that refuse.
+        """
         folder.mkdir()
         for name in self.rules.refused_programs:
             if shutil.which(name, path=path):
@@ -158,7 +163,10 @@ class Sandbox(msgspec.Struct, frozen=True):
         return f"{folder}{os.pathsep}{path}"
 
     def _user_site(self, work: Path, copy: str | None) -> str:
-        """Unlike PYTHONPATH, which commands set themselves, the user's site folder reaches every Python."""
+        """Creates a user site folder with the sandbox's start-up hook.
+
+        PYTHONPATH would not do, because commands often overwrite it.
+        """
         project = os.path.realpath(self.project) if self.project else None
         hook = render(
             "usercustomize.py",
@@ -174,7 +182,7 @@ class Sandbox(msgspec.Struct, frozen=True):
         return str(work / "user")
 
     def _keep_bytecode(self, folder: Path) -> None:
-        """The bytecode of installed packages makes the next start much quicker."""
+        """Moves the bytecode of installed packages into the environment, which speeds up the next start."""
         with contextlib.suppress(OSError):
             for file in folder.rglob("*.pyc"):
                 target = self.prefix / file.relative_to(folder)

@@ -1,6 +1,6 @@
-"""Has the kernel pause chosen system calls of a process, until another process lets them go on or fail.
+"""Makes the kernel pause chosen system calls of a process, until another process allows or refuses them.
 
-The numbers are those of the kernel's `linux/seccomp.h`, `linux/audit.h` and system call tables.
+The numbers come from the kernel's `linux/seccomp.h`, `linux/audit.h` and system call tables.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from provisioner.sandbox import libc
 
 _MACHINES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
-# By machine, in that order. The newer machine has only the calls that end in "at".
+# Each call's number on x86-64 and then on aarch64. Calls with one number do not exist on aarch64.
 _NUMBERS = {
     "open": (2,),
     "creat": (85,),
@@ -60,7 +60,7 @@ _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _NOTIFICATION = struct.Struct("=QIIiIQ6q")
 
 Condition = tuple[int, int] | None
-"""The place of an argument, and bits of which it must have one for the call to be paused."""
+"""An argument's position and a bit mask. The call is paused only if the argument has one of those bits."""
 
 
 class Call(NamedTuple):
@@ -70,14 +70,14 @@ class Call(NamedTuple):
 
 
 def intercept(calls: Mapping[str, Condition]) -> int:
-    """Holds for this process and all that it starts. Returns the descriptor for `answer`."""
+    """Pauses `calls` in this process and its descendants. Returns the descriptor to pass to `answer`."""
     if os.uname().machine not in _MACHINES:
         raise OSError("The system calls of this machine are not known.")
     code = b"".join(struct.pack("HBBI", *instruction) for instruction in _filter(calls))
     buffer = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
     libc.give_up_new_privileges()
-    with contextlib.suppress(OSError):  # That flag needs Linux 5.19.
+    with contextlib.suppress(OSError):  # `_UNINTERRUPTED` needs Linux 5.19.
         return libc.call(
             "syscall", _numbers()["seccomp"], _SET_FILTER, _NEW_LISTENER | _UNINTERRUPTED, program
         )
@@ -85,7 +85,7 @@ def intercept(calls: Mapping[str, Condition]) -> int:
 
 
 def answer(listener: int, decide: Callable[[Call], int]) -> None:
-    """Serves one paused call after another. `decide` gives 0 to let it go on, or the error that it gets."""
+    """Answers paused calls for ever. `decide` returns 0 to allow a call, or an errno to refuse it."""
     names = {number: name for name, number in _numbers().items()}
     while True:
         notification = bytearray(_NOTIFICATION.size)
@@ -102,7 +102,10 @@ def _numbers() -> dict[str, int]:
 
 
 def _filter(calls: Mapping[str, Condition]) -> Iterator[tuple[int, int, int, int]]:
-    """Classic BPF. A jump gives the instructions to skip if its test holds, then those to skip if not."""
+    """Yields the filter as classic BPF.
+
+    A jump holds two counts: the instructions to skip if its test is true, and those to skip if it is false.
+    """
     allow, notify = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)
     yield from ((_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _MACHINES[os.uname().machine]), allow, (_LOAD, 0, 0, 0))
     for name, number in _numbers().items():

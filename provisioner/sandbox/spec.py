@@ -1,4 +1,4 @@
-"""What provision asks of the keeper, and what the keeper answers. Both travel as JSON files."""
+"""The request that provision sends to the keeper, and the keeper's result. Both are JSON files."""
 
 import dataclasses
 import os
@@ -14,10 +14,10 @@ class Spec:
     seconds: float
     network: bool
     needs_guard: bool
-    """If so, the command is not run on a machine that offers no guard."""
+    """If true, the command is not run on a machine that offers no guard."""
     project: str | None
     entries: int
-    """How many of the project's files and folders its copy may hold. A link stands for the rest."""
+    """How many of the project's files and folders its copy may hold. The rest are reached through links."""
     folders: dict[str, str]
     """The variables that name a folder, such as HOME. Each is pointed at that folder's copy."""
     downloads: dict[str, str]
@@ -42,7 +42,7 @@ class KeeperResult:
     status: int = 0
     timed_out: bool = False
     unguarded: bool = False
-    """The command needs a guard, and was not run."""
+    """True if the command was not run, because it needs a guard and the machine has none."""
     refused: str = ""
     """The last path that the command was not allowed to change, if that is known."""
     error: str = ""
@@ -50,7 +50,10 @@ class KeeperResult:
 
 
 def copy_of(scratch: str, path: str) -> str:
-    """Copies lie in a mirror of the whole file system, so that `../data` still leads to the data."""
+    """Returns the path of a file's copy.
+
+    Copies mirror the whole file system, so that a path like `../data` still works.
+    """
     return os.path.normpath(os.path.join(scratch, "work", "root") + path)
 
 

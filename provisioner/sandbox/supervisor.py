@@ -20,19 +20,19 @@ from provisioner.sandbox.seccomp import Call, Condition
 from provisioner.sandbox.spec import Spec, is_below
 
 CREATED_FILE = "work/created"
-"""Lists what the command has created in /tmp and its like."""
+"""The file that lists what the command has created in shared folders such as /tmp."""
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CURRENT_FOLDER, _NO_FOLLOW, _LONGEST_PATH, _MOST_LINKS = -100, 0x100, 4096, 40
 
 
 class Operand(NamedTuple):
-    """A file that a call changes, by the places of the arguments that give it."""
+    """A file that a system call changes. `folder` and `path` are the positions of its arguments."""
 
     folder: int | None
     path: int | None
     follows: bool = False
-    """Whether the call changes what a link leads to, and not the link."""
+    """Whether the call changes the target of a link, as opposed to the link itself."""
     creates: bool = False
 
 
@@ -56,12 +56,12 @@ _OPERANDS = {
 _OPEN_FLAGS = {"open": 1, "openat": 2}
 _AT_FLAGS = {"fchmodat2": 3, "fchownat": 4, "utimensat": 3}
 _ADDRESSES = {"connect": 1, "sendto": 4}
-# Their paths cannot be seen from here. Programs fall back on the older calls.
+# The supervisor cannot see the paths of these calls, so it refuses them. Programs then use the older calls.
 _HIDDEN = ("openat2", "io_uring_setup")
 
 
 def calls(*, network: bool) -> dict[str, Condition]:
-    """Those that the supervisor must see."""
+    """Returns the system calls that must be paused for the supervisor."""
     found: dict[str, Condition] = dict.fromkeys((*_OPERANDS, *_HIDDEN, "kill"))
     found |= {name: (place, _WRITING) for name, place in _OPEN_FLAGS.items()}
     return found if network else found | {"connect": None, "sendto": (5, 0xFFFFFFFF)}
@@ -75,7 +75,7 @@ class Supervisor:
         self.refused = ""
 
     def decide(self, call: Call) -> int:
-        """0 to let the call go on, or else the error that it gets."""
+        """Returns 0 to allow the call, or an errno to refuse it."""
         try:
             if call.name in _HIDDEN:
                 return errno.ENOSYS
@@ -93,7 +93,10 @@ class Supervisor:
         return 0
 
     def _prepare(self, call: Call, operand: Operand) -> None:
-        """Raises the error with which the call must fail."""
+        """Makes the call's file writable if it is in the sandbox.
+
+        Raises OSError if the call must be refused.
+        """
         follows, creates, flags = operand.follows, operand.creates, 0
         if call.name in _OPEN_FLAGS:
             flags = call.arguments[_OPEN_FLAGS[call.name]]
@@ -107,11 +110,11 @@ class Supervisor:
             return
         if os.path.lexists(path):
             if creates and not follows and not call.name.startswith("rename"):
-                return  # The kernel answers that it exists, which `mkdir -p` relies on.
+                return  # Let the kernel report that it exists, which `mkdir -p` relies on.
             if flags and not os.path.isfile(path) and not os.path.isdir(path):
                 return  # A device or a pipe.
         elif not creates or not os.path.isdir(os.path.dirname(path)):
-            return  # The kernel answers that it does not exist.
+            return  # Let the kernel report that it does not exist.
         elif os.path.dirname(path) in SHARED_FOLDERS:
             self.created.add(path)
             with open(self.created_file, "ab") as listed:
@@ -120,7 +123,10 @@ class Supervisor:
         raise OSError(errno.EROFS, "outside the sandbox", path)
 
     def _resolve(self, path: str, *, follows: bool, empty: bool) -> str | None:
-        """The real path, once each link that leaves the sandbox is replaced. None if it names no file."""
+        """Returns the real path, or None if it is not an ordinary file's.
+
+        On the way, each link that leaves the sandbox is replaced with a copy.
+        """
         here, parts, links = "/", path.split("/")[::-1], 0
         while parts and path.startswith("/"):
             step = os.path.normpath(os.path.join(here, parts.pop()))
@@ -173,7 +179,7 @@ def _as_int(register: int) -> int:
 
 
 def _is_loopback(address: bytes) -> bool:
-    """True also for a socket that is not of the internet."""
+    """Whether a socket address is local: loopback, or not an internet address at all."""
     family = int.from_bytes(address[:2], sys.byteorder)
     if family not in (socket.AF_INET, socket.AF_INET6):
         return True
@@ -183,7 +189,10 @@ def _is_loopback(address: bytes) -> bool:
 
 
 def _may_signal(pid: int, signal: int) -> bool:
-    """A negative id names a group, 0 the caller's own group, and -1 every process of the user."""
+    """Whether the command may send this signal.
+
+    A negative `pid` is a process group, 0 is the caller's own group, and -1 is every process of the user.
+    """
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         return not signal or not pid or (pid != -1 and processes.is_descendant(abs(pid)))
     return pid < 0 and not processes.has_foreign_member(-pid)

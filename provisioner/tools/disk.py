@@ -13,7 +13,7 @@ from provisioner.core.errors import InstallFailed
 from provisioner.core.redact import redact
 
 _FICLONE = 0x40049409
-# The last is all that libarchive says.
+# The last pattern is the only message that libarchive gives for a full disk.
 _FULL = re.compile(
     r"No space left on device|[Qq]uota exceeded \(os|Disk quota exceeded|libmamba Write failed"
 )
@@ -21,7 +21,7 @@ _REMEDY = "Run `provision clean --cache`, or set PROVISION_HOME, PROVISION_CACHE
 
 
 class DiskFull(InstallFailed):
-    """Nothing may be concluded about the packages or their sources."""
+    """A disk is full. This says nothing about the packages or their sources, so no repair is tried."""
 
     default_cause = Cause.DISK_FULL
 
@@ -32,7 +32,10 @@ def disk_full(said: str) -> DiskFull | None:
 
 
 def copy_file(source: str | Path, target: str | Path) -> None:
-    """With its mode and times, and by reflink where the disk has them. `target` may be `source` itself."""
+    """Copies a file with its mode and times, by reflink if the disk supports that.
+
+    `target` may be `source` itself.
+    """
     with open(source, "rb", buffering=0) as old:
         found = os.fstat(old.fileno())
         with contextlib.suppress(FileNotFoundError):

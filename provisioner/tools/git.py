@@ -32,7 +32,7 @@ _CLONE_SECONDS = 3600
 class LastChange(Struct, frozen=True):
     date: datetime.date
     shallow: bool = False
-    """The history ends at this date, so the real change may be older."""
+    """True if a shallow clone's history ends at this date, so that the real change may be older."""
     untracked: tuple[Path, ...] = ()
     modified: dict[Path, str] = {}
     """The committed text of each file that differs from it."""
@@ -89,9 +89,10 @@ def origin_name(top: Path) -> str:
 
 
 def _query(top: Path, *words: str) -> Completed:
-    """Runs a plumbing command that reads objects only, so no filter, monitor or transport can start.
+    """Runs a git plumbing command that only reads objects, so that it starts no filter, monitor or transport.
 
-    Naming the git folder skips the ownership check, which guards against just those programs.
+    `--git-dir` skips git's ownership check. That is safe, because the check only guards against those
+    programs.
     """
     offline = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
     options = ("--no-pager", "--literal-pathspecs", "-c", "core.fsmonitor=", f"--git-dir={top / '.git'}")
@@ -99,7 +100,10 @@ def _query(top: Path, *words: str) -> Completed:
 
 
 def _is_blob(file: Path, blob: str) -> bool:
-    """Compares by hash, since `git status` would run the repository's filters. Line ends may differ."""
+    """Whether the file matches a git blob, apart from line ends.
+
+    It compares hashes, because `git status` would run the repository's filters.
+    """
     try:
         data = file.read_bytes()
     except OSError:
@@ -112,7 +116,7 @@ def _is_blob(file: Path, blob: str) -> bool:
 
 
 def _is_boundary(top: Path, commit: str) -> bool:
-    """Whether a commit that git shows without parents has some."""
+    """Whether the commit really has parents, which a shallow clone hides."""
     header = _query(top, "cat-file", "commit", commit).stdout.partition("\n\n")[0]
     return "\nparent " in header
 
@@ -149,7 +153,9 @@ def checkout(url: str, into: Path) -> Path:
 
 
 def fill_submodule(clone: Path, folder: str) -> None:
-    """For a clone of `checkout`. git itself refuses a submodule that names a local path or a program."""
+    """Fetches a submodule of a clone that `checkout` made. git itself refuses a submodule that names a local
+    path or a program.
+    """
     _transfer(
         folder,
         "-C",

@@ -1,4 +1,4 @@
-"""What building asks of an installer, whether it takes the files from their sources or from a bundle."""
+"""The interfaces of the conda and pip installers, which take files from their sources or from a bundle."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager

@@ -26,7 +26,7 @@ class _Release(Struct, frozen=True):
 
 
 class Toolbox:
-    """`table` lists the releases to use. `uv` must have the user's sources alone, and none of a project's."""
+    """`table` lists the releases to install. `uv` must use only the user's sources, and never a project's."""
 
     def __init__(self, table: Path, folder: Path, uv: Uv, allowed: sources.Sources) -> None:
         written = files.read_toml(table, _REINSTALL)
@@ -71,7 +71,8 @@ class Toolbox:
             resolved = self._uv.resolve(question, where).values()
             lines = [f"{p.name}=={p.version}" for p in resolved]
             self._uv.install(lines, where, "--compile-bytecode")
-        except Unresolvable as failure:  # The project is not at fault, so locking must not back off.
+        # The project is not at fault, so do not let locking try another plan.
+        except Unresolvable as failure:
             raise InstallFailed(
                 f"Cannot install {tool} {release.version}. {failure}",
                 "Give an index that has it with --mirror pypi=URL, or use the default resolver.",

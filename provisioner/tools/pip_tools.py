@@ -48,7 +48,8 @@ class PipTools:
     def resolve(self, question: Question, where: Where) -> dict[str, Resolved]:
         if question.arch != os.uname().machine:
             raise BadInput(f"pip-tools cannot resolve for {question.arch} on {os.uname().machine}.", _USE_UV)
-        # This names the packages to date, and reports a conflict in the words that locking acts on.
+        # Resolve with uv first. That lists the packages to cap, and reports a conflict in a form that locking
+        # can repair.
         dated = self._uv.resolve(question, where)
         if not question.dependencies:
             return dated
@@ -85,7 +86,7 @@ class PipTools:
         python = self._toolbox.python_with("pip-tools", where.python, question.python)
         dated = [f"{name}<={version.partition('+')[0]}" for name, version in caps.items()]
         bounds = [_EXTRAS.sub(r"\1", line) for line in (*question.constraints, *question.overrides)]
-        # pip resolves what is left out, too.
+        # pip cannot exclude a package, so the excluded ones need their private files too.
         everything = replace(question, requirements=(*question.requirements, *question.excludes))
         offered = self._uv.offered(everything, where)
         dated += self._uv.against_public(offered, where)
@@ -120,7 +121,7 @@ class PipTools:
             "index-url": self._uv.index_url,
             "extra-index-url": " ".join(map(_address, (*private, *where.indexes))),
             "find-links": " ".join(map(_address, where.find_links)),
-            # Older and newer releases of pip each have their name for what limits the build tools.
+            # The setting that limits build tools has different names in older and newer releases of pip.
             "constraint": build_tools,
             "build-constraint": build_tools,
             "cache-dir": str(cache / "pip"),
@@ -137,7 +138,7 @@ def _is_fixed(package: Resolved, where: Where) -> bool:
 
 
 def _address(place: str) -> str:
-    """pip splits its variables at spaces."""
+    """Turns a path into a URL, because pip splits its variables at spaces."""
     return place if "://" in place else Path(place).absolute().as_uri()
 
 

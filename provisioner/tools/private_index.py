@@ -30,7 +30,10 @@ _REMEDY = f"To do without one of those indexes, put its address in {SKIP}."
 
 
 def write(folder: Path, offered: Offered) -> str:
-    """Returns its address. The links may hold a login, so `folder` must be the user's alone."""
+    """Writes an index of the private files, and returns its address.
+
+    The links may hold a login, so only the user may be able to read `folder`.
+    """
     for name, own in offered.items():
         (page := folder / "private" / name / "index.html").parent.mkdir(parents=True, exist_ok=True)
         page.write_text("".join(map(_link, own)), encoding="utf-8")
@@ -38,12 +41,13 @@ def write(folder: Path, offered: Offered) -> str:
 
 
 def constraints(offered: Offered, indexes: Collection[str], find_links: Collection[str]) -> Iterator[str]:
-    """Against the releases that only these other places have."""
+    """Yields constraints that exclude the releases which only `indexes` and `find_links` have."""
     for name, own in offered.items():
         pages = (*(index.page_of(url, name) for url in indexes), *find_links)
         others = releases((file for page in pages for file in index.listing(page)), name)
         ours = releases(own, name)
-        # `!=2.0` would also rule out a private 2.0+lab, which outranks 2.0 as it is.
+        # Do not write `!=2.0` if there is a private 2.0+lab: it would exclude that too, and 2.0+lab wins
+        # anyway.
         others -= {other for other in others for our in ours if other == our or str(other) == our.public}
         if others:
             yield name + ",".join(f"!={version}" for version in sorted(others))
@@ -59,14 +63,14 @@ def named_by(lines: Iterable[str]) -> Iterator[str]:
 
 
 def named_in(failure: Unresolvable) -> set[str]:
-    """The packages that the resolver could not have."""
+    """Returns the packages that a resolver's failure names."""
     about = failure.failure
     needed = re.findall(r"depends? on (\w[\w.-]*\w)", str(failure))
     return set(map(versions.canonical, (*about.packages, *about.absent, *about.versions, *needed)))
 
 
 def explained(failure: Unresolvable, offered: Offered) -> Unresolvable:
-    """Says of the private packages in a conflict why their public releases would not do."""
+    """Adds to a conflict the reason why the public releases of its private packages were not used."""
     first, *rest = failure.findings
     if names := sorted(named_in(failure) & offered.keys()):
         why = " ".join(_only(name, offered[name]) for name in names)
@@ -76,7 +80,10 @@ def explained(failure: Unresolvable, offered: Offered) -> Unresolvable:
 
 
 def checked(package: Resolved, own: Sequence[IndexFile]) -> Resolved:
-    """A resolver falls back on a public file of the same release when no private one suits the Python."""
+    """Checks that the resolver chose a private file.
+
+    It falls back on a public file of the same release if no private one suits the Python.
+    """
     for file in own:
         if file.filename == package.file and _place(file.url) == _place(package.url):
             return replace(package, url=file.url, private=True)

@@ -1,4 +1,4 @@
-"""Tells which names are private: those for which the user's extra indexes hold more than public files."""
+"""Finds private packages: those for which the user's extra indexes hold files that are not public."""
 
 import contextlib
 import hashlib
@@ -20,9 +20,9 @@ from provisioner.tools.index import IndexFile
 
 _AT_ONCE = 8
 _MOST_DOWNLOADS = 3
-"""Of a name's files on a server that gives no hashes, how many are fetched to be compared."""
+"""How many files of one package are downloaded for comparison, if the server gives no hashes."""
 _MOST_RELEASES = 10
-"""Of a private package, how many are read for their requirements before resolving."""
+"""How many releases of a private package are read for their requirements before resolving."""
 _FILE = re.compile(r"(.+?)-(\d[^-]*?)(?:(?:-[^-]+){3,4}\.whl|\.tar\.\w+|\.tgz|\.zip)")
 _NAME = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\]\s*)?(?:$|[<>=!~;(])")
 
@@ -47,7 +47,10 @@ class PrivatePackages:
         self._locked: dict[str, tuple[str, str]] = {}
 
     def expect(self, name: str, filename: str, sha256: str) -> None:
-        """An earlier lock has this private file. Without its index, asking for the name is an error."""
+        """Records that an earlier lock has this private file.
+
+        `files` then fails if no index has it, so the public package is never taken instead.
+        """
         self._locked[name] = (filename, sha256)
 
     def files(self, name: str) -> tuple[IndexFile, ...]:
@@ -60,11 +63,13 @@ class PrivatePackages:
         return self._files[name]
 
     def place_of(self, name: str) -> index.Place:
-        """What to ask about the releases of a name."""
+        """Returns where to look up a package's releases: its private files, or else the default index."""
         return self.files(name) or self._default()
 
     def among(self, names: Iterable[str]) -> set[str]:
-        """The private ones of these names, and the private names that those need to run or to build."""
+        """Returns the private packages among `names`, and the private packages that they need to run or
+        build.
+        """
         found: set[str] = set()
         pending = {name for name in names if self.indexes or name in self._locked}
         with ThreadPoolExecutor(_AT_ONCE) as pool:
@@ -74,7 +79,10 @@ class PrivatePackages:
         return found
 
     def url_of(self, name: str, filename: str, sha256: str) -> str:
-        """Where a locked private file is. The user may have its index in PyPI's place."""
+        """Returns the URL of a locked private file.
+
+        The default index is searched too, since the user may have configured the private one there.
+        """
         for extra in (*self.indexes, ExtraIndex(self._default())):
             for file in _listed(extra, name):
                 if is_file(file, filename, sha256):
@@ -86,7 +94,10 @@ class PrivatePackages:
         )
 
     def _private_at(self, extra: ExtraIndex, name: str) -> list[IndexFile]:
-        """A copy of a public release stays out if it would outrank the index's own releases."""
+        """Returns the files of a private package in one index.
+
+        Copies of public releases are dropped if they are newer than the index's own.
+        """
         verdict = self._verdict(extra, name)
         path = self._verdicts / verdict if self._verdicts and verdict else None
         if not verdict or (path and path.exists()) or self._is_exempt(name):
@@ -103,11 +114,14 @@ class PrivatePackages:
         return []
 
     def _verdict(self, extra: ExtraIndex, name: str) -> str | None:
-        """A key that changes when the index's files of that name do. None if it has none."""
+        """Returns a cache key that changes whenever the index's files of this package do, or None if it has
+        none.
+        """
         folder = _local(extra.url if extra.flat else index.page_of(extra.url, name))
         state = None
         with _asking(extra, name):
-            if folder and folder.is_dir():  # Reading no page spares most locks the import of an HTTP client.
+            # List a local folder directly, which avoids the slow import of an HTTP client.
+            if folder and folder.is_dir():
                 paths = (p for p in folder.iterdir() if p.name == "index.html" or _name_of(p.name) == name)
                 state = [f"{p} {p.stat().st_size} {p.stat().st_ctime_ns}" for p in paths if p.exists()]
             elif folder and not folder.exists():
@@ -118,7 +132,7 @@ class PrivatePackages:
 
     def _needs_of(self, name: str) -> list[str]:
         if name not in self._needs:
-            # One file stands for each release, and a wheel is the quickest to read.
+            # Read one file of each release, and prefer a wheel, which is the quickest to read.
             ordered = sorted(self.files(name), key=lambda f: (version_of(f), f.filename.endswith(".whl")))
             newest = list({version_of(file): file for file in ordered}.values())[-_MOST_RELEASES:]
             self._needs[name] = names_in(line for file in newest for line in _requirements(file))
@@ -126,21 +140,24 @@ class PrivatePackages:
 
 
 def sorted_out(default: str, extras: Sequence[ExtraIndex]) -> tuple[str, list[ExtraIndex]]:
-    """The public index, and the others. A user may give a private one first, and PyPI as an extra."""
+    """Returns the public index and the extra ones.
+
+    They are swapped if the user's default index is private and PyPI is an extra.
+    """
     others = [extra for extra in extras if shown(extra.url) != shown(default)]
     if not (served := [extra for extra in others if not extra.flat and not _local(extra.url)]):
         return default, others
     pypi = [extra for extra in served if shown(extra.url) == shown(index.pypi())]
     others = [extra for extra in others if extra not in pypi]
-    with contextlib.suppress(SourceUnavailable):  # Whatever needs that index will say so.
-        if not index.files(default, "pip"):  # Every lock holds pip, so the public index has it.
+    with contextlib.suppress(SourceUnavailable):  # The step that needs that index will report the outage.
+        if not index.files(default, "pip"):  # An index that lacks pip cannot be the public one.
             for extra in (each for each in (*pypi, *served) if index.files(each.url, "pip")):
                 return extra.url, [ExtraIndex(default), *(each for each in others if each != extra)]
     return default, others
 
 
 def names_in(requirements: Iterable[str]) -> list[str]:
-    """Of those that an index must supply, and so not of those with a URL or a path."""
+    """Returns the names of the requirements that come from an index. URLs and paths are skipped."""
     return [versions.canonical(found[1]) for found in map(_NAME.match, requirements) if found]
 
 
@@ -154,7 +171,10 @@ def version_of(file: IndexFile) -> Version:
 
 
 def is_file(file: IndexFile, filename: str, sha256: str) -> bool:
-    """If only a download could tell its hash, the installer checks that."""
+    """Whether it is the locked file.
+
+    If its hash is unknown without a download, the installer checks it later.
+    """
     return file.filename == filename and (not (file.sha256 or _local(file.url)) or _sha256(file) == sha256)
 
 
@@ -172,11 +192,12 @@ def _listed(extra: ExtraIndex, name: str) -> list[IndexFile]:
     with _asking(extra, name):
         try:
             if extra.flat and _name_of(file := unquote(extra.url.rpartition("/")[2])):
-                found = [IndexFile(file, extra.url)]  # pip takes a single file for a find-links too.
+                found = [IndexFile(file, extra.url)]  # pip also accepts a single file as --find-links.
             else:
                 found = index.listing(extra.url if extra.flat else index.page_of(extra.url, name))
         except index.Forbidden:
-            # An object store answers so for a name that it lacks, and still shows its front page.
+            # An object store answers "forbidden" for a missing name. It is a real refusal only if the front
+            # page is unavailable too.
             if extra.flat or not index.exists(f"{extra.url.rstrip('/')}/"):
                 raise
             found = ()
@@ -218,7 +239,10 @@ def _sha256(file: IndexFile) -> str:
 
 
 def _requirements(file: IndexFile) -> list[str]:
-    """If the resolver needs a file that cannot be read, it says so itself."""
+    """Returns the file's requirements, or none if it cannot be read.
+
+    The resolver reports that if it matters.
+    """
     try:
         return index.requirements(file) if file.filename.endswith(".whl") else index.named_in_sdist(file)
     except SourceUnavailable:

@@ -22,8 +22,8 @@ T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-# Leads the child's process group, and kills the group when its input closes. The kernel closes that
-# pipe however we die, so not even `kill -9` leaves an installer writing into a prefix.
+# This shell wrapper leads the child's process group, and kills the group when its input closes. The kernel
+# closes that pipe however provision dies, so not even `kill -9` leaves an installer running.
 _WARDEN = ("/bin/sh", "-c", 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-', "sh")
 _OUTPUT_LIMIT, _TAIL_LIMIT = 64 << 20, 1 << 20
 
@@ -89,9 +89,9 @@ def run(
     log_stdout: bool = True,
     summarise: Callable[[str], str] | None = None,
 ) -> Completed:
-    """Runs `command` to its end. A missing program is status 127, as in a shell.
+    """Runs `command` to its end. A missing program gives status 127, as in a shell.
 
-    `summarise` makes a few words of its stderr so far, for `activity`.
+    `summarise` turns the stderr so far into a few words for `activity`.
     """
     words = [str(word) for word in command]
     log.debug("$ %s", conceal(shlex.join(words)))
@@ -134,8 +134,8 @@ def environ_without(*names: str) -> dict[str, str]:
 
 
 def activity() -> str:
-    """What the running programs are busy with, if they say. Any thread may ask."""
-    with contextlib.suppress(OSError, ValueError):  # One may end meanwhile.
+    """Returns a few words on what the running programs are doing. It is safe to call from any thread."""
+    with contextlib.suppress(OSError, ValueError):  # A program may end meanwhile.
         return conceal(next(filter(None, (ask() for ask in tuple(_watched.values()))), ""))
     return ""
 
@@ -196,7 +196,7 @@ def _kill(group: int) -> None:
 
 
 def _read(stream: IO[bytes]) -> str:
-    """Leaves the file's position alone, as the child writes at that very position."""
+    """Reads the output without moving the file's position, which the child shares and writes at."""
     size = os.fstat(stream.fileno()).st_size
     data = os.pread(stream.fileno(), min(size, _OUTPUT_LIMIT), max(0, size - _OUTPUT_LIMIT))
     return data.decode(errors="replace")

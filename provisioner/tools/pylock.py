@@ -26,11 +26,11 @@ class Resolved(Struct, frozen=True, kw_only=True):
     size: int = 0
     uploaded: datetime.date | None = None
     direct: bool = False
-    """Named by its URL, and not found through an index."""
+    """True if the requirement gave a URL, so that no index was used."""
     path: Path | None = None
     editable: bool = False
     private: bool = False
-    """From one of the user's extra indexes."""
+    """True if it comes from one of the user's extra indexes."""
 
 
 def preferences(pins: Mapping[str, str]) -> str:
@@ -39,7 +39,7 @@ def preferences(pins: Mapping[str, str]) -> str:
 
 
 def read(path: Path, tags: Sequence[Tag]) -> dict[str, Resolved]:
-    """`tags` are the target's, the best first."""
+    """Reads the packages. `tags` holds the target's wheel tags, the best first."""
     ranks = {tag: -rank for rank, tag in enumerate(tags)}
     packages = files.read_toml(path).get("packages", [])
     return {package["name"]: _resolved(package, path.parent, ranks) for package in packages}

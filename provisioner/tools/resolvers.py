@@ -1,4 +1,4 @@
-"""What locking asks of a resolver, whichever program answers."""
+"""The interfaces of the conda and pip resolvers."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -15,4 +15,4 @@ class CondaResolver(Protocol):
 
 class PipResolver(Protocol):
     def resolve(self, question: Question, where: Where) -> dict[str, Resolved]:
-        """By canonical name. Raises Unresolvable if there is no answer."""
+        """Returns the packages by canonical name. Raises Unresolvable if there is no solution."""

@@ -24,16 +24,18 @@ Ending = Literal["ended", "queued", "interrupted"]
 
 _QUERY_TIME_LIMIT = 60
 _PROLOG_TIME = 600
-"""What a node may take to boot and clean up, beyond the job's own time limit."""
-# An enclosing allocation's variables would make our jobs steps of it. The others filter and reformat.
+"""The seconds that a node may take to boot and clean up, beyond the job's own time limit."""
+# Inside an allocation, the SLURM_ variables would make our jobs steps of it. The others change the commands'
+# output.
 _IGNORED = re.compile(r"(SINFO|SQUEUE|SCANCEL|SRUN)_|SLURM_(?!(CONF|CONF_SERVER|JWT|ACCOUNT|QOS)$)")
-# Cancels the named jobs when its input closes. process.run cannot: it refuses once we are interrupted.
+# Cancels the named jobs when its input closes. process.run would refuse to start scancel after an
+# interruption.
 _CANCELLER = 'read -r _; for name; do scancel --quiet --user="$(id -u)" --name="$name"; done'
 
 
 class Job(Struct, frozen=True):
     options: tuple[str, ...]
-    """For srun."""
+    """The options for srun."""
     script: str
 
 
@@ -94,7 +96,7 @@ def run_jobs(jobs: Sequence[Job], options: Slurm, patience: float, env: Mapping[
                     timeout=patience + allowed + _PROLOG_TIME if allowed else None,
                 )
             timeout = patience
-            # A busy controller may take a job only after the first look, or miss a cancellation.
+            # Keep checking: a busy controller may register a job late, or miss a cancellation.
             while wait(futures.values(), timeout).not_done:
                 queued |= _cancel_queued([name for name, future in futures.items() if not future.done()])
                 timeout = min(2 * timeout + 1, _QUERY_TIME_LIMIT)
@@ -109,12 +111,12 @@ def _result(future: Future[process.Completed] | None, reason: str | None) -> Job
     if future is None or isinstance(future.exception(), KeyboardInterrupt):
         return JobResult("interrupted")
     done = future.result()
-    # One that said anything had started just before it would have been cancelled.
+    # A job that printed anything must have started just before it was to be cancelled.
     return JobResult("ended", done) if reason is None or done.stdout else JobResult("queued", done, reason)
 
 
 def _cancel_queued(names: Sequence[str]) -> dict[str, str]:
-    """Why each was waiting."""
+    """Cancels the jobs that are still queued. Returns the reason why each was waiting."""
     ours = (f"--user={os.getuid()}", f"--name={','.join(names)}", "--states=PENDING")
     listed = _query("squeue", "--noheader", "--all", "--format=%i|%j|%r", *ours)
     rows = [line.split("|", 2) for line in listed.stdout.splitlines() if line.count("|") >= 2]
@@ -125,7 +127,7 @@ def _cancel_queued(names: Sequence[str]) -> dict[str, str]:
 
 @contextlib.contextmanager
 def _cancelling(names: Sequence[str]) -> Iterator[None]:
-    """Cancels the jobs at the end, which the kernel signals even after `kill -9`."""
+    """Cancels the jobs when the block ends, or when provision dies, even by `kill -9`."""
     canceller = subprocess.Popen(
         ["/bin/sh", "-c", _CANCELLER, "sh", *names],
         stdin=subprocess.PIPE,
@@ -150,7 +152,7 @@ def _environment() -> dict[str, str]:
 
 
 def _seconds(time: str) -> int:
-    """A time limit as Slurm reads it. 0 is no limit."""
+    """Converts a Slurm time limit to seconds. 0 means no limit."""
     if time.lower() in ("infinite", "unlimited"):
         return 0
     found = re.fullmatch(r"(?:([0-9]{1,3})-)?([0-9]{1,6}(?::[0-9]{1,6}){0,2})", time)

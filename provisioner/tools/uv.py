@@ -31,12 +31,13 @@ from provisioner.tools.pylock import Resolved
 
 T = TypeVar("T")
 
-# The user's choice of cache, transport and login is honoured. What would change the packages is not.
+# The user's settings for cache, network and login are passed on. Settings that would change the packages are
+# not.
 _HONOURED = re.compile(
     r"UV_(CACHE_DIR|CONCURRENT_\w+|HTTP_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|KEYRING_PROVIDER|OFFLINE"
     r"|INDEX_\w+_(USERNAME|PASSWORD)|GIT_LFS)"
 )
-# Only its log tells that uv is downloading a whole wheel to read the metadata.
+# RUST_LOG is set because only uv's log shows when it downloads a whole wheel to read the metadata.
 _FIXED = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1", "RUST_LOG": "uv_client::registry_client=warn"}
 _NETWORK = re.compile(
     r"Request failed after|error sending request|Failed to fetch|Failed to read `--find-links`|HTTP status"
@@ -87,7 +88,7 @@ class BuiltWheel(Struct, frozen=True):
 
 
 class Where(Struct, frozen=True, kw_only=True):
-    """What resolving and installing have in common."""
+    """The settings that both resolving and installing need."""
 
     python: Path
     as_of: datetime.date
@@ -100,11 +101,11 @@ class Where(Struct, frozen=True, kw_only=True):
     """What to add to the build environment of each package."""
     build_variables: dict[str, dict[str, str]] = {}
     metadata: dict[str, tuple[str, tuple[str, ...]]] = {}
-    """The version and requirements of packages whose build cannot be asked for them."""
+    """The version and requirements of each package whose build fails to report them."""
     wheels: dict[str, BuiltWheel] = {}
-    """To install in place of the source distributions that they were built from."""
+    """Wheels to install in place of the source distributions that they were built from."""
     cached: bool = False
-    """The cache should hold every file. Hashes decide, so the index is asked only if it does not."""
+    """True if the cache should hold every file. The index is then contacted only if one is missing."""
 
 
 class Question(Struct, frozen=True, kw_only=True):
@@ -115,7 +116,7 @@ class Question(Struct, frozen=True, kw_only=True):
     preferences: dict[str, str] = {}
     """Versions to keep where they fit."""
     supplied: tuple[str, ...] = ()
-    """What the conda layer installs, whichever index has that name."""
+    """The packages that the conda layer installs. They are never taken from an index."""
     dependencies: bool = True
     python: str
     arch: str
@@ -123,13 +124,13 @@ class Question(Struct, frozen=True, kw_only=True):
 
 
 class Trust(Struct, frozen=True, kw_only=True):
-    """What tells the user's sources from a project's."""
+    """Tells the sources that the user configured from those that a project names."""
 
     extras: tuple[ExtraIndex, ...] = ()
     is_exempt: Callable[[str], bool] = lambda name: False
-    """Whether the plan chooses a package's files, so that no extra index may."""
+    """Whether the plan chooses this package's files. If so, they never come from an extra index."""
     is_users: Callable[[str], bool] = lambda url: True
-    """Of an index or a find-links page."""
+    """Whether an index or a find-links page comes from the user's own configuration."""
     project_mirrors: dict[str, str] = {}
 
 
@@ -137,9 +138,9 @@ class Uv:
     def __init__(self, cache: Path, mirrors: Mapping[str, str], trust: Trust | None = None) -> None:
         self.cache, self._mirror, self._trust = cache, mirrors.get(sources.PYPI), trust or Trust()
         self._met: set[str] = set()
-        """The private names that earlier answers led to."""
+        """The private package names found by earlier resolutions."""
         self._dateless = False
-        """PyPI's mirror gives no upload times at all."""
+        """True if PyPI's mirror gives no upload times at all."""
         self._exempt: set[str] = set()
         """Packages that resolve only if files without an upload time are taken."""
         self._unlimited: set[str] = set()
@@ -147,7 +148,10 @@ class Uv:
 
     @property
     def notes(self) -> list[Finding]:
-        """Where the answers so far do not keep their date. They name no address, so a lock can hold them."""
+        """Warnings about packages that could not be limited to the date.
+
+        They contain no address, so they can be stored in a lock.
+        """
         if self._dateless:
             message = "The index for `pypi` gives no upload times, so the date cannot be kept."
             return [warning(Cause.PROJECT_DATE, message, "Give one that does with --mirror pypi=URL.")]
@@ -184,13 +188,16 @@ class Uv:
 
     @cached_property
     def _indexes(self) -> tuple[str, list[ExtraIndex]]:
-        """The user's public index, and their others."""
+        """The user's public index, and the user's extra indexes."""
         mirror = None if sources.PYPI in self._trust.project_mirrors else self._mirror
         return sorted_out(mirror or default_index() or self._stock_index(), self._trust.extras)
 
     @cached_property
     def _public(self) -> str:
-        """A project's mirror has no say in what is private, unless the user's own index is out of reach."""
+        """The index that decides which names are public.
+
+        It is the user's own, and a project's mirror only if the user's cannot be reached.
+        """
         with contextlib.suppress(SourceUnavailable):
             if self._indexes[0] != self.index_url and index.files(self._indexes[0], "pip"):
                 return self._indexes[0]
@@ -199,7 +206,7 @@ class Uv:
     def _stock_index(self) -> str:
         words = [self.program, "pip", "compile", os.devnull, "--emit-index-url", "--no-header", "--quiet"]
         env = {**os.environ, **_FIXED, "UV_PYTHON": str(_own_python())}
-        # With a cache, uv need not start that Python. Another user's cache may be read-only.
+        # With a cache, uv does not have to start that Python. But another user's cache may be read-only.
         cache = self.cache / "uv"
         words.append(f"--cache-dir={cache}" if os.access(cache, os.W_OK) else "--no-cache")
         done = process.run(words, env=env, cwd=Path("/"), log_stdout=False)
@@ -254,19 +261,19 @@ class Uv:
         }
 
     def offered(self, question: Question, where: Where) -> Offered:
-        """The private names that are known before the resolver runs."""
+        """Returns the files of the private packages that are known before the resolver runs."""
         lines = (*question.requirements, *question.overrides, *_build_tools(where))
         return self._offer({*private_index.named_by(lines), *self._met}, question.supplied)
 
     def against_public(self, offered: Offered, where: Where) -> list[str]:
-        """The constraints that keep those names to their own files."""
+        """Returns constraints that exclude the public releases of those private packages."""
         return list(private_index.constraints(offered, (self.index_url, *where.indexes), where.find_links))
 
     def apart(self, where: Where) -> Path | None:
-        """The separate cache for builds, if a project's source may supply their tools.
+        """Returns a separate cache for builds if a project's own source may supply the build tools.
 
-        Downloads need none: uv keeps each under its index's address. But it keeps a built wheel under the
-        address of the source distribution, where every project would find it.
+        Downloads are safe to share, because uv files each under its index's address. But uv files a built
+        wheel under the address of its source distribution, where every other project would find it.
         """
         places = (*where.indexes, *where.find_links)
         foreign = [
@@ -281,7 +288,7 @@ class Uv:
         self, lines: Sequence[str], where: Where, *options: str, env: Mapping[str, str] | None = None
     ) -> None:
         """Installs exactly these requirements, and none of their dependencies."""
-        # A hash says which file is meant. What builds a private package may be private too.
+        # A hash already identifies its file, so only the other lines and the build tools may be private.
         unsure = (line.partition(" @ ")[0] if "--hash" in line else line for line in lines if _is_open(line))
         names = () if "--no-build" in options else private_index.named_by((*unsure, *_build_tools(where)))
         self._privately(partial(self._install, lines, where, options, env), self._offer(names))
@@ -298,7 +305,7 @@ class Uv:
         plain = []
         for line in lines:
             if "%23" in line and (local := re.fullmatch(r"(-e )?file://(\S+)", line)):
-                # uv takes a `#` in any path for a fragment, unless the path is its working folder.
+                # uv reads a `#` in a path as a URL fragment, so install from inside the folder.
                 with process.scratch() as folder:
                     words = ["install", "--no-deps", *(["--editable"] if local[1] else []), ".", *options]
                     self._run(["pip", *words], where, folder, env, Path(unquote(local[2])), offered)
@@ -340,7 +347,7 @@ class Uv:
     def _privately(
         self, ask: Callable[[Offered], T], offered: Offered, supplied: Sequence[str] = ()
     ) -> tuple[T, Offered]:
-        """Asks again while a failure names a private package that was not yet known."""
+        """Calls `ask`, and calls it again whenever its failure reveals another private package."""
         while True:
             try:
                 return ask(offered), offered
@@ -359,7 +366,7 @@ class Uv:
         cwd: Path | None = None,
         offered: Offered | None = None,
     ) -> set[str]:
-        """Returns the packages of which uv passed over files, because they have no upload time."""
+        """Runs uv. Returns the packages for which it ignored files that have no upload time."""
         exempt, variables = set(self._exempt), self._environment(env)
         callers = variables["UV_CACHE_DIR"] not in (os.environ.get("UV_CACHE_DIR"), str(self.cache / "uv"))
         if "--no-build" not in words and not callers and (apart := self.apart(where)):
@@ -402,7 +409,9 @@ class Uv:
                 raise failure
 
     def _has_no_dates(self, package: str) -> bool:
-        """An index that lacks only its own packages' times still has those of pip, which every lock holds."""
+        """Whether the index gives no upload times at all. pip is checked too, because some indexes lack times
+        only for their own packages.
+        """
         try:
             own = index.files(self.index_url, package)
             return bool(own) and not any(f.upload_time for f in (*own, *index.files(self.index_url, "pip")))
@@ -410,7 +419,9 @@ class Uv:
             return False
 
     def _check_sources(self, where: Where, said: str) -> None:
-        """uv takes a refusal or a login page for a source that lacks the package. Our own request raises."""
+        """Raises if a source that uv needed is unavailable. uv reports a refusal or a login page as a missing
+        package, so the pages are requested again here.
+        """
         if found := _UNOFFERED.search(said.partition("[std")[0]):
             package = "".join(found.groups(""))
             pages = (index.page_of(url, package) for url in (self.index_url, *where.indexes))
@@ -433,7 +444,7 @@ class Uv:
             ],
             "find-links": where.find_links,
             "index": [{"url": url} for url in where.indexes],
-            # As pip does, which is what a project that names an extra index was written for.
+            # Search all indexes as pip does, because projects that name an extra index expect that.
             "index-strategy": "unsafe-best-match",
         }
         return files.to_toml(settings)
@@ -454,7 +465,7 @@ class Uv:
 
 
 def under_way(said: str) -> str:
-    """The downloads and builds that uv has begun and not ended, from its stderr."""
+    """Describes the downloads and builds that are in progress, from uv's stderr."""
     begun = re.findall(r"^ *(Downloading|Building) ([\w.-]+)(.*)", said, re.MULTILINE)
     ended = set(re.findall(r"^ *(?:Downloaded|Built) ([\w.-]+)", said, re.MULTILINE))
     left = [(verb, name, rest) for verb, name, rest in begun if name not in ended]
@@ -468,7 +479,7 @@ def under_way(said: str) -> str:
 
 
 def _is_open(line: str) -> bool:
-    """False for a locked release of the public index."""
+    """Whether the line may need a private index. A locked release of the public index does not."""
     return "--hash" not in line or " @ " in line
 
 
@@ -495,7 +506,10 @@ def _glibc(question: Question) -> int:
 
 
 def _listed(folder: Path, name: str, lines: Sequence[str]) -> str:
-    """A relative name, because uv splits the paths of some options at spaces."""
+    """Writes the lines to a file in `folder`.
+
+    Returns a relative name, because uv splits the paths of some options at spaces.
+    """
     (folder / f"{name}.in").write_text(render("pip-spec.txt", lines=lines), encoding="utf-8")
     return f"{name}.in"
 
@@ -525,7 +539,7 @@ def _error(done: process.Completed) -> str:
 def _failure(done: process.Completed) -> InstallFailed:
     if full := disk_full(said := _error(done)):
         return full
-    own_words = said.partition("[std")[0]  # What follows is a build's output, which may say anything.
+    own_words = said.partition("[std")[0]  # The rest is a build's output, which could match any pattern.
     if _NETWORK.search(own_words):
         remedy = (
             "Check the network, give another address with --mirror, or leave the package out with --without."
@@ -536,7 +550,8 @@ def _failure(done: process.Completed) -> InstallFailed:
         return BuildFailed(versions.canonical(built[1]), built[2], said)
     if invalid := re.search(r"([\w.-]+)==(\S+) has invalid metadata", own_words):
         return BuildFailed(versions.canonical(invalid[1]), invalid[2], said)
-    if "The build backend returned an error" in own_words:  # uv cannot name a folder before it has built it.
+    # uv does not know a local package's name until it has built it.
+    if "The build backend returned an error" in own_words:
         return BuildFailed("", "", said)
     if "No solution found" in own_words or "conflicting URLs" in own_words:
         remedy = "Loosen a pin with --with, drop a package with --without, or try another --as-of."

@@ -13,8 +13,12 @@ from pathlib import Path
 
 
 def evict(cache: Path, dist_info: str, is_damaged: Callable[[Path], bool]) -> bool:
-    """Deletes each unpacked wheel with that `dist_info` folder that `is_damaged`. False if none went."""
-    inner = (tag.parent for tag in cache.glob("uv/*/*/CACHEDIR.TAG"))  # Those of projects' own sources.
+    """Deletes each damaged wheel that has this `dist_info` folder.
+
+    Returns False if none was found, or one could not be deleted.
+    """
+    # The separate caches for projects' own sources.
+    inner = (tag.parent for tag in cache.glob("uv/*/*/CACHEDIR.TAG"))
     roots = {Path(os.environ.get("UV_CACHE_DIR") or cache / "uv"), *inner}
     damaged = [folder for root in roots for folder in _evict(root.resolve(), dist_info, is_damaged)]
     return bool(damaged) and not any(map(Path.exists, damaged))
@@ -24,7 +28,7 @@ def _evict(root: Path, dist_info: str, is_damaged: Callable[[Path], bool]) -> se
     found = (path.parent for path in root.glob(f"archive-v*/*/{glob.escape(dist_info)}"))
     damaged = set(filter(is_damaged, found))
     for link in root.glob("wheels-v*/**/*"):
-        # For a wheel on this disk, uv would trust its note that the wheel is unpacked.
+        # For a local wheel, uv keeps a note that it is unpacked. Delete that note too.
         if link.is_symlink() and link.resolve() in damaged and os.access(link.parent, os.W_OK):
             link.with_name(f"{link.name}.rev").unlink(missing_ok=True)
     # uv keeps one copy of each large file, and would link a new download to the damaged one.

@@ -18,7 +18,7 @@ from provisioner.core import versions
 
 @functools.cache
 def tags(python: str, arch: str, glibc: int) -> tuple[Tag, ...]:
-    """What that CPython installs on Linux with glibc 2.`glibc`, the most specific first."""
+    """The wheel tags that this CPython accepts on Linux with glibc 2.`glibc`, the most specific first."""
     version, aliases = versions.numbers(python)[:2], {new: old for old, new in versions.MANYLINUX.items()}
     names = (name for n in range(glibc, 4, -1) for name in (f"manylinux_2_{n}", aliases.get(f"2.{n}")))
     platforms = [f"{name}_{arch}" for name in (*names, "linux") if name]
@@ -34,7 +34,10 @@ def requirements(wheel: Path | IO[bytes]) -> list[str]:
 
 
 def copy_with_valid_metadata(wheel: Path, folder: Path) -> None:
-    """Old tools wrote bounds such as `>=3.`, which today's installers refuse. Those are dropped."""
+    """Copies a wheel without its invalid bounds.
+
+    Old tools wrote bounds such as `>=3.`, which today's installers refuse.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     partial = folder / f".{os.getpid()}.partial"
     with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(partial, "w") as copy:

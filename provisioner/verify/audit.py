@@ -26,7 +26,10 @@ class Audit(Struct, frozen=True):
 def audit(
     packages: Sequence[CudaPackage], stack: Stack, hosts: Sequence[Host], catalog: Catalog, *, foreign: bool
 ) -> Audit:
-    """Only a `foreign` environment may take its libraries from the system."""
+    """Checks the packages.
+
+    Only a `foreign` environment, which provision did not build, may use the system's libraries.
+    """
     if not packages:
         return Audit(Check("binaries", "skip", "no other package uses CUDA"), (), ())
     absent: tuple[Place, ...] = ("missing",) if foreign else ("missing", "outside")
@@ -41,14 +44,15 @@ def audit(
             findings.append(error(Cause.MIXED_CUDA_MAJORS, message, "Use another release of it."))
             continue
         best = [min(each, key=lambda b: (len(b.lacks), len(_in(b, absent)))) for each in choices if each]
-        # A file that also needs something else, such as TensorRT, is a plug-in for those who have that.
+        # A file that also links another missing library, such as TensorRT, is an optional plug-in.
         unchecked += [f"{binary.file} (it needs {binary.lacks[0]})" for binary in best if binary.lacks]
         if broken := [binary for binary in best if not binary.lacks and _in(binary, absent)]:
             sonames = tuple(sorted({soname for binary in broken for soname in _in(binary, absent)}))
             message = f"{label} needs {', '.join(sonames)}, which the environment lacks"
             message += f" ({listed([binary.file for binary in broken], 3)})."
             remedy = f"Use a release of {package.name} for this environment's CUDA, or add those libraries."
-            # If other files of it have kernels and can load, these are only a part that few may use.
+            # Only warn if other files of the package have kernels and can load: the broken ones are probably
+            # optional.
             if all(_in(binary, absent) for binary in [b for b in best if b.code] or broken):
                 findings.append(error(Cause.LIBRARY_MISSING, message, remedy))
                 failures.append(_failure(package, sonames, message))
@@ -64,9 +68,10 @@ def audit(
 
 
 def _choices(package: CudaPackage, cuda: int | None, catalog: Catalog) -> list[list[Binary]]:
-    """Files whose names differ only in their numbers are builds of one thing, of which one is loaded.
+    """Groups a package's files into alternatives, of which only one is loaded.
 
-    If they are for several CUDA majors, a package that is built on a framework takes the framework's.
+    Files whose names differ only in numbers are alternatives. If they are for several CUDA majors and the
+    package is built on a framework, only those for the framework's CUDA are kept.
     """
     groups: dict[str, list[Binary]] = {}
     for binary in package.binaries:
@@ -107,9 +112,12 @@ def _borrowed(label: str, package: CudaPackage, binaries: Sequence[Binary]) -> I
 def _unfit(
     label: str, binaries: Sequence[Binary], hosts: Sequence[Host], catalog: Catalog
 ) -> Iterator[Finding]:
-    """Its files serve different features, some for one GPU family only, so the union counts."""
+    """Reports hosts that the package cannot run on.
+
+    The device code of all its files counts together, because some files serve only one GPU family.
+    """
     code = " ".join(binary.code for binary in binaries).strip()
-    # A package that needs nothing of CUDA to load is made for any machine, and many use only its CPU code.
+    # A package that loads without CUDA is often used only for its CPU code, so it gets only a warning.
     alone = any(binary.code and not binary.needs and not binary.extends_framework for binary in binaries)
     report = warning if alone else error
     cuda = min((_cuda_major(binary, catalog) for binary in binaries), default=0)
@@ -128,7 +136,7 @@ def _unfit(
 
 
 def _cuda_major(binary: Binary, catalog: Catalog) -> int:
-    """The oldest CUDA that has all the libraries which it needs, or 0."""
+    """Returns the oldest CUDA major that has every library the binary needs, or 0."""
     firsts: dict[str, int] = {}
     for library in catalog.libraries.values():
         for cuda, soname in library.sonames.items() if library.toolkit else ():

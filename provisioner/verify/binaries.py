@@ -21,7 +21,7 @@ from provisioner.verify import elf
 from provisioner.verify.probe_process import Interpreter
 
 Place = Literal["found", "off-path", "outside", "missing"]
-"""`off-path` is in the environment, but not where the loader looks. `outside` is the system's or a site's."""
+"""`off-path` means in the environment, but not where the loader looks. `outside` means on the system."""
 
 _SHARED = re.compile(r"\.so[.\d]*$")
 _DRIVER = ("libcuda.so*", "libnvidia-*")
@@ -37,7 +37,7 @@ class Binary(Struct, frozen=True, kw_only=True):
     needs: dict[str, Place]
     """The CUDA libraries that it links or loads by name, and those that they link."""
     lacks: tuple[str, ...] = ()
-    """Other libraries that it links, and that are nowhere."""
+    """The other libraries that it links and that cannot be found."""
     extends_framework: bool = False
 
 
@@ -50,7 +50,9 @@ class CudaPackage(Struct, frozen=True, kw_only=True):
 
 
 def find_cuda_packages(interpreter: Interpreter, catalog: Catalog) -> tuple[CudaPackage, ...]:
-    """All but the frameworks and NVIDIA's own libraries, which the other checks load."""
+    """Finds the packages that use CUDA, except the frameworks and NVIDIA's libraries, which other checks
+    load.
+    """
     return tuple(_Search(interpreter, catalog).packages())
 
 
@@ -128,7 +130,10 @@ class _Search:
         )
 
     def named(self, path: Path, own: Mapping[str, Path]) -> list[str]:
-        """What it loads by name, and cannot do without. Of several sonames for one library, any will do."""
+        """Returns the required libraries that a binary loads with dlopen.
+
+        If it names several sonames of one library, any one is enough.
+        """
         optional = probe_table().audit.optional_by_name
         choices: dict[str, list[str]] = {}
         for soname in elf.constants(path, rb"lib[A-Za-z_]+\.so(?:\.\d+)+(?=\0)"):
@@ -149,7 +154,7 @@ class _Search:
         further = [name for name in elf.needed(path) if self.library_of(name)]
         stem, _, version = _HASH.sub("", soname).partition(".so.")
         if stem == "libcudnn":
-            # It only loads its parts, by name. A wheel may carry it without them.
+            # libcudnn loads its sublibraries with dlopen, and a wheel may ship it without them.
             major = versions.first(version, 1)
             parts = [f"{part}.{major}" for part in elf.constants(path, rb"libcudnn_\w+\.so")]
             absent = parts and all(self.locate(part, path, own)[0] == "missing" for part in parts)
@@ -160,7 +165,10 @@ class _Search:
             self.follow(name, path, own, needs)
 
     def locate(self, soname: str, user: Path, own: Mapping[str, Path]) -> tuple[Place, Path | None]:
-        """A package finds its own files, if not through this binary's search path then through another's."""
+        """Finds the library that `user` would load.
+
+        A package's own files always count as found, since another of its binaries may load them first.
+        """
         before, after = elf.search_paths(user)
         paths = (Path(folder, soname) for folder in (*before, *self.folders, *after))
         reachable = [path for path in paths if os.path.exists(path)]

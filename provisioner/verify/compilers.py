@@ -29,7 +29,10 @@ class Compilation(Struct, frozen=True):
 def compile_for(
     interpreter: Interpreter, frameworks: Collection[str], hosts: Sequence[Host], tested: Collection[str]
 ) -> tuple[Compilation, ...]:
-    """`tested` are the compute capabilities on which the smoke kernels run, which is the better proof."""
+    """Compiles a kernel for each target GPU.
+
+    Capabilities in `tested` are mostly skipped, because the smoke kernels really run on them.
+    """
     installed = inventory.installed(interpreter.prefix)
     targets = dict.fromkeys(gpu.compute_capability for host in hosts for gpu in host.gpus)
     done: list[Compilation] = []
@@ -43,7 +46,7 @@ def compile_for(
 
 
 def used_by(project: Path | None, direct: Collection[str], compilations: Sequence[Compilation]) -> set[str]:
-    """Of the optional compilers that failed, those that the project asks for or calls."""
+    """Returns the optional compilers that failed and that the project requires or calls."""
     failed = {each.compiler for each in compilations if "error" in each.answer}
     return {
         name
@@ -55,7 +58,10 @@ def used_by(project: Path | None, direct: Collection[str], compilations: Sequenc
 
 
 def check_compiles(compilations: Sequence[Compilation], used: Collection[str], catalog: Catalog) -> Check:
-    """Only a failure that the catalog knows is a fault. Any other may come from the missing GPU."""
+    """Judges the compilations.
+
+    Only a failure that the catalog knows is a fault, because others may be due to the missing GPU.
+    """
     findings, outcomes = [], []
     for each in compilations:
         title, sm = probe_table().compilers[each.compiler].title, sm_name(each.capability)

@@ -12,12 +12,15 @@ _FATBIN_MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 _KINDS = {1: "compute", 2: "sm"}
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _DT_NEEDED, _DT_RPATH, _DT_RUNPATH = 1, 15, 29
-# A library may hold PTX for one stray kernel. That is no fallback for the thousands of others.
+# A library may hold PTX for only a few of its kernels. Below this share, the PTX is ignored.
 _STRAY_PTX = 0.05
 
 
 def device_code(path: Path) -> str:
-    """Such as "sm_70 sm_80 compute_80". Empty if the file has none, or is not a readable ELF file."""
+    """Returns the file's GPU targets, such as "sm_70 sm_80 compute_80".
+
+    The result is empty if it has none, or is not a readable ELF file.
+    """
     counts: Counter[tuple[str, int, str]] = Counter()
     with _sections(path) as (data, sections):
         if b".nv_fatbin" in sections:
@@ -39,12 +42,12 @@ def search_paths(path: Path) -> tuple[list[str], list[str]]:
 
 
 def needed(path: Path) -> list[str]:
-    """The sonames that it links to."""
+    """Returns the sonames that the file links to."""
     return [soname for _, soname in _dynamic(path, _DT_NEEDED)]
 
 
 def constants(path: Path, pattern: bytes) -> list[str]:
-    """The matches among its constants, where the names of the libraries that it loads itself are."""
+    """Searches the file's read-only data, which names the libraries that it loads with dlopen."""
     found: list[bytes] = []
     with _sections(path) as (data, sections):
         start, size = sections.get(b".rodata", (0, 0))
@@ -55,7 +58,8 @@ def constants(path: Path, pattern: bytes) -> list[str]:
 def first_match(path: Path, pattern: bytes) -> str | None:
     with _sections(path) as (data, _):
         if found := re.search(pattern, data):
-            text, found = found[1].decode(), None  # A match holds the mapping open.
+            # Drop the match, which would keep the mapping from closing.
+            text, found = found[1].decode(), None
             return text
     return None
 
@@ -75,7 +79,7 @@ def _dynamic(path: Path, *tags: int) -> list[tuple[int, str]]:
 
 @contextlib.contextmanager
 def _sections(path: Path) -> Iterator[tuple[mmap.mmap | bytes, dict[bytes, tuple[int, int]]]]:
-    """The file, and each section's offset and size. Whatever is damaged reads as absent."""
+    """Yields the file's bytes, and each section's offset and size. A damaged file has no sections."""
     with contextlib.ExitStack() as stack:
         data: mmap.mmap | bytes = b""
         sections = {}

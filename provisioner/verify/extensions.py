@@ -55,9 +55,9 @@ def _installed_from(folder: Path, packages: Iterable[Package]) -> Package | None
 
 
 def _built_in(folder: Path, prefix: Path) -> Iterator[Path]:
-    """For a generation whose compiled files lie in the project: the modules for this Python.
+    """Yields the modules for this Python that were compiled into the project's folder.
 
-    One with no Python in its name counts if it was built after the environment.
+    A file whose name has no Python tag counts if it is newer than the environment.
     """
     pythons = (site.parent.name.removeprefix("python") for site in inventory.site_packages(prefix))
     tag = f".cpython-{next(pythons, '').replace('.', '')}"

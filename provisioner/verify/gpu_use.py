@@ -22,10 +22,10 @@ _MPS_SERVER = "nvidia-cuda-mps-server"
 
 class GpuUse(Struct, frozen=True, kw_only=True):
     gpus: int = 0
-    """How many the kernels must run on. With 0 they run on the CPU."""
+    """How many GPUs the kernels must run on. With 0 they run on the CPU."""
     notes: tuple[Finding, ...] = ()
     capabilities: tuple[str, ...] = ()
-    """Those of these GPUs."""
+    """The compute capabilities of those GPUs."""
     ruled_out: dict[str, str] = {}
     """The libraries that are known not to work here, and why."""
     extra_seconds: int = 0
@@ -70,7 +70,10 @@ def gpu_use(machine: Machine, stack: Stack, hosts: Sequence[Host], catalog: Cata
 
 
 def workers(machine: Machine | None, most: int) -> int:
-    """How many probes may run at once. Even an import can take a GPU that serves one process at a time."""
+    """Returns how many probes may run at once.
+
+    It is 1 if a GPU is in exclusive mode, because even an import can occupy it.
+    """
     devices = machine.devices if machine else ()
     return 1 if any(device.visible and device.compute_mode == "exclusive" for device in devices) else most
 
@@ -96,7 +99,7 @@ def _needed_mib(device: Device, stack: Stack) -> int:
     memory = probe_table().memory
     if not any(each.cuda and versions.older(each.cuda, memory.lazy_from) for each in stack.gpu_frameworks):
         return memory.needed_mib
-    # A small GPU that is mostly free is worth trying: it will never have more.
+    # On a small GPU, three quarters of its memory is enough to try.
     return min(memory.eager_mib, (device.gpu.memory_mib or 2 * memory.eager_mib) * 3 // 4)
 
 

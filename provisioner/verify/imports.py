@@ -38,7 +38,10 @@ def check_imports(
     variables: Mapping[str, str],
     remedy: str,
 ) -> tuple[Check, dict[str, Answer]]:
-    """Also gives the required modules that failed. `optional` names distributions that only get a warning."""
+    """Returns the check, and the required modules that failed.
+
+    A failure of an `optional` distribution is only a warning.
+    """
     installed = inventory.installed(interpreter.prefix)
     findings: list[Finding] = [
         error(Cause.FILES_DAMAGED, f"{name} is not installed.", "Rebuild the environment.")
@@ -56,7 +59,8 @@ def check_imports(
     for (name, module), step, answer in zip(
         wanted, steps, probe(interpreter, steps, variables=variables), strict=True
     ):
-        # Some packages clash only when imported in one order. That is not this package's fault.
+        # Try again in a process of its own, because some packages clash only when imported in a certain
+        # order.
         if "error" in answer and "error" in (alone := probe(interpreter, [step], variables=variables)[0]):
             message = f"`import {module}` ({name} {installed[name].version}) fails: {brief(alone['error'])}"
             failures |= {module: alone} if name in required else {}
@@ -80,7 +84,10 @@ def check_imports(
 def unmet(
     interpreter: Interpreter, imported: Mapping[str, Origin], packages: Packages, name: str
 ) -> list[Finding]:
-    """What the project's own code imports and nothing installs. Often only some of its scripts do."""
+    """Reports the modules that the project's code imports and nothing installs.
+
+    Often only a few scripts need them.
+    """
     missing = probe(interpreter, [("find", {"modules": sorted(imported)})])[0].get("missing", [])
     if not missing:
         return []
@@ -95,7 +102,7 @@ def unmet(
 
 
 def modules(package: Package) -> list[str]:
-    """What a user of this distribution would import."""
+    """Returns the modules that a user of this distribution would import."""
     paths = [file.path.split("/") for file in package.files() if file.path.endswith((".py", ".so"))]
     found = {parts[0].partition(".")[0] for parts in paths if len(parts) == 1}
     regular = {tuple(parts[:-1]) for parts in paths if parts[-1] == "__init__.py" and len(parts) > 1}

@@ -23,7 +23,7 @@ from provisioner.envs.store import OWN
 Damage = dict[Package, dict[str, str]]
 """For each package, what is wrong with each of its files, by their paths from the prefix."""
 Claims = dict[str, list[tuple[Package, RecordedFile]]]
-"""By absolute path. Two packages may ship one path, and it is sound if it is what either recorded."""
+"""The packages that record each absolute path. If two ship one path, the file may match either record."""
 
 _AS_INSTALLED = "as-installed.json"
 _MISSING = "is missing"
@@ -45,7 +45,10 @@ def has_damaged_packages(prefix: Path, *, deep: bool) -> bool:
 
 
 def damaged(prefix: Path, *, deep: bool) -> tuple[Damage, int]:
-    """Also how many files were examined. Without `deep`, only those written since the build are hashed."""
+    """Returns the damage, and how many files were examined.
+
+    Without `deep`, only files written since the build are hashed.
+    """
     damage: Damage = {}
     if (prefix / OWN).is_dir() and (unusable := activation.faults(prefix)):
         damage[Package("The environment", "", prefix, prefix / OWN)] = unusable
@@ -56,7 +59,7 @@ def damaged(prefix: Path, *, deep: bool) -> tuple[Damage, int]:
     claims, built = _claims(recorded), _built_at(prefix)
     found = _faults(prefix, claims, lambda state, _: deep or _is_written(state, built))
     for package, path, fault in _unexcused(prefix, found):
-        # A package's record of its own metadata is often wrong, and nothing runs from there.
+        # Ignore changed metadata files: their records are often wrong, and they hold no code.
         if fault == _MISSING or ".dist-info/" not in path:
             damage.setdefault(package, {})[path] = fault
     return damage, len(claims)
@@ -71,7 +74,7 @@ def edits(prefix: Path) -> dict[str, str]:
         for _, path, fault in _unexcused(prefix, found)
         if not (prefix / path).exists() or _is_written((prefix / path).stat(), built)
     }
-    # What the checks of the build left is nobody's work, and provision's own hooks are written anew.
+    # Files that the build's own checks created are not the user's work, and neither are provision's hooks.
     finished = _modified(record.lock_folder(prefix))
     base = prefix.resolve()
     for entry in inventory.walk(base, skipping=(OWN, "conda-meta", "__pycache__")):
@@ -82,9 +85,10 @@ def edits(prefix: Path) -> dict[str, str]:
 
 
 def unlike_records(prefix: Path, ledger: Ledger, *, rehash: bool) -> Damage:
-    """For a prefix that was just installed. Hashes all but the large files that `ledger` knows.
+    """Compares a newly installed prefix with its packages' records.
 
-    `rehash` hashes those too, since a failing disk changes a file without changing its date.
+    Large files that `ledger` knows are hashed only with `rehash`. That finds damage from a failing disk,
+    which leaves a file's date unchanged.
     """
 
     def fact(state: os.stat_result, claim: RecordedFile) -> tuple[object, ...]:
@@ -99,7 +103,8 @@ def unlike_records(prefix: Path, ledger: Ledger, *, rehash: bool) -> Damage:
         return rehash or not ledger.has(*fact(state, claim))
 
     recorded = list(_recorded(prefix))
-    # The prefix's own record of a file with the prefix written into it is made from the cache's file.
+    # Some files get the prefix written into them, and their records are computed afterwards. So check their
+    # originals in the cache too.
     recorded += [(package, package.templates()) for package in inventory.conda_packages(prefix).values()]
     damage: Damage = {}
     claims = _claims(recorded)
@@ -118,7 +123,10 @@ def unlike_records(prefix: Path, ledger: Ledger, *, rehash: bool) -> Damage:
 
 
 def accept_as_installed(prefix: Path, paths: Iterable[str]) -> None:
-    """Notes the files of which their own package's record is wrong, and by its date when the build ended."""
+    """Records the real hashes of files whose package records them wrongly.
+
+    The date of this record marks the end of the build.
+    """
     noted = {path: measured(prefix / path) for path in paths if not path.startswith("..")}
     files.write_text(prefix / OWN / _AS_INSTALLED, json.dumps(noted, indent=1))
 
@@ -131,7 +139,10 @@ def measured(path: Path) -> str:
 
 
 def _built_at(prefix: Path) -> float:
-    """By the disk's own clock. The lock is written a little later, and a foreign environment has neither."""
+    """Returns when the build ended, by the disk's own clock.
+
+    It is infinity for an environment that provision did not build.
+    """
     return min(_modified(prefix / OWN / _AS_INSTALLED), _modified(record.lock_folder(prefix)))
 
 
@@ -143,7 +154,11 @@ def _modified(path: Path) -> float:
 
 
 def _is_written(state: os.stat_result, since: float) -> bool:
-    """`cp -p` keeps an old date but not an old ctime. Each new link to a shared file moves its ctime too."""
+    """Whether a file was written after `since`.
+
+    ctime catches a copy made with `cp -p`. It is ignored for shared files, because each new hard link changes
+    it.
+    """
     private = state.st_nlink == 1 and state.st_size < inventory.LARGE
     return max(state.st_mtime_ns, state.st_ctime_ns if private else 0) > since
 
@@ -154,7 +169,7 @@ def _unexcused(prefix: Path, found: Iterable[tuple[Package, str, str]]) -> Itera
         noted = dict(json.loads((prefix / OWN / _AS_INSTALLED).read_bytes()))
     for package, path, fault in found:
         file = prefix / path
-        # Some packages write such a file anew when they are imported.
+        # Some packages rewrite one of their own files when they are imported.
         rewritten = matches(str(file), native().rewritten) and file.exists() and file.stat().st_size
         if not rewritten and (path not in noted or noted[path] != measured(file)):
             yield package, path, fault
@@ -177,7 +192,7 @@ def _recorded(prefix: Path) -> Iterator[tuple[Package, list[RecordedFile]]]:
         metadata = (file.path for file in entries if file.path.endswith("-info/METADATA"))
         own = {path.split("/")[-2] for path in metadata if path.count("/") == 4}
         from_conda |= own
-        # Where pip has replaced a conda package with another version, conda's record describes nothing.
+        # Skip a conda package that pip has replaced with another version, because its record is out of date.
         replaced = any(
             name not in present and name.partition("-")[0].lower().replace("_", "-") in installed
             for name in own
@@ -205,7 +220,7 @@ def _claims(recorded: Iterable[tuple[Package, list[RecordedFile]]]) -> Claims:
 def _faults(
     prefix: Path, claims: Claims, is_doubted: Callable[[os.stat_result, RecordedFile], bool]
 ) -> list[tuple[Package, str, str]]:
-    """A file of the recorded size is hashed if it `is_doubted`."""
+    """Returns the faulty files. A file with the right size is hashed only if `is_doubted` returns True."""
     faults: dict[str, str | None] = {}
     small: dict[str, list[str]] = {}
     large: dict[str, list[str]] = {}
@@ -213,7 +228,7 @@ def _faults(
         try:
             state = os.stat(path)
         except OSError:
-            # A package may ship a link to a file of another that is not installed.
+            # A dangling link is no fault: a package may link to a file of another that is not installed.
             faults[path] = None if os.path.islink(path) and not owners[0][1].sha256 else _MISSING
             continue
         matching = [claim for _, claim in owners if claim.size in (None, state.st_size)]
@@ -224,7 +239,8 @@ def _faults(
             doubted[path] = [claim.sha256.rstrip("=") for claim in matching]
     with ThreadPoolExecutor() as pool:
         answers = pool.map(_compared, large, large.values())
-        faults |= {path: _compared(path, hashes) for path, hashes in small.items()}  # Threads slow these.
+        # Small files are hashed in this thread, which is quicker for them.
+        faults |= {path: _compared(path, hashes) for path, hashes in small.items()}
         faults |= zip(large, answers, strict=True)
     base = os.path.realpath(prefix)
     return [

@@ -42,7 +42,7 @@ def origin_check(
     remedy: str,
     catalog: Catalog,
 ) -> Check:
-    """An environment that provision built takes no CUDA file from outside."""
+    """Checks that an environment which provision built uses no CUDA file from outside itself."""
     ptxas = planned.component("ptxas")
     findings = []
     for part, path in leaks.outside(interpreter.prefix, stack, mapped, catalog):

@@ -22,11 +22,11 @@ class Trial(Struct, frozen=True):
 
     name: str
     gpus: int
-    """How many it had to run on. With 0, it ran on the CPU."""
+    """How many GPUs it had to run on. With 0, it ran on the CPU."""
     devices: Answer
     kernels: dict[str, Answer]
     every_device: Answer = {}
-    """If it saw too few GPUs, what it sees when told to leave out none."""
+    """If it saw too few GPUs, the devices that it sees when told to use them all."""
 
     @property
     def ran_on_gpu(self) -> bool:
@@ -53,7 +53,7 @@ class KernelRun(Struct, frozen=True):
         return any(trial.ran_on_gpu for trial in self.trials)
 
     def explained(self, stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> tuple[Check, ...]:
-        """The checks, the first failure among them led by what its output suggests."""
+        """Returns the checks. The first failed one starts with the causes that its output suggests."""
         checks = self.checks
         failed = next((check for check in checks if check.status == "fail"), None)
         if failed is None:
@@ -78,9 +78,10 @@ def run_kernels(
     catalog: Catalog,
     order: Sequence[str] = (),
 ) -> KernelRun:
-    """All in one process. The frameworks `beside` only load data, so each does one product on the CPU.
+    """Runs all kernels in one process.
 
-    The frameworks are imported first: in `order`, or else `beside` first.
+    The frameworks in `beside` are only used to load data, so each does one matrix product on the CPU. The
+    frameworks are imported in `order`, or with those in `beside` first if no order is given.
     """
     frameworks = order or [name for name in (*beside, *runners) if name in catalog.frameworks]
     tables = [catalog.frameworks[name] for name in frameworks]
@@ -120,7 +121,7 @@ def run_kernels(
 
 
 def _steps(trial: Trial) -> list[Step]:
-    """For its devices, and for each kernel that has no answer yet."""
+    """Returns the probe steps that list the devices and run each kernel that has no answer yet."""
     arguments = {"framework": trial.name, "gpus": trial.gpus}
     open_kernels = (kernel for kernel, answer in trial.kernels.items() if not answer)
     return [("devices", arguments), *(("kernel", {**arguments, "name": kernel}) for kernel in open_kernels)]

@@ -13,7 +13,7 @@ from provisioner.stack.model import Stack
 def outside(
     prefix: Path, stack: Stack, mapped: Iterable[str], catalog: Catalog
 ) -> Iterator[tuple[str, Path]]:
-    """Each component with a file that is not under `prefix`, and that file."""
+    """Yields each component that uses a file outside `prefix`, with that file."""
     root = prefix.resolve()
     used = [(component.name, Path(component.path)) for component in stack.components if component.path]
     used += [(name, Path(path)) for path in mapped if (name := _library_of(os.path.basename(path), catalog))]
@@ -32,7 +32,10 @@ def own_copies(prefix: Path, catalog: Catalog) -> dict[str, Path]:
 
 
 def shadowed_by(path: Path, own: Mapping[str, Path]) -> Path | None:
-    """The copy that `path` is used in place of. A real file's name may be longer than its soname."""
+    """Returns the environment's own library that `path` shadows.
+
+    A real file's name may be longer than its soname.
+    """
     names = [name for name in own if f"{path.name}.".startswith(f"{name}.") and not name.endswith(".so")]
     return own[max(names, key=len)] if names else None
 

@@ -15,7 +15,10 @@ _TIME_LIMIT = 600
 
 
 def check_nvcc(interpreter: Interpreter, compiler: Compiler, remedy: str) -> Check:
-    """Build tools take the one under CUDA_HOME, or the first on PATH."""
+    """Checks nvcc.
+
+    Build tools use the one under CUDA_HOME or the first on PATH, so both must be the environment's.
+    """
     environ = interpreter.environ
     nvcc = Path(environ.get("CUDA_HOME", "/"), "bin/nvcc")
     found = filter(None, (str(nvcc), shutil.which("nvcc", path=environ.get("PATH"))))

@@ -51,7 +51,7 @@ def observe(
     codes = {name: _framework_code(paths) for name, paths in binaries.items()}
     builds = {name: installed.build_of(name, packages, hosts[0].arch, catalog) for name in judged}
 
-    # What a framework says it was built with decides which sonames to load, so it must speak first.
+    # Ask each framework for its CUDA version first, because that decides which sonames to load.
     describing: list[Step] = [("describe", {"framework": name}) for name in order]
     unknown = any(codes[name] and not (build and build.cuda) for name, build in builds.items())
     said = (
@@ -69,7 +69,8 @@ def observe(
 
     answers = ask()
     if any(_NO_DRIVER.search(answer.get("error", "")) for answer in answers[len(setup) :]):
-        # Parts of some cuDNN releases link to the driver. Where there is one, the kernels load them.
+        # Parts of some cuDNN releases link to the driver, so skip them here. On a GPU machine, the kernels
+        # load them.
         loads = {
             name: ("load", step[1] | {"self_checks": (), "lazy_parts": ()}) for name, step in loads.items()
         }
@@ -97,7 +98,9 @@ def observe(
 
 
 def find_packages(interpreter: Interpreter) -> tuple[dict[str, Package], dict[str, str]]:
-    """The distributions that its Python would import, and their versions with Python's own."""
+    """Returns the distributions that the interpreter would import, and a table of their versions and
+    Python's.
+    """
     about = probe(interpreter, [("interpreter", {})])[0]
     folders = [Path(entry) for entry in about.get("path", ()) if entry]
     found = inventory.distributions(folders) if folders else inventory.installed(interpreter.prefix)
@@ -112,14 +115,14 @@ def _binaries(name: str, found: Mapping[str, Package], catalog: Catalog) -> list
 
 
 def _framework_code(binaries: Sequence[Path]) -> str:
-    """Its files serve different features, some for one GPU family only, so here the union counts."""
+    """Returns the GPU targets of all the files together, because some files serve only one GPU family."""
     return " ".join(dict.fromkeys(entry for path in binaries for entry in elf.device_code(path).split()))
 
 
 def _framework(
     name: str, packages: Mapping[str, str], build: Build | None, code: str, said: Answer, catalog: Catalog
 ) -> Framework:
-    """What was measured outranks what the catalog claims."""
+    """Describes an installed framework. Measured values override the catalog's."""
     claimed = installed.framework(name, packages, build, catalog)
     if not code:
         return Framework(name=name, label=claimed.label, gpu=False)
@@ -179,7 +182,7 @@ def _libraries(
         cuda = answer.get("cuda") or (
             catalog.release_of(name, version, built) if version and library.toolkit else None
         )
-        # Its other parts count too, whether or not they could be loaded here.
+        # Include the library's sublibraries, even those that could not be loaded here.
         parts = f"lib{name}_*.so.{versions.first(version or '', 1)}"
         beside = Path(answer["path"]).parent.glob(f"{parts}*") if version and library.self_checks else ()
         used = {path.name: path for path in (*(path.resolve() for path in beside), *map(Path, mapped))}
@@ -195,7 +198,7 @@ def _libraries(
 
 
 def _unloaded_cudnn(cudnn: Component, prefix: Path, found: Mapping[str, Package]) -> Component:
-    """The wrong cuDNN does not load, or aborts. Its package and its files still tell which one it is."""
+    """Identifies a cuDNN that does not load, from its package and its files."""
     packages = (*found.values(), *inventory.conda_packages(prefix).values())
     for package in (p for p in packages if re.search(r"(^|-|lib)cudnn(-cu\d+)?$", p.name)):
         for file in package.files():

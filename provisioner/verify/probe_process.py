@@ -66,9 +66,10 @@ def probe(
     extra_seconds: int = 0,
     sandbox: Sandbox | None = None,
 ) -> list[Answer]:
-    """One answer for each step.
+    """Returns one answer for each step.
 
-    After a crash the remaining steps run in a new process, behind those of the first `setup` that worked.
+    After a crash, the remaining steps run in a new process. That first repeats those of the first `setup`
+    steps that worked.
     """
     answers: list[Answer] = []
     while len(answers) < len(steps):
@@ -85,12 +86,13 @@ def probe(
                 else:
                     answers.append(answer)
         if len(answers) < len(steps):
-            last = done.tail(2).replace("\n", " ") if done.stderr.strip() else ""  # Its stdout is ours.
+            # stdout holds only the probe's answers, so quote stderr alone.
+            last = done.tail(2).replace("\n", " ") if done.stderr.strip() else ""
             crash = {
                 "error": f"the process {done.ending()}" + (f": {last}" if last else ""),
                 "trace": done.tail(60),
             }
-            # What hung once would hang again, for as long each time.
+            # After a timeout, give up on the remaining steps, which would probably hang too.
             answers += [crash] * (len(steps) - len(answers) if done.timed_out else 1)
     for transcript in _transcripts:
         transcript += [Exchange(*step, answer) for step, answer in zip(steps, answers, strict=True)]

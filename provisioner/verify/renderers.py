@@ -12,7 +12,7 @@ _RENDERERS = ("mujoco", "dm-control")
 
 
 def check_rendering(interpreter: Interpreter, variables: Mapping[str, str], *, supplied: bool) -> list[Check]:
-    """Nothing if no renderer is installed. `supplied` is whether provision chose and installed the OpenGL."""
+    """Returns no check if no renderer is installed. `supplied` is True if provision installed the OpenGL."""
     installed = inventory.installed(interpreter.prefix)
     if "mujoco" not in installed:  # Older releases of dm_control need a MuJoCo that the user installs.
         return []

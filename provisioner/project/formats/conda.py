@@ -13,7 +13,8 @@ from provisioner.project.model import Origin
 
 _PINNED = re.compile(r"[\w.:/-]+=[\w.+!]+(=[\w.+]+)?")
 _OTHER_SYSTEM = re.compile(r"#\s*\[\s*(?:(?:win|osx)\w*(?: or (?:win|osx)\w*)*|not (?:linux|unix))\s*\]")
-# Nobody asks for these: they arrive with Python, so only an export lists them all.
+# These packages are installed with Python and nobody lists them by hand, so a file that pins both is an
+# export.
 _INCIDENTAL = {"ca-certificates", "openssl"}
 
 
@@ -63,7 +64,10 @@ def _from_url(line: str) -> str:
 
 
 def _is_export(specs: list[str], *, has_prefix: bool) -> bool:
-    """A file is an export if nearly all entries look exported, because people edit exports by hand."""
+    """Whether the file came from `conda env export`.
+
+    Most entries must look exported, but not all, because people edit exports.
+    """
     pinned = [spec for spec in specs if _PINNED.fullmatch(spec)]
     built = [spec for spec in pinned if BUILT.fullmatch(spec)]
     incidental = {spec.partition("=")[0].rpartition("::")[2].lower() for spec in pinned} >= _INCIDENTAL

@@ -12,7 +12,10 @@ Key = tuple[str | int, ...]
 
 
 class Node(Struct, frozen=True):
-    """A missing value is None, and reads as empty."""
+    """A missing key gives a node whose value is None.
+
+    Such a node behaves as an empty table, list or string.
+    """
 
     collector: Collector
     path: Path

@@ -20,7 +20,10 @@ _DEPENDENCIES = re.compile(r"^ {0,4}dependencies *:\s*(?:#.*\n\s*)*[-\[]", re.MU
 
 
 def kind_of(collector: Collector, path: Path, *, named: bool = False) -> Kind | None:
-    """What the file would be read as. `named` is for one that an install line names."""
+    """Returns the format of the file, or None if it is no package list.
+
+    Set `named` for a file that an install line names.
+    """
     kind = _kind_by_name(collector, path, named=named)
     with contextlib.suppress(BadInput):
         if kind and is_our_own(collector.text(path)):
@@ -31,7 +34,10 @@ def kind_of(collector: Collector, path: Path, *, named: bool = False) -> Kind | 
 
 
 def is_our_own(text: str) -> bool:
-    """Whether it is an export or part of a lock, which say what provision chose for one machine."""
+    """Whether provision wrote this file, as an export or a lock.
+
+    Such a file records the choices for one machine, not the project's needs.
+    """
     return re.match(r"#.*[Ww]ritten by `provision (export|lock)`", text[:1000]) is not None
 
 
@@ -50,7 +56,10 @@ def _kind_by_name(collector: Collector, path: Path, *, named: bool) -> Kind | No
 
 
 def _lists_dependencies(collector: Collector, path: Path) -> bool:
-    """The content decides, because configuration files have names like env.yaml too."""
+    """Whether a YAML file has a `dependencies:` key.
+
+    The name is not enough, because configuration files are also called env.yaml.
+    """
     try:
         return _DEPENDENCIES.search(collector.text(path)) is not None
     except BadInput:

@@ -1,4 +1,7 @@
-"""The locks of uv, Poetry and Pipenv. Their pins are preferences; their git commits fix git requirements."""
+"""Reads the lock files of uv, Poetry and Pipenv.
+
+Their pins become preferences, and their git commits pin the project's git requirements.
+"""
 
 import re
 from collections.abc import Iterator
@@ -98,7 +101,8 @@ def _pins(forks: list[_Locked]) -> list[PipRequirement]:
             (fork, [m for m in map(markers.checked, fork.markers) if markers.fits_linux(m)]) for fork in forks
         ]
         return [pin(fork, fork.version, markers.any_of(*fitting)) for fork, fitting in on_linux if fitting]
-    # No marker tells these forks apart, so only a release that they all share can be kept.
+    # The lock has several versions and no markers to choose between them. Keep a pin only if they are all
+    # builds of one release.
     releases = {fork.version.partition("+")[0] for fork in forks}
     return [pin(forks[0], releases.pop())] if len(releases) == 1 else []
 

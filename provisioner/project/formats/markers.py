@@ -27,7 +27,8 @@ def checked(marker: str) -> str:
         return ""
     try:
         parsed = Marker(marker.strip())
-        parsed.evaluate()  # `os_name ~= "x"` parses, and has no meaning.
+        # This rejects markers such as `os_name ~= "x"`, which parse but cannot be evaluated.
+        parsed.evaluate()
         normal = str(parsed)
     except (KeyError, RecursionError, SyntaxError, ValueError):
         normal = ""
@@ -52,7 +53,7 @@ def _joined(word: str, markers: tuple[str, ...]) -> str:
 
 
 def negated(marker: str) -> str | None:
-    """None if `marker` always holds or uses an operator with no opposite."""
+    """Returns the opposite marker, or None if `marker` is empty or uses `~=` or `===`."""
     tokens = _TOKEN.findall(marker)
     if not tokens or "~=" in tokens or "===" in tokens:
         return None

@@ -1,4 +1,4 @@
-"""Gathers one folder's pyproject.toml, setup.cfg and setup.py together, in that order of trust."""
+"""Merges one folder's pyproject.toml, setup.cfg and setup.py. If they disagree, the earlier file wins."""
 
 import os
 from pathlib import Path
@@ -16,7 +16,7 @@ PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
 def read_metadata(collector: Collector, folder: Path) -> tuple[PackageMetadata, Node]:
-    """Also returns pyproject.toml's `[tool]` table, which is empty if there is none."""
+    """Returns the package, and the `[tool]` table of pyproject.toml, which is empty if there is none."""
     package = PackageMetadata(folder)
     pyproject, setup_cfg, setup_py = (folder / name for name in PACKAGING_FILES)
     if os.path.isfile(pyproject):

@@ -12,7 +12,7 @@ from provisioner.project.model import Origin, PipRequirement
 
 
 class Invalid(Struct, frozen=True):
-    """A wrong entry. It is reported only if the list that holds it is asked for."""
+    """An entry that does not parse. It is reported only if its list, such as an extra, is installed."""
 
     origin: Origin
     failure: Malformed
@@ -45,7 +45,7 @@ class PackageMetadata(Struct):
     dependencies: list[Entry] | None = None
     """None until a file declares them."""
     unparsed: Invalid | None = None
-    """A setup.py that our Python cannot parse."""
+    """Set if setup.py has syntax that provision's own Python cannot parse."""
     extras: dict[str, list[Entry]] = {}
     groups: dict[str, list[Entry]] = {}
 

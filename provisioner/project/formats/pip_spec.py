@@ -24,7 +24,7 @@ _URL = re.compile(r"(?:(?:git|hg|svn|bzr)\+[a-z]+|https?|git)://[^\s\\]+", re.IG
 _SCP = re.compile(r"git\+([\w.-]+@[\w.-]+):(?!//)")
 _PROJECT_ROOT = re.compile(r"file:///\$\{PROJECT_ROOT\}|\{root:uri\}")
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-# Older pips took `>=1.7.*` and `>=1.7+cu113`, and files of their time have them.
+# Older releases of pip accepted `>=1.7.*` and `>=1.7+cu113`, so older requirements files contain them.
 _LOOSE_BOUND = re.compile(r"([<>]=?\s*\d[\d.]*?)(?:\.\*|\+[\w.]+)")
 
 
@@ -33,8 +33,9 @@ def is_name(text: str) -> bool:
 
 
 def parse_requirement(text: str, origin: Origin) -> PipRequirement:
-    """A `path` comes back as written, for `locate` to find."""
-    text = " ".join(text.replace("\ufffd", " ").split())  # As a code page's no-break space arrives.
+    """Parses one requirement. A local path is returned as written, and `locate` resolves it later."""
+    # A no-break space in a legacy encoding is decoded as U+FFFD, so treat that as a space.
+    text = " ".join(text.replace("\ufffd", " ").split())
     if len(text) > _LENGTH_LIMIT or not text.isprintable() or text.startswith("-"):
         raise _invalid(text)
     text = _PROJECT_ROOT.sub(".", text)
@@ -71,7 +72,10 @@ def _from_index(text: str, origin: Origin) -> PipRequirement:
 
 
 def names_versions(specifier: SpecifierSet) -> bool:
-    """`===` takes any text, but no index has a release whose version is not PEP 440."""
+    """Whether every `===` clause holds a valid version.
+
+    `===` accepts any text, but indexes only have PEP 440 versions.
+    """
     try:
         return all(Version(clause.version) for clause in specifier if clause.operator == "===")
     except ValueError:
@@ -112,9 +116,10 @@ def _with_wheel_name(found: PipRequirement, filename: str) -> PipRequirement:
 
 
 def locate(written: str, bases: tuple[Path, ...], root: Path) -> str | None:
-    """The package or archive at `written` under the first base that has one, relative to `root`.
+    """Returns the path of a local package or archive, relative to `root`, or None if there is none.
 
-    A path into an empty submodule is taken on trust, since --without may yet skip it.
+    `written` is tried under each of `bases` in turn. A path into an empty submodule is accepted unchecked,
+    because the user may still skip it with --without.
     """
     for base in bases:
         path = os.path.normpath(base / written.replace("\\", "/"))

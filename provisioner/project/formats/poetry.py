@@ -47,7 +47,10 @@ def read_poetry(poetry: Node, package: PackageMetadata) -> None:
 
 
 def _offer(package: PackageMetadata, required: list[Entry]) -> None:
-    """Beside `[project]`, Poetry's table only says where those dependencies come from."""
+    """Records the dependencies.
+
+    If `[project]` already lists them, Poetry's table only supplies their URLs and paths.
+    """
     package.offer_dependencies(required)
     placed = {
         entry.name: entry

@@ -39,7 +39,7 @@ _HARMLESS = {"--hash", "--require-hashes", "--upgrade", "--no-cache-dir", "--use
 
 
 class LineSettings(Struct, frozen=True):
-    """How lines are to be read. `chain` holds the files that led here."""
+    """Settings for reading requirement lines. `chain` holds the files that included this one."""
 
     folder: Path
     firm: bool = True
@@ -165,7 +165,7 @@ def add_index(
 
 
 def add_requirement(collector: Collector, requirement: PipRequirement, context: LineSettings) -> None:
-    """Records a parsed requirement. One on the project itself gets the path "."."""
+    """Records a parsed requirement. A requirement on the project itself gets the path "."."""
     origin = requirement.origin
     if requirement.name == "python":
         add_python(collector, requirement.specifier, origin, firm=context.firm)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def load_toml(collector: Collector, path: Path, text: str | None = None) -> Node:
-    """`text` is the part of the file that is TOML, if not all of it is."""
+    """Loads a TOML file. Give `text` if only a part of the file is TOML, as in a script's header."""
     text, file = collector.text(path) if text is None else text, collector.relative(path)
     try:
         value = tomli.loads(text)

@@ -123,7 +123,10 @@ class _Sources:
 
 
 def _workspace_members(uv: Node) -> dict[str, Path]:
-    """The workspace may be declared here, or by a project that encloses this one."""
+    """Returns the folder of each workspace member, by name.
+
+    The workspace may be declared in this project or in one that encloses it.
+    """
     scratch = Collector(uv.collector.root)
     enclosing = (folder / "pyproject.toml" for folder in uv.path.parents[1:4])
     tables = itertools.chain(

@@ -45,7 +45,7 @@ class CachedPackage(Struct):
 
 
 def cached_packages(mamba: Mamba, urls: Sequence[str]) -> list[CachedPackage] | None:
-    """None if one is missing or damaged."""
+    """Returns the unpacked packages, or None if any is missing or damaged."""
     places = cache(partial(_places, mamba.caches_for(urls)))
     packages = [each for url in urls if (each := _extracted(url, places))]
     return packages if len(packages) == len(urls) and all(map(_is_whole, packages)) else None
@@ -83,7 +83,10 @@ def _read(path: Path, kind: type[T]) -> T:
 
 
 def _is_whole(package: CachedPackage) -> bool:
-    """An edit in an environment reaches the cache through a hard link, and scratch disks purge files."""
+    """Whether every file is there with its recorded size.
+
+    An edit in an environment changes the cache through a hard link, and scratch disks purge old files.
+    """
     folder = str(package.folder)
     try:
         return all(

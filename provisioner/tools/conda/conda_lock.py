@@ -26,7 +26,8 @@ class CondaLock:
         self._toolbox, self._mamba = toolbox, mamba
 
     def solve(self, specs: Sequence[str], channels: Sequence[str], platform: Platform) -> list[CondaRecord]:
-        # conda-lock ends every failure with a traceback. mamba tells a conflict from an outage.
+        # Solve with mamba first: it tells a conflict from an outage, whereas conda-lock only prints a
+        # traceback.
         records = self._mamba.solve(specs, channels, platform)
         merged = one_for_each_name(specs)
         with process.scratch() as folder:
@@ -34,7 +35,7 @@ class CondaLock:
             if not done.ok:
                 raise _failure(done)
             locked = yaml.safe_load(files.read_text(folder / "conda-lock.yml"))["package"]
-        # Its file has neither sizes nor the order of installation, so mamba describes what it chose.
+        # conda-lock's file lacks the sizes and the order of installation, so get those from mamba.
         pins = {_pin(package["url"]) for package in locked}
         if not pins.issuperset(_pin(record.fn) for record in records):
             records = self._mamba.solve([*specs, *sorted(pins)], channels, platform)
@@ -53,7 +54,7 @@ class CondaLock:
             "virtual-packages.yml": render(
                 "conda-lock-virtual.yml", subdir=subdir, platform=platform, linux=linux
             ),
-            # It would download a map of PyPI's names, which only a pip section needs.
+            # Without this, conda-lock downloads a map of PyPI names, which only a pip section needs.
             "names.json": "{}",
         }
         for name, text in texts.items():
@@ -73,7 +74,7 @@ class CondaLock:
 
 
 def one_for_each_name(specs: Sequence[str]) -> dict[str, str]:
-    """Of several specs for one package conda-lock keeps only the last, so join them."""
+    """Merges the specs of each package into one, because conda-lock would keep only the last."""
     by_name: dict[str, list[tuple[str, rattler.MatchSpec]]] = {}
     for text in specs:
         spec = rattler.MatchSpec(text)
@@ -89,7 +90,10 @@ def one_for_each_name(specs: Sequence[str]) -> dict[str, str]:
 
 
 def _failure(done: process.Completed) -> InstallFailed:
-    """It prints mamba's own report when mamba is what failed, and a traceback in any case."""
+    """Turns conda-lock's output into an error.
+
+    It always holds a traceback, and also mamba's report if mamba failed.
+    """
     if full := disk_full(done.stderr):
         return full
     if download := re.search(r"Download error[^\\\n]*", redact(done.stderr)):

@@ -11,7 +11,10 @@ import rattler
 
 
 def main(prefix: str, scratch: str, ready: str, early: str, *words: str) -> None:
-    """`words` are their folders. If some follow the first `early`, the file `ready` is made in between."""
+    """Links the package folders in `words`.
+
+    If there are more than `early`, the file `ready` is created after that many.
+    """
     folders, count = list(map(Path, words)), int(early)
     linked = dict(link(Path(prefix), Path(scratch), folders[:count]))
     if folders[count:]:
@@ -19,16 +22,21 @@ def main(prefix: str, scratch: str, ready: str, early: str, *words: str) -> None
         linked |= link(Path(prefix), Path(scratch), folders[count:])
     for path, record in linked.items():
         path.write_bytes(record)
-    Path(prefix, "CACHEDIR.TAG").unlink(missing_ok=True)  # Backups would skip the environment.
+    # This tag would make backup programs skip the environment.
+    Path(prefix, "CACHEDIR.TAG").unlink(missing_ok=True)
 
 
 def link(prefix: Path, scratch: Path, folders: list[Path]) -> Iterator[tuple[Path, bytes]]:
-    """Takes their records out of the prefix, where they would make the next call fail."""
+    """Links the packages and yields their records.
+
+    The records are removed from the prefix, because they would make the next call fail.
+    """
     records = []
     for folder in folders:
         # rattler keeps its lock files beside the packages, so it gets a cache of links.
         (scratch / folder.name).symlink_to(folder)
-        # Given a hash, it would fetch the file again. With this address it can fetch nothing.
+        # Give rattler no hash, or it would download the file again. The made-up address prevents any
+        # download.
         package = rattler.PackageRecord.from_index_json(folder / "info/index.json")
         file = f"{folder.name}.conda"
         records.append(rattler.RepoDataRecord(package, file, f"cache://mamba/{file}", "cache://mamba"))

@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.005
 
 class Linker:
     def __init__(self, mamba: Mamba, late: Callable[[str], bool]) -> None:
-        """`late` tells by its name whether Python can start without a package."""
+        """`late` takes a package's name, and returns True if Python can start without that package."""
         self.mamba, self.late = mamba, late
 
     def channel_url(self, channel: str) -> str:
@@ -38,7 +38,10 @@ class Linker:
             yield
 
     def _begin(self, prefix: Path, urls: Sequence[str], linking: contextlib.ExitStack) -> bool:
-        """False if the cache lacks a package or is damaged, and then there is no prefix."""
+        """Starts linking.
+
+        Returns False, and leaves no prefix, if a package is missing from the cache or damaged.
+        """
         with self.mamba.turn():
             packages = cached_packages(self.mamba, urls)
             if packages is None:
@@ -61,7 +64,10 @@ def _chosen() -> str:
 
 
 def _later(packages: Sequence[CachedPackage], late: Callable[[str], bool]) -> list[CachedPackage]:
-    """Those that may be linked beside the wheels. A post-link script may need any package, or pip."""
+    """Returns the packages that can be linked while the wheels install.
+
+    There are none if any package has a post-link script, since that may need any of them.
+    """
     owners = Counter(file.path for package in packages for file in package.files)
     if any(package.script in owners for package in packages):
         return []
@@ -72,12 +78,15 @@ def _later(packages: Sequence[CachedPackage], late: Callable[[str], bool]) -> li
 def _linking(
     prefix: Path, packages: Sequence[CachedPackage], later: Sequence[CachedPackage]
 ) -> Iterator[bool]:
-    """Whether all but the `later` ones are linked. Those are when the block has ended."""
+    """Yields True once all packages but the `later` ones are linked.
+
+    Those are finished by the end of the block.
+    """
     last = [package.folder for package in later]
     first = [package.folder for package in packages if package.folder not in last]
     with process.scratch() as scratch:
         ready = scratch / "ready"
-        # In a process of its own, so that an interruption ends it.
+        # Link in a separate process, so that Ctrl-C can end it.
         program = [sys.executable, "-m", "provisioner.tools.conda.link_packages"]
         words = [*program, prefix.absolute(), scratch, ready, len(first), *first, *last]
         with process.beside(partial(process.run, list(map(str, words)), cwd=scratch)) as child:
@@ -95,7 +104,7 @@ def _linking(
 
 
 def _post_link(prefix: Path, package: CachedPackage) -> None:
-    """Not left to rattler, which does not report a script that fails."""
+    """Runs a package's post-link script. rattler could run it, but does not report a failure."""
     record, script = package.record, prefix / package.script
     if not script.exists():
         return

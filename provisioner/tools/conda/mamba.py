@@ -26,12 +26,12 @@ from provisioner.tools.disk import disk_full
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 NETWORK_REMEDY = "Check the network and your conda configuration, or give --mirror conda-forge=URL."
 
-_OLDEST = "2"  # Before this, mamba was a layer over conda and its JSON lacks the hashes.
+_OLDEST = "2"  # Older releases were a layer over conda, and their JSON lacks the hashes.
 _PYTHON = ("python", "python_abi")
 _NETWORK = re.compile(
     r"Download error|Transfer finalized|not loaded|Could not load repodata|Failed to connect"
 )
-# mamba repeats a download that breaks off, but gives up at the first failed lookup of a name.
+# mamba retries a broken download but not a failed DNS lookup, so we retry that.
 _NO_ADDRESS, _ATTEMPTS = re.compile(r"Could not resolve host"), 3
 _STOCK = re.compile(
     r"Security Warning|If you see this message|in which case|If you continue to|issue tracker"
@@ -86,7 +86,7 @@ class Mamba:
     def __init__(
         self, cache: Path, mirrors: Mapping[str, str], users: Mapping[str, str] | None = None
     ) -> None:
-        """`users` are those of the mirrors that the user gave. Without it, every channel is the user's."""
+        """`users` holds the mirrors that the user gave. If it is None, every channel counts as the user's."""
         self.cache, self._mirror, self._users = cache, mirrors.get(sources.CONDA_FORGE), users
 
     @cached_property
@@ -122,7 +122,7 @@ class Mamba:
         return condarc.url_of(channel, self._configuration) or channel
 
     def solve(self, specs: Sequence[str], channels: Sequence[str], platform: Platform) -> list[CondaRecord]:
-        """The packages in the order of installation."""
+        """Returns the packages in the order of installation."""
         env = self._environment(platform) | ({} if any("::" in spec for spec in specs) else _ONLY_THE_ADDRESS)
         with process.scratch() as folder:
             spec_file = folder / "environment.yml"
@@ -131,7 +131,8 @@ class Mamba:
             words += ["--file", str(spec_file), *self._where(channels, platform)]
             answer = self._reading(words, env, "solve")
         records = msgspec.convert(answer.get("actions", {}).get("LINK", []), list[CondaRecord])
-        # mamba adds today's pip and setuptools to every Python. The pip layer has dated ones.
+        # mamba adds the newest pip and setuptools to every Python. Drop them: the pip layer has those of the
+        # date.
         needed = closure(map(spec_name, specs), records)
         return [record for record in records if record in needed]
 
@@ -147,7 +148,7 @@ class Mamba:
         with self.turn(), process.scratch() as folder:
             explicit = folder / "explicit.txt"
             explicit.write_text(render("conda-explicit.txt", urls=urls), encoding="utf-8")
-            # With --quiet it would fail without a word.
+            # Do not add --quiet: mamba would then fail with no message.
             words: list[str | Path] = ["create", "--yes", "--prefix", prefix, "--file", explicit]
             for _ in range(_ATTEMPTS):
                 done = process.run([self.program, *words], env=env, log_stdout=False)
@@ -161,7 +162,10 @@ class Mamba:
         return [Path(folder) for folder in self._environment()["CONDA_PKGS_DIRS"].split(",") if folder]
 
     def caches_for(self, urls: Sequence[str]) -> list[Path]:
-        """Downloads go to the first. The shared ones may still be read."""
+        """Returns the package caches for these files.
+
+        Downloads go to the first, and the others are only read.
+        """
         apart = self.apart(urls)
         return [*([apart / "pkgs"] if apart else []), *self.package_caches]
 
@@ -181,12 +185,17 @@ class Mamba:
         return self.cache / "conda" / sources.APART / sources.digest(*foreign) if foreign else None
 
     def turn(self) -> FileLock:
-        """mamba's own locks do not keep it from a package that another mamba has half extracted."""
+        """Returns a lock on the package cache. mamba's own locks let it use a package that another mamba has
+        only half extracted.
+        """
         (self.cache / "conda").mkdir(parents=True, exist_ok=True)
         return FileLock(self.cache / "conda" / "provision.lock", mode=0o666)
 
     def _reading(self, words: Sequence[str | Path], env: Mapping[str, str], doing: str) -> dict[str, Any]:
-        """Solves run side by side. One that meets a half-written cache runs again when no install does."""
+        """Runs a read-only command without the cache lock.
+
+        If it fails, perhaps on a half-written cache, it runs again with the lock.
+        """
         try:
             return self._json(words, env, doing)
         except (Unresolvable, SourceUnavailable):
@@ -203,7 +212,7 @@ class Mamba:
         inherited = process.environ_without("CONDA_PREFIX", "CONDA_SUBDIR", "LD_LIBRARY_PATH")
         env = {"CONDA_PKGS_DIRS": str(self.cache / "conda"), **inherited, **_FIXED}
         certificates = os.environ.get("SSL_CERT_FILE", "")
-        # Unlike micromamba, mamba ignores that variable.
+        # micromamba reads SSL_CERT_FILE, but mamba does not.
         ignored = certificates and self.program.name == "mamba" and "CONDA_SSL_VERIFY" not in env
         if ignored and "ssl_verify" not in condarc.read():
             env.setdefault("MAMBA_SSL_VERIFY", certificates)

@@ -16,7 +16,10 @@ from provisioner.tools.disk import disk_full
 
 
 def bootstrap(folder: Path, mirror: str | None) -> Path:
-    """`mirror` is the user's, never a project's: every later project runs this program."""
+    """Returns the path of micromamba, and installs it if needed.
+
+    `mirror` must be the user's and never a project's, because every later project runs this program.
+    """
     channel = mirror or conda.url_of(sources.CONDA_FORGE, conda.read()) or sources.CONDA_FORGE
     program = folder / f"{os.uname().machine}-{sources.digest(redact(channel))}" / "micromamba"
     if program.exists():

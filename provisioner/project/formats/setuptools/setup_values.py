@@ -34,7 +34,10 @@ Value = Text | File | Opaque | list["Value"] | dict[str, "Value"]
 
 
 class Evaluator:
-    """Follows assignments in order. At an `if` it takes the side for Linux, or else the `else` side."""
+    """Follows assignments in order.
+
+    At an `if` it takes the branch for Linux, or the `else` branch if it cannot tell.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.arguments: dict[str, Value] | None = None
@@ -46,7 +49,7 @@ class Evaluator:
         self._depth = 0
 
     def run(self, body: list[ast.stmt]) -> Value | None:
-        """Returns what a `return` statement gives."""
+        """Evaluates the statements, and returns the value of the first `return` that it reaches."""
         for statement in body:
             if (result := self._statement(statement)) is not None:
                 return result
@@ -87,7 +90,7 @@ class Evaluator:
 
     def _branch(self, node: ast.If) -> Value | None:
         taken = _decide(node.test)
-        # A test on a line of a file only filters that file.
+        # The condition tests a line of a requirements file. Take both branches, so that the file is kept.
         if taken is None and any(_files(self._names.get(name, [])) for name in _names_in(node.test)):
             return self.run(node.body + node.orelse)
         if taken is None and not node.orelse and any(map(_is_setup, ast.walk(node))):
@@ -185,7 +188,9 @@ class Evaluator:
             yield from self._rounds(loops[1:])
 
     def _by_name(self, source: ast.expr) -> dict[str, Value]:
-        """A table whose keys are computed from a list of requirements is taken to hold them by name."""
+        """Guesses the result of a dict comprehension over requirements: each requirement under its package
+        name.
+        """
         lists = (self._names.get(name) for name in _names_in(source))
         texts = [
             leaf
@@ -261,7 +266,10 @@ class Evaluator:
         return result
 
     def _files_named(self, values: list[Value]) -> list[Value]:
-        """Whatever a call does with a requirements file, its result is taken to be that file's lines."""
+        """Returns the requirements files among a call's arguments.
+
+        The call is assumed to return their lines.
+        """
         found: list[Value] = []
         for value in values:
             if isinstance(value, Text) and _LIST_NAME.search(value.text):
@@ -318,7 +326,7 @@ def _sum(left: Value, right: Value, line: int) -> Value:
 
 
 def _joined(parts: list[Value], line: int) -> Value:
-    """A path, whose unknown parts are taken to be the folder of setup.py."""
+    """Joins the parts of a path. Unknown parts are assumed to be the folder of setup.py, and are dropped."""
     texts = [part.text for part in parts if isinstance(part, Text)]
     return Text("/".join(texts)[:10_000], line) if texts else Opaque(line)
 
@@ -336,7 +344,10 @@ def _names_in(node: ast.expr) -> list[str]:
 
 
 def _decide(test: ast.expr) -> bool | None:
-    """The outcome on Linux of a test on `__name__` or the platform; None for any other."""
+    """Evaluates a condition on `__name__` or the platform, as on Linux.
+
+    Returns None for any other condition.
+    """
     known = {
         "__name__": "__main__",
         "sys.platform": "linux",
