@@ -1,4 +1,4 @@
-"""What `add` and `drop` remember. They are options like --with and --without, but outlast a `create`."""
+"""The packages that `add` and `drop` remember. They act like --with and --without, and are kept."""
 
 from collections.abc import Collection, Sequence
 
@@ -14,7 +14,7 @@ def name_in(spec: str) -> str:
 
 
 def keeping(given: Overrides, earlier: Overrides) -> Overrides:
-    """`given`, with what was added to or dropped from `earlier`, unless `given` says otherwise."""
+    """Returns `given` plus the additions and drops of `earlier`. Where they conflict, `given` wins."""
     if not earlier.added and not earlier.dropped:
         return given
     typed = tuple(spec for spec in given.with_ if spec not in earlier.added)
@@ -26,7 +26,7 @@ def keeping(given: Overrides, earlier: Overrides) -> Overrides:
 
 
 def forgetting(overrides: Overrides, names: Collection[str]) -> Overrides:
-    """With nothing said about these packages."""
+    """Returns the overrides without any entry for these packages."""
 
     def others(some: Sequence[str]) -> tuple[str, ...]:
         return tuple(each for each in some if name_in(each) not in names)

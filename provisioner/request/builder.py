@@ -121,7 +121,10 @@ class _Sorter:
         )
 
     def is_stack(self, requirement: PipRequirement) -> bool:
-        """NVIDIA's other wheels are named for one CUDA major, and the framework's own pins bring them."""
+        """Whether the plan decides this package, and not the project.
+
+        That includes exact pins on NVIDIA's other wheels, because the framework's own pins bring them.
+        """
         name = requirement.name
         dragged = not isinstance(requirement, specs.Added) and bool(versions.exact(requirement.specifier))
         return (
@@ -131,7 +134,10 @@ class _Sorter:
         )
 
     def kept(self, requirements: Iterable[R]) -> list[R]:
-        """Those that can apply on Linux, less what --without removes and --with outranks."""
+        """Drops requirements that never apply on Linux or are in --without.
+
+        --with replaces their versions.
+        """
         names = {name_of(added, self.catalog) for added in self.added if added.specifier or added.url}
         frameworks = {framework_of(added, self.catalog) for added in self.added if self.sets_framework(added)}
         kept: list[R] = []
@@ -155,7 +161,7 @@ class _Sorter:
         return kept
 
     def note_unlisted(self, declared: Sequence[Requirement], hints: Sequence[Requirement]) -> None:
-        """Install lines may complete the dependency files, or serve one demo. Only a person can tell."""
+        """Mentions packages that only an install line names. They may be needed, or be for just one demo."""
         catalog = self.catalog
         names = {name_of(r, catalog) for r in declared} | {
             *catalog.packages.basics,
@@ -182,7 +188,10 @@ class _Sorter:
             )
 
     def sets_framework(self, added: PipRequirement) -> bool:
-        """A new version of a framework frees the project's pins on the packages that must match it."""
+        """Whether this --with sets a framework's version.
+
+        The project's pins on its companions are then dropped.
+        """
         framework = framework_of(added, self.catalog)
         table = self.catalog.frameworks[framework] if framework else None
         return bool(

@@ -15,7 +15,7 @@ from provisioner.request.stated import Requirement, cited, framework_of, name_of
 
 
 class FrameworkFinder:
-    """`notes` gathers what it changed or left out."""
+    """Finds a project's frameworks. `notes` collects a finding for each thing it changed or left out."""
 
     def __init__(self, project: Project, without: Sequence[str], catalog: Catalog) -> None:
         self.project, self.without, self.catalog = project, without, catalog
@@ -50,7 +50,8 @@ class FrameworkFinder:
             framework = self.catalog.framework_of(name)
             if not framework or framework in in_files or name in self.without:
                 continue
-            # An install line has the last word too, unless it gives no version and the mention is a pin.
+            # An install line also outranks a mention, unless the line has no version and the mention is
+            # exact.
             lines = [hint for hint in hints if framework_of(hint, self.catalog) == framework]
             if not lines or (mention.exact and not any(map(specifier_of, lines))):
                 found.append(
@@ -106,7 +107,7 @@ class FrameworkFinder:
             name, specifier = name_of(requirement, self.catalog), specifier_of(requirement)
             if not specifier or (name in table.companions and name not in companions):
                 continue
-            # A dump's pins describe one machine, except for its framework.
+            # The pins of an environment dump are only preferences, except the pin on the framework itself.
             dumped = (
                 bool(self.project.conda)
                 and not self.project.inferred
@@ -125,7 +126,7 @@ class FrameworkFinder:
         return tuple(bounds)
 
     def released(self, requirement: Requirement, specifier: str) -> str:
-        """A nightly build, or one from a vendor's image, stands for the release that it led to."""
+        """Replaces the version of a nightly or a vendor's build by the final release that followed it."""
         pin = versions.exact(specifier)
         if (
             not pin
@@ -138,7 +139,7 @@ class FrameworkFinder:
         return f"=={final}"
 
     def reissued(self, framework: str, requirement: CondaRequirement, specifier: str) -> str:
-        """Conda may keep a release that PyPI yanked and issued again under the next number."""
+        """Replaces a conda pin on a release that PyPI yanked by the release that PyPI issued in its place."""
         pairings = self.catalog.pairings(framework, name_of(requirement, self.catalog))
         named = [p for p in pairings if versions.admits(specifier, p.release.version)]
         if not named or not all(p.release.yanked for p in named):
@@ -158,7 +159,7 @@ class FrameworkFinder:
         pythons: Sequence[PythonRequirement],
         arch: str,
     ) -> RequiredFramework:
-        """A preference may give way to a later release, but not to one that cannot run the project's code."""
+        """Keeps the framework below its rewrite, such as TensorFlow 2, if the project predates that."""
         table = self.catalog.frameworks[required.framework]
         if not table.rewritten_in or required.only_loads_data:
             return required
@@ -186,7 +187,7 @@ class FrameworkFinder:
         return replace(required, bounds=(*required.bounds, Bound(table.core, before, True, origin)))
 
     def note_unplanned(self, hints: Sequence[Requirement], frameworks: Sequence[RequiredFramework]) -> None:
-        """An install line may add a framework for one script only, or the one that does all the work."""
+        """Warns of frameworks that only an install line names. The project may or may not need them."""
         seen = {required.framework for required in frameworks}
         for hint in hints:
             if (framework := framework_of(hint, self.catalog)) and framework not in seen:

@@ -16,7 +16,7 @@ def required_packages(
     indexes: Sequence[Index],
     catalog: Catalog,
 ) -> tuple[RequiredPackage, ...]:
-    """A package is left to the resolver if the project takes a build of it that has no record."""
+    """The GPU packages to plan. A build that the catalog has not measured is left to the resolver."""
     found = []
     for name, table in catalog.gpu_packages.packages.items():
         wanting = [r for r in naming if r.name == name]

@@ -30,7 +30,7 @@ def mended(
             continue
         elif not requirement.marker and (name := table.misnamed.get(requirement.name)):
             changes.append(f"{cited(requirement)} is taken to mean {name}.")
-            # A placeholder's own releases say nothing about the package.
+            # The misnamed package is often a placeholder at 0.0.x, and such a version means nothing here.
             real = versions.overlap(requirement.specifier, ">=0.1")
             requirement = replace(requirement, name=name, specifier=requirement.specifier if real else "")
         kept.append(requirement)

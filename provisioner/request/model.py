@@ -1,4 +1,4 @@
-"""The solver's question: a project and the user's overrides, sorted by who must answer for each part."""
+"""The solver's input: a project's requirements and the user's overrides, sorted by kind."""
 
 import datetime
 import functools
@@ -16,7 +16,7 @@ from provisioner.project.model import (
 )
 
 SETTLING = datetime.timedelta(days=30)
-"""How long after a change its dependencies are taken to have caught up with it."""
+"""The time that a package's dependencies are assumed to need to catch up with a change in it."""
 
 
 class Overrides(Struct, frozen=True, kw_only=True, omit_defaults=True, rename={"with_": "with"}):
@@ -33,9 +33,9 @@ class Overrides(Struct, frozen=True, kw_only=True, omit_defaults=True, rename={"
     entries: tuple[str, ...] = ()
     nvcc: bool = False
     added: tuple[str, ...] = ()
-    """Those of `with_` that came from `add`, which a later `create` keeps."""
+    """The entries of `with_` that came from `add`. A later `create` keeps them."""
     dropped: tuple[str, ...] = ()
-    """The same for `without` and `drop`."""
+    """The entries of `without` that came from `drop`. A later `create` keeps them."""
 
 
 class Bound(Struct, frozen=True):
@@ -81,7 +81,10 @@ class Request(Struct, frozen=True, kw_only=True):
     """The CUDA that its prose mentions, which only breaks ties."""
     library_bounds: tuple[Bound, ...]
     cuda_wheels: tuple[PipRequirement, ...] = ()
-    """Its requirements on NVIDIA's wheels, and on what else a framework brings, kept in `pip` or not."""
+    """The project's requirements on packages that a framework brings, such as NVIDIA's wheels.
+
+    Some of them are in `pip` too.
+    """
     pip: tuple[PipRequirement, ...]
     constraints: tuple[PipRequirement, ...]
     overrides: tuple[PipRequirement, ...]
@@ -90,7 +93,7 @@ class Request(Struct, frozen=True, kw_only=True):
     extensions: tuple[str, ...] = ()
     """The packages that compile CUDA code. "." is the project itself."""
     prebuilt: tuple[str, ...] = ()
-    """Those that come as wheels, and so need no compiler."""
+    """The extensions that the project itself takes as wheels. They need no compiler."""
     site_cuda: str | None = None
     """The release of the toolkit that --cuda-home names."""
     nvcc: tuple[str, ...] = ()

@@ -22,7 +22,7 @@ def date_of(
     if overrides.as_of:
         return min(overrides.as_of, today), "given with --as-of", False
     changed = project.changed
-    # A README changes for many reasons, so its pins say more about its time than its history does.
+    # A README changes for many reasons, so its pins date the project better than its history does.
     pins = [
         dated
         for required in (frameworks if project.inferred or not changed else ())

@@ -18,7 +18,7 @@ WITH = Origin("--with")
 
 
 def pip_text(requirement: PipRequirement) -> str:
-    """Without its marker, which planning has already evaluated."""
+    """The requirement as a line for pip. The marker is left off, because planning has evaluated it."""
     extras = f"[{','.join(requirement.extras)}]" if requirement.extras else ""
     if requirement.path:
         return f"./{requirement.path}{extras}"
@@ -38,7 +38,7 @@ class Added(PipRequirement, frozen=True):
 
 
 class AddedConda(Added, frozen=True, kw_only=True):
-    """One written as `conda-forge::NAME`. Its name and version outrank the project's, as any other's do."""
+    """A --with written as `conda-forge::NAME`. Like any --with, it outranks the project's requirement."""
 
     conda: CondaRequirement
 

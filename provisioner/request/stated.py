@@ -1,4 +1,4 @@
-"""A requirement of either layer, in PyPI's terms."""
+"""Reads pip and conda requirements alike, with PyPI's names and version syntax."""
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.core.redact import redact

@@ -1,4 +1,4 @@
-"""How a plan gets the project's CUDA extensions: as their makers' wheels, or with a compiler to match."""
+"""Decides how a plan gets each CUDA extension: as a ready-made wheel, or by compiling it."""
 
 import datetime
 from collections.abc import Collection, Iterator, Sequence
@@ -18,9 +18,9 @@ from provisioner.stack.rules import device_code
 from provisioner.target.host import Host
 
 ASKED = "--nvcc"
-"""In `Request.nvcc`, the user's own wish. Its other entries are only inferred."""
+"""The entry of `Request.nvcc` that means the user gave --nvcc. The other entries are inferred."""
 _WORTH_A_WHEEL = datetime.timedelta(days=365)
-"""How much older a framework may be, for its extensions to need no compiling."""
+"""A framework up to this much older is chosen if the extensions then need no compiling."""
 
 
 class Compiler(Struct, frozen=True, omit_defaults=True):
@@ -29,9 +29,9 @@ class Compiler(Struct, frozen=True, omit_defaults=True):
     """Whether nvcc comes from --cuda-home. A lock does not hold that path."""
     capabilities: tuple[str, ...]
     packages: tuple[str, ...]
-    """Those that it builds: names, or paths in the project."""
+    """The packages that it builds. Each is a name, or a path in the project."""
     run_time: tuple[str, ...] = ()
-    """What needs it once the environment is in use."""
+    """The packages that call nvcc later, when the environment is in use."""
 
 
 class Support(Struct, frozen=True, kw_only=True):
@@ -50,7 +50,7 @@ class Support(Struct, frozen=True, kw_only=True):
 
 
 class Extensions:
-    """For some builds of frameworks under one Python."""
+    """The project's extensions, given the chosen framework builds and one Python."""
 
     def __init__(
         self, builds: Sequence[Build], python: str, hosts: Sequence[Host], request: Request, catalog: Catalog
@@ -64,7 +64,7 @@ class Extensions:
 
     @property
     def wanted(self) -> list[str]:
-        """All but those that the project itself supplies as wheels."""
+        """The extensions that the plan must provide. The project's own wheels are left out."""
         request, arch = self.request, self.hosts[0].arch
 
         def is_wanted(name: str) -> bool:
@@ -75,30 +75,36 @@ class Extensions:
         return list(filter(is_wanted, request.extensions))
 
     def listed(self, allowed: Collection[str]) -> list[str]:
-        """Those of which the catalog knows a wheel."""
+        """The wanted extensions for which the catalog lists a wheel."""
         key = self.request.extensions and sources.EXTENSIONS in allowed and self.key
         return [name for name in self.wanted if prebuilt.is_listed(name, self.request, key)] if key else []
 
     def cost(self, days_from_ideal: int) -> int:
-        """How many must be compiled. A wheel counts only for a framework of about the project's time."""
+        """The number of extensions that must be compiled.
+
+        Wheels are counted only if the framework is from about the project's date.
+        """
         late = any(build.date > self.request.date for build in self.builds)
         near = not days_from_ideal or (days_from_ideal <= _WORTH_A_WHEEL.days and not late)
         return len(self.wanted) - len(self.listed(self.request.sources) if near else ())
 
     def faults(self, wheels: Collection[str] | None = None) -> tuple[Finding, ...]:
-        """`wheels` are those that were found, in place of those that the catalog lists."""
+        """Reports an nvcc that is needed and that no source has.
+
+        `wheels` names the extensions whose wheels were found. By default the catalog's list is used.
+        """
         if not self.request.extensions and ASKED not in self.request.nvcc:
             return ()
         lacking = (build.cuda for build in self.builds if build.cuda and not self._has_nvcc(build.cuda))
         wheels = self.listed(self.request.sources) if wheels is None else wheels
-        # The wheels are for torch, and say nothing against a build of another framework.
+        # An extension of torch is no reason to reject a build of another framework.
         compiled = [n for n in self.wanted if n not in wheels and (self.key or not makers().of(n))]
         if (cuda := next(lacking, None)) and (compiled or ASKED in self.request.nvcc):
             return (error(Cause.NVCC_MISSING, *self._no_nvcc(cuda, compiled, (ASKED,))),)
         return ()
 
     def support(self, cuda: str | None, wheels: Collection[str] | None = None) -> Support:
-        """`cuda` is that of the plan's libraries."""
+        """What the extensions add to a plan whose libraries come from the CUDA release `cuda`."""
         request = self.request
         wheels = tuple(self.listed(request.sources) if wheels is None else wheels)
         compiled = tuple(name for name in self.wanted if name not in wheels)
@@ -146,7 +152,7 @@ class Extensions:
         return bool(self._on_conda_forge(cuda) or self._from_site(cuda) or from_nvidia)
 
     def _no_nvcc(self, cuda: str, compiled: Sequence[str], run_time: Sequence[str]) -> tuple[str, str]:
-        """The message and its remedy."""
+        """Returns the message and the remedy for a missing nvcc."""
         request, major = self.request, versions.major(cuda)
         need = f"Building {_named(compiled)} needs" if compiled else f"For {_run_time(run_time)}, it takes"
         has = f"--cuda-home is CUDA {request.site_cuda}" if request.site_cuda else "conda-forge has none"
@@ -213,7 +219,7 @@ class Extensions:
 
 
 def site_fault(cuda: str, site: str | None, packages: Sequence[str]) -> Finding | None:
-    """For a lock that takes its nvcc from --cuda-home."""
+    """Checks that --cuda-home suits a lock that takes its nvcc from there."""
     major = versions.major(cuda)
     if site and versions.major(site) == major:
         return None

@@ -23,7 +23,7 @@ def core_of(name: str, packages: Mapping[str, str], catalog: Catalog) -> str | N
 
 
 def build_of(name: str, packages: Mapping[str, str], arch: str, catalog: Catalog) -> Build | None:
-    """The build that these packages are, a GPU build before a CPU one of the same name."""
+    """The catalog's build that matches these packages. If a GPU and a CPU build both do, the GPU one."""
     core = core_of(name, packages, catalog)
     if core is None:
         return None

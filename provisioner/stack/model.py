@@ -30,7 +30,7 @@ class Component(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     version: str | None = None
     cuda: str | None = None
-    """The toolkit release that it comes from, or only the major that it was built for."""
+    """The toolkit release that it comes from. If only the CUDA major is known, just that number."""
     code: dict[str, str] = {}
     """Device code that was measured, by file. Without it the catalog's claim is used."""
     path: str | None = None
@@ -52,11 +52,11 @@ class Stack(Struct, frozen=True, kw_only=True, omit_defaults=True):
     frameworks: tuple[Framework, ...] = ()
     components: tuple[Component, ...] = ()
     packages: dict[str, str] = {}
-    """Versions of `python` and of Python packages. A framework's core goes by its usual name."""
+    """The versions of `python` and of Python packages. tensorflow-gpu, say, is listed as tensorflow."""
     needs: tuple[Need, ...] = ()
     arch: str | None = None
     planned: bool = False
-    """True before anything is built, when what is merely risky is still worth avoiding."""
+    """Whether nothing is built yet. The rules then also reject combinations that are only risky."""
 
     def component(self, name: str) -> Component | None:
         return next((component for component in self.components if component.name == name), None)

@@ -40,9 +40,9 @@ def on_packages(picks: Sequence[Pick], cuda: str | None, catalog: Catalog) -> It
 def on_cuda_wheels(
     request: Request, pins: Sequence[str], cuda: str | None, catalog: Catalog
 ) -> Iterator[Finding]:
-    """`pins` are the plan's requirements."""
+    """Reports the project's pins on NVIDIA's wheels that the plan's requirements, `pins`, replace."""
     planned = dict(map(versions.split, pins))
-    # A framework from another index may pin more wheels of its CUDA than the plan lists.
+    # A build from outside PyPI may require more CUDA wheels than the plan lists.
     possible = {entry.wheel(cuda or "") for entry in catalog.libraries.values()}
     possible = possible if possible & planned.keys() else set()
     changed, left = [], []

@@ -42,16 +42,16 @@ class Reason(Struct, frozen=True):
 
 
 class Summary(Struct, frozen=True, kw_only=True):
-    """What a plan decided. A lock keeps this much of it."""
+    """What a plan decided. This is the part of a plan that a lock stores."""
 
     python: str
     as_of: datetime.date
     framework_as_of: datetime.date | None = None
-    """If a framework had to be later than `as_of`, the date for the packages that must follow it."""
+    """The date for packages built on a framework that had to be newer than `as_of`."""
     accelerator: Literal["cuda", "cpu"]
     frameworks: dict[str, str]
     cpu_frameworks: dict[str, str] = {}
-    """Those that only load data beside another."""
+    """The frameworks that get a CPU build, because the project only loads data with them."""
     gpu_packages: dict[str, str] | None = None
     """The other packages with CUDA code whose releases were chosen to fit."""
     cuda: str | None = None
@@ -72,13 +72,13 @@ class Plan(Struct, frozen=True, kw_only=True):
     bounds: tuple[str, ...]
     """Corrections to what the frameworks declare."""
     excluded: tuple[str, ...]
-    """Not to be installed even as a dependency: --without, and other names for a planned framework."""
+    """Packages never to install: those in --without, and a planned framework's other names."""
     pip: tuple[PipRequirement, ...]
     constraints: tuple[PipRequirement, ...]
     overrides: tuple[PipRequirement, ...]
     conda_stack: tuple[str, ...]
     programs: tuple[str, ...]
-    """From conda, for the Python packages that need them."""
+    """Programs from conda that the Python packages need."""
     conda: tuple[CondaRequirement, ...]
     compiler: Compiler | None
     extensions: Support
@@ -164,7 +164,7 @@ def plan_of(choice: Choice, search: Search) -> Plan:
 
 
 def frameworks_date(plan: Summary, catalog: Catalog) -> datetime.date | None:
-    """The time of the plan's newest framework, if the plan's date is well after it."""
+    """The date of the plan's newest framework, or None unless the plan's own date is much later."""
     dates = [
         release.date + SETTLING
         for name, version in plan.frameworks.items()
@@ -174,7 +174,7 @@ def frameworks_date(plan: Summary, catalog: Catalog) -> datetime.date | None:
 
 
 def closest(rejections: list[Rejection]) -> Rejection:
-    """The candidate that came nearest to working. A source can be allowed; hardware cannot be changed."""
+    """The rejected candidate with the fewest faults. A barred source counts last: it can be allowed."""
     return min(
         rejections, key=lambda r: (sum(f.cause != Cause.SOURCE_UNAVAILABLE for f in r.faults), len(r.faults))
     )
@@ -188,7 +188,7 @@ def hiding_advice(gpu: Gpu) -> str:
 
 
 def _way_around(fault: Finding, search: Search) -> str:
-    """A source can be allowed, and an old GPU beside another, such as one for the display, can be hidden."""
+    """How the user can get the build that `fault` ruled out: allow a source, or hide an old GPU."""
     if fault.cause in (Cause.SOURCE_UNAVAILABLE, Cause.NVCC_MISSING):
         return fault.remedy
     mixed = (host for host in search.hosts if len({gpu.compute_capability for gpu in host.gpus}) > 1)
@@ -197,7 +197,7 @@ def _way_around(fault: Finding, search: Search) -> str:
 
 
 def _avoided(option: Option, python: str, search: Search) -> Finding | None:
-    """Says so if the release of the project's time was passed over for what would not work in it."""
+    """Warns if the release of the project's date was skipped because a library in it fails here."""
     column = search.column(option.required, python)
     cost = next(cost for cost, other in column if other is option)
     for theirs, other in column if cost.releases and not cost.broken_libraries else ():

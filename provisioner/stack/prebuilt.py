@@ -21,13 +21,13 @@ class WheelKey(Struct, frozen=True):
     variant: str
     """As PyTorch spells it: "cu118" or "cpu"."""
     source: str
-    """Of torch itself."""
+    """The source that torch comes from."""
     python: str
     arch: str
     glibc: str
 
     def takes(self, maker: Maker) -> bool:
-        """A framework's own index serves only the builds that come from it."""
+        """Whether the maker's wheels suit this torch. PyTorch's index serves only a torch from that index."""
         return maker.allowed_by in (sources.EXTENSIONS, self.source)
 
     def variant_in(self, row: MakerReleases, maker: Maker) -> str | None:
@@ -35,7 +35,7 @@ class WheelKey(Struct, frozen=True):
         return next((each for each in row.variants.split() if each[:length] == self.variant[:length]), None)
 
     def rows(self, package: str, specifier: str) -> Iterator[MakerReleases]:
-        """Those of the catalog that promise a wheel."""
+        """The catalog's rows that list a wheel of the package for this torch."""
         maker = makers().of(package)
         if maker and self.takes(maker) and self.arch == _LISTED_ARCH:
             yield from (
@@ -49,7 +49,7 @@ class WheelKey(Struct, frozen=True):
             )
 
     def fields(self, package: str) -> dict[str, str]:
-        """For a maker's patterns."""
+        """The values for the placeholders in a maker's page and file names."""
         minor = versions.first(self.torch, 2)
         new_abi = any(
             versions.admits(row.torch, self.torch) and row.variant in ("", self.variant)
@@ -78,7 +78,7 @@ def key_of(builds: Sequence[Build], python: str, hosts: Sequence[Host]) -> Wheel
 
 
 def specifier_of(package: str, request: Request, key: WheelKey) -> str | None:
-    """The project's firm bounds on it. None if the project says where it comes from."""
+    """The project's firm bounds on the package, or None if the project names its own source for it."""
     ours = [
         [r for r in group if r.name == package and applies(r.marker, key.python, key.arch)]
         for group in (request.overrides, (*request.pip, *request.constraints))
@@ -90,7 +90,10 @@ def specifier_of(package: str, request: Request, key: WheelKey) -> str | None:
 
 
 def is_listed(package: str, request: Request, key: WheelKey) -> bool:
-    """Whether a release that the project admits has a wheel. Only a bound leads past the project's date."""
+    """Whether the catalog lists a wheel of a release that the project accepts.
+
+    A release after the project's date counts only if the project's bounds rule out the earlier ones.
+    """
     if (specifier := specifier_of(package, request, key)) is None:
         return False
     rows = key.rows(package, specifier)

@@ -62,10 +62,11 @@ def visible_uuids(setting: str | None, gpus: Sequence[Sequence[str]]) -> list[st
 def chosen_uuids(
     environ: Mapping[str, str], gpus: Sequence[Gpu], uuids: Sequence[Sequence[str]]
 ) -> tuple[list[str], Finding | None]:
-    """What CUDA_VISIBLE_DEVICES names, and a warning if its numbers can be read in two ways.
+    """The GPUs that CUDA_VISIBLE_DEVICES names, and a warning if its numbers are ambiguous.
 
     nvidia-smi numbers GPUs by their bus. By default CUDA puts the fastest first, by a rule that is not
-    published, so compute capability stands in for it. Of two readings, the one with newer GPUs is taken.
+    published, so this sorts by compute capability instead. If the two orders disagree, the one that selects
+    the newer GPUs is used.
     """
     setting = environ.get("CUDA_VISIBLE_DEVICES")
     by_bus = visible_uuids(setting, uuids)
@@ -93,7 +94,7 @@ def chosen_uuids(
 
 
 def within_mig_limit(chosen: list[str], uuids: Sequence[Sequence[str]], driver: str) -> list[str]:
-    """Under an older driver, a process that can see a MIG instance sees the first, and nothing else."""
+    """With an older driver, a process that can see MIG instances sees only the first, and no other GPU."""
     divided = {uuid for own in uuids if own[1:] for uuid in own}
     instances = [uuid for uuid in chosen if uuid in divided]
     if instances and versions.older(driver, Catalog().hardware.drivers.several_mig_from):

@@ -1,4 +1,4 @@
-"""What pasted text says about machines, and how its pieces add up to them."""
+"""The facts that pasted text gives about machines, and how several listings are joined into one."""
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -8,7 +8,7 @@ from provisioner.target.gpus import is_truncated
 
 class SeenGpu(Struct, frozen=True):
     name: str
-    """As printed, so perhaps cut short with "..."."""
+    """The name as nvidia-smi printed it. It may be cut short with "..."."""
     compute_capability: str | None = None
     memory_total_mib: int | None = None
 
@@ -24,7 +24,7 @@ class Fragment(Struct, frozen=True):
 
 
 def combine(listings: list[tuple[str, Fragment]]) -> list[Fragment]:
-    """Joins neighbouring listings, each given with its form, that describe one machine.
+    """Joins neighbouring listings that describe the same machine. Each comes with the name of its format.
 
     A table and the output of `-L` are one machine if they agree. Two tables are two machines.
     """

@@ -91,7 +91,11 @@ def _of_capability(capability: str) -> Gpu:
 
 
 def _matching(words: list[str], *, whole: bool) -> tuple[Gpu, ...]:
-    """Unknown words after the model describe the board ("SXM4", "80GB"); before it, another product."""
+    """The models that these words can mean.
+
+    Unknown words after the model, such as "SXM4" or "80GB", describe the board and are ignored. Unknown words
+    before it mean another product, so nothing matches.
+    """
     vocabulary, series = _vocabulary(), gpu_table().series
     model = next((word for word in words if word in vocabulary and _has_digit(word)), None)
     if not vocabulary.issuperset(words[: words.index(model)] if model else words):

@@ -20,7 +20,7 @@ _KERNEL_VERSION = "proc/driver/nvidia/version"
 
 class Machine(Struct, frozen=True):
     host: Host
-    """With the GPUs that CUDA_VISIBLE_DEVICES leaves, or with all if it leaves none."""
+    """Lists the GPUs that CUDA_VISIBLE_DEVICES leaves visible, or all of them if it hides every one."""
     fault: Finding | None = None
     """Why the driver cannot be used. With a fault, `host` may lack GPUs that the machine has."""
     devices: tuple[Device, ...] = ()
@@ -28,7 +28,7 @@ class Machine(Struct, frozen=True):
 
 
 def inspect_machine(root: Path = Path("/")) -> Machine:
-    """Never raises. `root` holds the /proc and /dev in which a kernel driver shows."""
+    """Describes this machine, and never raises. /proc and /dev are looked up under `root`."""
     state = read_nvml() or _without_library(root)
     hides = "CUDA_VISIBLE_DEVICES" in os.environ
     gpus = tuple(device.gpu for device in state.devices if device.visible or not hides)

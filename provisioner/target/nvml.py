@@ -48,7 +48,7 @@ class _Session:
         self.nvml = nvml
 
     def optional(self, query: Callable[..., Any], *arguments: object) -> Any:
-        """The answer, or None from a driver or GPU that cannot give it."""
+        """Calls an NVML query. Returns None if this driver or GPU does not support it."""
         try:
             return query(*arguments)
         except (self.nvml.NVMLError, UnicodeDecodeError):

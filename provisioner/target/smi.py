@@ -52,7 +52,7 @@ def smi_hosts(
 
 
 def identify(seen: SeenGpu) -> Gpu | None:
-    """The GPU, if what was printed settles its compute capability."""
+    """Returns the GPU, or None if the printed text does not determine its compute capability."""
     if seen.compute_capability:
         name = seen.name or f"NVIDIA GPU (sm_{seen.compute_capability.replace('.', '')})"
         return Gpu(name, seen.compute_capability, seen.memory_total_mib)

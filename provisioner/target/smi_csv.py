@@ -47,7 +47,10 @@ def read_row(cells: list[str], columns: list[str] | None) -> tuple[str | None, S
 
 
 def _is_name(cell: str, *, certain: bool) -> bool:
-    """A name has a brand and a known model. In a line that is `certain` to be a row, either will do."""
+    """Whether the cell is a GPU's name, which has both a brand and a known model.
+
+    If the line is `certain` to be a row of the table, one of the two is enough.
+    """
     branded = _BRANDED.fullmatch(cell) is not None
     if branded == certain:
         return branded

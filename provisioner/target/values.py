@@ -22,7 +22,7 @@ def checked_driver(text: str) -> str:
 
 
 def checked_glibc(text: str) -> str:
-    """Takes "0" too, which stands for a system without glibc."""
+    """Checks a glibc version. "0" is accepted, and stands for a system without glibc."""
     if found := re.fullmatch(r"(2\.[0-9]{1,2})(\.[0-9]+)?|0", text.strip()):
         return found[1] or found[0]
     raise BadInput(f"{text!r} is not a glibc version.", "Give what `ldd --version` prints, such as 2.28.")

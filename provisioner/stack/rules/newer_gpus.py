@@ -1,4 +1,4 @@
-"""What is lost on a GPU that is newer than the stack, although the stack has code that runs on it."""
+"""Warnings for a GPU that is newer than the stack, where the stack runs but some features fail."""
 
 from collections.abc import Iterator, Sequence
 
@@ -51,7 +51,7 @@ def broken_libraries(stack: Stack, host: Host, catalog: Catalog) -> dict[str, Fi
 
 
 def ptx_seconds(stack: Stack, host: Host, catalog: Catalog) -> int:
-    """How much longer the first kernels can take there, while the driver compiles a framework's PTX."""
+    """The extra seconds that the first kernels can take on this host while the driver compiles PTX."""
     return 60 * max((minutes for minutes, _ in _through_ptx(stack, host, catalog)), default=0)
 
 
@@ -81,6 +81,6 @@ def _release_in(row: Breakage, framework: Framework, stack: Stack, catalog: Cata
 
 
 def _release_of(library: str, framework: Framework, stack: Stack) -> str | None:
-    """Of a toolkit from conda or inside a wheel, a plan lists only cuBLAS."""
+    """The CUDA release of a library. For a conda or bundled toolkit, cuBLAS stands for all of them."""
     components = filter(None, map(stack.component, (library, "cublas")))
     return next((component.cuda for component in components if component.cuda), framework.cuda)

@@ -18,7 +18,7 @@ from provisioner.stack.solver.options import Option
 from provisioner.target.host import Host
 
 Judge = Callable[[tuple[Component, ...], tuple[Need, ...]], tuple[Finding, ...]]
-"""The rules that the builds would break with these libraries."""
+"""A function that returns the rules which the builds would break with the given libraries."""
 
 
 class Libraries(Struct, frozen=True):
@@ -38,7 +38,7 @@ def choose(
     judge: Judge,
     catalog: Catalog,
 ) -> Libraries | tuple[Finding, ...]:
-    """The most preferred set that breaks no rule, else the faults of the one that came closest."""
+    """Returns the best set that breaks no rule. If there is none, the faults of the closest set."""
     if not (gpu := [option for option in chosen if option.build.cuda]):
         return Libraries()
     chooser = _Chooser(gpu, request, hosts, when, judge, catalog)
@@ -79,7 +79,7 @@ class _Chooser:
         advice = [line for build in self.builds for line in build.advises]
         advice += [line for option in gpu for p in option.companions for line in p.release.advises]
         self.advice = [(name, spec) for line in advice for name, spec in self.as_library(line)]
-        # Such as NVSHMEM: the framework's extra asks for it, and no rule concerns it.
+        # Wheels that the framework's extra asks for and that no rule covers, such as NVSHMEM.
         suffix = f"-cu{versions.major(self.cuda)}"
         others = {line for line in advice if versions.split(line)[0] not in catalog.library_of_wheel}
         self.other_wheels = sorted(line for line in others if versions.split(line)[0].endswith(suffix))
@@ -201,7 +201,7 @@ class _Chooser:
         yield Libraries(tuple(parts), self.needs, runtime, "NVIDIA's wheels", (*pip, *self.other_wheels))
 
     def separate_releases(self, name: str) -> list[Component]:
-        """Releases of cuDNN or NCCL, best first: the last patch of the newest minor of the time."""
+        """Releases of cuDNN or NCCL, best first. The best is the last patch of the newest minor by `when`."""
         wheel = self.libraries[name].wheel(self.cuda) or ""
         releases = [release for release in self.catalog.releases(wheel).values() if not release.yanked]
         started: dict[tuple[int, ...], datetime.date] = {}
@@ -218,7 +218,7 @@ class _Chooser:
         return [Component(name=name, version=v, cuda=versions.first(self.cuda, 1)) for v in ordered]
 
     def first_fitting(self, others: Sequence[Component], choices: Sequence[Component]) -> Component:
-        """The first that breaks no rule, else the first that breaks fewest."""
+        """Returns the first choice that breaks no rule, or else the first that breaks the fewest."""
         majors = {versions.major(build.cudnn) for build in self.builds if build.cudnn}
         same_major = [c for c in choices if c.name != "cudnn" or versions.major(c.version or "0") in majors]
         likely, faults = same_major or choices, []

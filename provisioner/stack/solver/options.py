@@ -1,4 +1,4 @@
-"""The ways to satisfy one wanted framework, each with the price of choosing it."""
+"""Lists the builds that could satisfy one required framework, and ranks them."""
 
 import datetime
 import functools
@@ -19,7 +19,7 @@ from provisioner.target.host import Host
 
 
 class Cost(NamedTuple):
-    """Compared in this order. Those up to `days` decide the release; the rest, its variant."""
+    """Costs are compared field by field. Fields up to `releases` pick the release; the rest, its variant."""
 
     broken_preferences: int
     broken_libraries: int
@@ -40,11 +40,14 @@ class Option(Struct, frozen=True, eq=False):
     build: Build
     companions: tuple[Pairing, ...]
     version: str
-    """Of the package that people mean by the framework's name."""
+    """The version that people quote for the framework: that of jax, for example, and not of jaxlib."""
     date: datetime.date
     odd_pair: bool = False
-    """Whether the two accept each other without having been released together, or a package that is built on
-    it would have to leave the project's time."""
+    """Whether this is an unusual combination.
+
+    Either the core and its leading companion (jaxlib and jax) were not released together, or a package built
+    on the framework would need a release far from the project's date.
+    """
 
     def versions(self, catalog: Catalog) -> dict[str, str]:
         core = catalog.frameworks[self.required.framework].core
@@ -132,7 +135,7 @@ def priced(
     preferences = [bound for bound in bounds if not bound.firm]
     broken = {option: len(broken_preferences(option, preferences, catalog)) for option in found}
 
-    # A late patch to an old line belongs to that line's time, so none counts as newer than a higher release.
+    # A late patch to an old line is dated no later than the next higher release.
     dates: dict[str, datetime.date] = {}
     earliest = datetime.date.max
     for option in sorted(found, key=lambda option: versions.parsed(option.version), reverse=True):
@@ -142,7 +145,7 @@ def priced(
     fewest = min((broken[option], option.odd_pair) for option in found)
     preferred = [option for option in found if (broken[option], option.odd_pair) == fewest]
     in_time = [option.version for option in preferred if option.date <= request.date]
-    # A preference for a release older than all of them is best met by the oldest.
+    # If the project prefers a release older than every option, the oldest option is the closest.
     oldest = max(preferred, key=lambda option: place[option.version])
     had = oldest.versions(catalog)
     too_old = any(
@@ -184,7 +187,7 @@ def broken_libraries(option: Option, hosts: Sequence[Host], catalog: Catalog) ->
 
 
 def _newest_toolkit(build: Build) -> str | None:
-    """Only the major, for a build that runs with any later minor."""
+    """The newest CUDA that the build runs with. For a build that accepts any later minor, only the major."""
     tied = build.series.supply in ("pinned", "bundled") or build.toolkits.startswith("==")
     return build.cuda and versions.first(build.cuda, 2 if tied else 1)
 
@@ -199,7 +202,7 @@ def broken_preferences(option: Option, preferences: Sequence[Bound], catalog: Ca
 
 
 def _distance(flavour: CudaHint | None, build: Build) -> int:
-    """0 for the CUDA preferred for, 1 for another minor that the build is tied to, 2 for another major."""
+    """0 if the build has the CUDA that `flavour` asks for, 1 for another minor, 2 for another major."""
     if not flavour or not build.cuda:
         return 0
     if versions.major(flavour.version) != versions.major(build.cuda):

@@ -21,7 +21,7 @@ from provisioner.stack.solver.supply import Supplied, Supplier
 from provisioner.target.host import Host
 
 _DRAWBACK = datetime.timedelta(days=365)
-"""How much further from the project's time a release may be, to do without a warning or a second CUDA."""
+"""A release may be this much further from the project's date if it avoids a warning or a second CUDA."""
 _MEASURED = "x86_64"
 
 
@@ -32,7 +32,7 @@ class Pick(Struct, frozen=True):
     added: tuple[Supplied, ...] = ()
     warnings: tuple[Finding, ...] = ()
     passed_over: Finding | None = None
-    """Why the release that the project would have had was not taken."""
+    """Why the release that the project would otherwise get was rejected."""
 
 
 class GpuPackageSearch:
@@ -45,7 +45,7 @@ class GpuPackageSearch:
         self._unserved: dict[tuple[str, CudaUse], tuple[Finding, ...]] = {}
 
     def wanted(self, python: str) -> list[RequiredPackage]:
-        """Those that leave least choice come first."""
+        """The GPU packages to plan. Those with the fewest candidate releases come first."""
         frameworks = {required.framework for required in self.request.frameworks}
         found = [
             required
@@ -60,7 +60,7 @@ class GpuPackageSearch:
     def candidates(
         self, required: RequiredPackage, python: str
     ) -> list[tuple[int, datetime.timedelta, PackageBuild]]:
-        """Best first, each with the preferences that it breaks and its distance from the best."""
+        """The releases, best first, each with its number of broken preferences and its age from the best."""
         if (key := (required.name, python)) not in self._candidates:
             bounds = [bound for bound in required.bounds if applies(bound.marker, python, self.arch)]
             pinned = {versions.exact(bound.specifier) for bound in bounds}
@@ -79,14 +79,14 @@ class GpuPackageSearch:
         return self._candidates[key]
 
     def ideal(self, python: str) -> list[PackageBuild]:
-        """The releases that the project would have, if nothing stood in their way."""
+        """The best release of each package, before it is checked against the stack."""
         return [self.candidates(required, python)[0][2] for required in self.wanted(python)]
 
     def lacking_wheels(self, python: str) -> int:
         return sum(bool(self.no_wheel(build, python)) for build in self.ideal(python))
 
     def ruled_out_by(self, python: str, builds: Sequence[Build], stack: Stack) -> tuple[Finding, ...]:
-        """The faults that need no library to be chosen."""
+        """Reports a package of which no release fits these builds, whichever libraries are chosen."""
         for required in self.wanted(python):
             faults = (self.misfit(row[2], python, builds, stack) for row in self.candidates(required, python))
             if (first := next(faults)) and all(faults):
@@ -161,7 +161,7 @@ class GpuPackageSearch:
     def misfit(
         self, build: PackageBuild, python: str, builds: Sequence[Build], stack: Stack
     ) -> Finding | None:
-        """With its framework, with the Python, or with a correction."""
+        """Why the release does not fit its framework, the Python or a correction. None if it fits."""
         table = build.table
         for core in (each for each in builds if each.framework == table.framework):
             if not versions.admits(build.built_for, core.version):
@@ -198,7 +198,7 @@ class GpuPackageSearch:
         if use is None:
             return Pick(required, build)
         faults = self.unserved(build.label, use)
-        # With all of CUDA inside it loads anywhere, and many projects use only its CPU code.
+        # A wheel that bundles CUDA imports anywhere, and many projects use only its CPU code.
         if faults and (use.libraries or use.compilers):
             return faults[0]
         own = [line for line in build.release.requires if line.startswith("nvidia-")]
@@ -225,7 +225,7 @@ class GpuPackageSearch:
         return Pick(required, build, use, tuple(added), tuple(replace(f, severity="warning") for f in faults))
 
     def unserved(self, label: str, use: CudaUse) -> tuple[Finding, ...]:
-        """The rules on drivers and device code judge it as they would a framework."""
+        """Judges a package by the same rules on drivers and device code as a framework."""
         if (label, use) not in self._unserved:
             stack = Stack(
                 frameworks=(Framework(name="", label=label, gpu=True, cuda=use.cuda, code=use.code),)
@@ -245,7 +245,7 @@ class GpuPackageSearch:
 
 
 def own_libraries(picks: Sequence[Pick]) -> Libraries:
-    """For a plan in which no framework uses CUDA. The first package that needs libraries decides which."""
+    """The libraries of a plan in which no framework uses CUDA. The first package to need any decides."""
     if not (added := [each for pick in picks for each in pick.added]):
         inside = [
             Libraries(cuda=p.use.cuda, provider=f"inside {p.build.package}'s wheel") for p in picks if p.use

@@ -17,7 +17,7 @@ from provisioner.stack.solver.search import Choice, Search
 
 
 def refuse(search: Search) -> NoStack:
-    """For a search that has run to its end with no choice."""
+    """Builds the refusal for a search that has ended without finding a stack."""
     first, *rest = dict.fromkeys(_faults(search))
     offers = list(dict.fromkeys(_offers(search)))
     remedy = " ".join(filter(None, (first.remedy, _gpu_in_the_way(search), *offers)))
@@ -37,14 +37,14 @@ def _faults(search: Search) -> tuple[Finding, ...]:
             # Why the builds of the allowed sources will not do.
             allowed = [r for r in search.rejections if not any(map(search.source_faults, r.options))]
             return (*barred, *(closest(allowed).faults[:1] if allowed else ()))
-        # That fault's remedy lists the allowed sources, so it must be the user's own search that finds it.
+        # The remedy for a missing nvcc lists the allowed sources, so it must come from the user's search.
         if not wider.rejections or closest(wider.rejections).faults[0].cause != Cause.NVCC_MISSING:
             search = wider
     return closest(search.rejections).faults if search.rejections else (_no_candidate(search),)
 
 
 def _no_candidate(search: Search) -> Finding:
-    """No build reached the rules, so the pins alone leave nothing."""
+    """Explains a search in which the pins ruled out every build before any rule was applied."""
     request, pythons = search.request, search.pythons()
     stated = " and ".join(f"{p.specifier} ({p.origin})" for p in request.pythons if p.firm)
     known = list(search.catalog.pythons.released)
@@ -88,7 +88,10 @@ def _pins(required: RequiredFramework) -> str:
 
 
 def _offers(search: Search) -> Iterator[str]:
-    """Loosens as little as possible: the pins of one framework or GPU package, or Python, or all of them."""
+    """Finds the smallest changes that give a stack.
+
+    It first loosens Python, or the pins of one framework or GPU package. Then it loosens all of them.
+    """
     request = search.request
     everything = [required.framework for required in request.frameworks]
     everything += [required.name for required in request.gpu_packages]
@@ -167,13 +170,13 @@ def _offer(choice: Choice, search: Search, frameworks: list[str]) -> str:
 
 
 def _keeps_pins(option: Option, choice: Choice, search: Search) -> bool:
-    """Whether only GPU packages had to give way."""
+    """Whether the framework's pins still hold, so that only GPU packages had to change."""
     bounds = search.bounds(option.required, choice.python)
     return bool(choice.picks) and not broken_preferences(option, bounds, search.catalog)
 
 
 def _gpu_in_the_way(search: Search) -> str:
-    """On a machine with several models, the oldest without which there is a plan."""
+    """On a machine with several GPU models, advises hiding the oldest one that prevents a plan."""
     for host in search.hosts:
         models = {gpu.compute_capability: gpu for gpu in host.gpus}
         for capability in sorted(models, key=versions.numbers) if len(models) > 1 else ():

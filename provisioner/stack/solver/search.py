@@ -50,7 +50,7 @@ class Rejection(Struct, frozen=True):
 
 
 def preference_rank(rank: Rank) -> Rank:
-    """The part of a rank that says how well the project's preferences and its time are kept."""
+    """The fields of a rank that measure how well the project's preferences and date are kept."""
     return rank[:5] + rank[6:8]
 
 
@@ -232,7 +232,7 @@ class Search:
         return Choice(python, chosen, found, stack, own, as_of if as_of > own else None, rank, tuple(picks))
 
     def alone(self, python: str, option: Option) -> tuple[Finding, ...]:
-        """What rules this option out whatever is chosen beside it."""
+        """The faults that rule this option out, whichever other frameworks are chosen with it."""
         key = (option, self.project_needs(python))
         if key not in self._alone:
             faults = rules.violations(self.stack(python, (option,)), self.hosts, self.catalog)
@@ -240,7 +240,7 @@ class Search:
         return (*self._alone[key], *self.extensions(python, (option,)).faults())
 
     def cudnn_faults(self, option: Option) -> Iterator[Finding]:
-        """Choosing the libraries would show this too, but only after trying each toolkit."""
+        """Checks a firm bound on cuDNN early. Choosing libraries would find the same fault, but slowly."""
         if built := option.build.cudnn:
             accepted = f">={versions.first(built, 2)},<{versions.major(built) + 1}"
             for bound in self.request.library_bounds:
@@ -257,7 +257,7 @@ class Search:
         return (error(Cause.SOURCE_UNAVAILABLE, message, f"Add {source} to --sources."),)
 
     def disagree(self, chosen: Sequence[Option]) -> tuple[Finding, ...]:
-        """The commonest clashes between frameworks, which need no library to be chosen."""
+        """Reports frameworks that need different CUDA or cuDNN majors, before libraries are chosen."""
         for one, other in itertools.combinations((option.build for option in chosen), 2):
             for part, cause, ours, theirs in (
                 ("CUDA", Cause.MIXED_CUDA_MAJORS, one.cuda, other.cuda),

@@ -23,9 +23,9 @@ class Supplied(Struct, frozen=True):
     cuda: str
     version: str | None
     owner: str
-    """Who needs it."""
+    """The framework or package that needs it."""
     loadable: bool = True
-    """False for one inside a framework's wheel, which others cannot count on."""
+    """Whether other packages can load it. They cannot rely on a copy inside a framework's wheel."""
 
     def wheel(self, catalog: Catalog) -> str | None:
         return catalog.libraries[self.library].wheel(self.cuda)
@@ -47,7 +47,7 @@ class Supplier:
         self.wanted = list(map(versions.split, wanted))
 
     def supply(self, label: str, use: CudaUse, held: Sequence[Supplied]) -> list[Supplied] | Finding:
-        """What must be added to `held`, or why that cannot be."""
+        """Returns the libraries that must be added to `held`, or the reason why they cannot be."""
         added = []
         for name in use.libraries:
             library, ours = self.catalog.libraries[name], Supplied(name, use.cuda, use.cudnn, label)
@@ -69,7 +69,7 @@ class Supplier:
         return added
 
     def cudnn_clash(self, ours: Supplied, others: Sequence[Supplied]) -> Finding | None:
-        """Two can be installed only if they differ both in their own major and in their CUDA's."""
+        """Two cuDNNs can be installed together only if both their own majors and their CUDA majors differ."""
         for other in others:
             one, two = ((versions.major(e.version or "0"), versions.major(e.cuda)) for e in (ours, other))
             same_wheel = one[1] == two[1] and other.loadable
@@ -84,7 +84,7 @@ class Supplier:
         return None
 
     def of_toolkit(self, ours: Supplied, held: Sequence[Supplied]) -> Iterator[Supplied]:
-        """Best first: from the release that is there already, else from one of the package's time."""
+        """Versions of a toolkit library, best first: the toolkit in use, then one of the package's date."""
         there = {each.cuda for each in held if self.catalog.libraries[each.library].toolkit}
         native = host_rules.oldest_native_cuda(self.hosts, self.catalog)
         toolkits = [
@@ -108,7 +108,7 @@ class Supplier:
             yield Supplied(ours.library, toolkit.minor, toolkit.parts[ours.library], ours.owner)
 
     def of_its_own(self, ours: Supplied, held: Sequence[Supplied]) -> Iterator[Supplied]:
-        """Releases of cuDNN or NCCL, best first: as a framework carries it, else of the package's time."""
+        """Releases of cuDNN or NCCL, best first: the one a framework bundles, then by the package's date."""
         carried = [each.version for each in held if each.library == ours.library and each.version]
         major = ours.version if ours.library == "cudnn" else None
         releases = [
