@@ -147,7 +147,7 @@ class Context:
                 yield extra
 
     def _is_users(self, url: str) -> bool:
-        """Whether `url` is under one of the catalog's wheel sources, or under the user's own mirror of one."""
+        """Whether `url` is under one of the catalog's wheel sources, or the user's own mirror of one."""
         usual = {name: address.url for name, address in self.catalog.addresses.items()}
         mirrors = self.settings.sources.users_mirrors
         return any(

@@ -16,7 +16,7 @@ from provisioner.target.resolve import Target
 
 
 def locate(context: Context, environment: str | None) -> Path:
-    """The resolved prefix of the environment with this name or path, or of the active one if none is given."""
+    """The prefix of the environment with this name or path, or of the active one if none is given."""
     if environment is None:
         found = shells.active_prefix(os.environ)
         if found is None:

@@ -95,7 +95,7 @@ def remember_secrets(variables: Mapping[str, str]) -> None:
 
 
 def conceal(text: str) -> str:
-    """Like `redact`, but also removes the values of secret variables and anything shaped like a known token."""
+    """Like `redact`, but also removes secret variables' values and anything shaped like a known token."""
 
     def setting(match: re.Match[str]) -> str:
         is_plain = match["name"] and not is_secret(match["name"], match["value"])

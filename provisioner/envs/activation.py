@@ -150,7 +150,7 @@ def write_activation(activation: Activation) -> None:
 
 
 def faults(prefix: Path) -> dict[str, str]:
-    """The damaged files that would keep activation from reaching this prefix's Python, each with its fault."""
+    """The damaged files that keep activation from reaching this prefix's Python, each with its fault."""
     own, found = prefix / OWN, {}
     for name in ("engine.sh", *(f"activate.{language}" for language in dict.fromkeys(SHELLS.values()))):
         if not os.path.isfile(own / name) or not os.path.getsize(own / name):

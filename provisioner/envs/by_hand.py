@@ -66,7 +66,7 @@ def unlocked(found: Environment) -> dict[Key, Package]:
 
 
 def _versions(stack: LockedStack) -> dict[Key, str]:
-    """The locked versions. A package from a URL gets "", because its version may depend on how it is built."""
+    """The locked versions. A package from a URL gets "", because its version may depend on its build."""
     conda = {("conda", package.name): package.version for package in stack.conda}
     return conda | {("pip", package.name): "" if package.url else package.version for package in stack.pip}
 

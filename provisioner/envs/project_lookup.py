@@ -39,7 +39,7 @@ def owners(store: Store) -> dict[str, Path | None]:
 
 
 def upwards(folder: Path, signs: Iterable[str] = ()) -> Iterator[Path]:
-    """Yields `folder` and its parents, up to the top of its repository or the first that has one of `signs`."""
+    """Yields `folder` and its parents, up to the top of its repository or the first with one of `signs`."""
     for each in (folder, *folder.parents):
         yield each
         if any(os.path.lexists(each / sign) for sign in (".git", *signs)):

@@ -31,7 +31,7 @@ class _Download(Struct):
 
     @property
     def key(self) -> str:
-        """The key includes the user's cache, because a file that is in one cache may be absent from another."""
+        """The key includes the user's cache, because a file in one cache may be absent from another."""
         if not self.elsewhere:
             return self.sha256
         return hashlib.sha256(os.fsencode(os.path.abspath(self.elsewhere)) + self.sha256.encode()).hexdigest()

@@ -60,7 +60,7 @@ class Notes:
         return next((item for kind in kinds for item in self.facts.get(kind, {}).items()), None)
 
     def shows(self, *signatures: str) -> bool:
-        """Whether the log matches one of these signatures, ignoring their `beside` and `unless` conditions."""
+        """Whether the log matches one of these signatures, without their `beside` and `unless` conditions."""
         return any(map(self.hits.get, signatures))
 
     def _note_messages(self, passage: Passage) -> set[int]:

@@ -105,7 +105,7 @@ class Passage:
         return self.quoted(first, last, column)
 
     def quoted(self, first: int, last: int, column: int) -> Quote:
-        """Quotes these rows. Secrets are removed before the text is cut, or half a URL would go unrecognised."""
+        """Quotes these rows. Secrets are removed before the text is cut, or half a URL would be missed."""
         whole = " ".join(self.rows[first : last + 1])
         start, end = max(column - 8 * _QUOTE_WIDTH, 0), column + 8 * _QUOTE_WIDTH
         text, before = _shown(whole[start:end]), _shown(whole[start:column])

@@ -53,7 +53,7 @@ class BuildCopy:
         return [Path(path) for path, state in self._states().items() if state != self._before.get(path)]
 
     def shrink(self) -> None:
-        """Replaces all but the build's outputs with links to the project, for code that looks next to them."""
+        """Replaces all but the build's outputs with links to the project, for code that looks beside them."""
         needed = {path for output in self.outputs for path in (output, *output.parents)}
         pending = [self.inner(self.scope)]
         while pending:

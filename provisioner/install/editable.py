@@ -106,7 +106,7 @@ def _write_hook(package: Package, copy: BuildCopy, kept: list[Path]) -> list[Pat
 
 
 def _record(package: Package, paths: Iterable[Path]) -> None:
-    """Adds these files to the package's RECORD, so that `verify` checks them and uninstalling removes them."""
+    """Adds these files to the package's RECORD, so `verify` checks them and uninstalling removes them."""
     record = package.record / "RECORD"
     with record.open(encoding="utf-8", errors="surrogateescape", newline="") as stream:
         rows = {row[0]: row for row in csv.reader(stream) if row}

@@ -130,7 +130,7 @@ class PipInstallation:
             local_sources.write(self.prefix, own.sources)
 
     def layouts(self) -> Iterator[tuple[str, dict[str, str]]]:
-        """For each local package whose folders would mislead setuptools, a variable that corrects the layout."""
+        """For each local package whose folders would mislead setuptools, a variable that corrects that."""
         reserved = self.context.catalog.packages.not_discovered
         for package in self.stack.entry.local:
             folder = self.project and package.name and self.project.root / package.path
@@ -150,7 +150,7 @@ class PipInstallation:
         return replace(self.where, undated=tuple(package.name for package in packages))
 
     def cache_key(self) -> str:
-        """A build setting that keeps uv from reusing a wheel that was compiled for another framework or GPU."""
+        """A build setting that keeps uv from reusing a wheel compiled for another framework or GPU."""
         compiler = self.stack.entry.compiler
         nvcc = compiler and (compiler.cuda, compiler.capabilities)
         built_for = repr((self.stack.entry.stack.frameworks, nvcc))

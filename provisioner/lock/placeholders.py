@@ -14,7 +14,7 @@ _SHORTEST_SECRET = 8
 
 
 def restored(resolved: str, written: Iterable[str]) -> str:
-    """Puts the `${VARIABLE}` placeholders of the `written` URL back into the URL that the resolver returned."""
+    """Puts the `${VARIABLE}` placeholders of the `written` URL back into the resolver's URL."""
     place, rest = _parts(resolved)
     for url in filter(VARIABLE.search, written):
         filled = VARIABLE.sub(lambda found: os.environ.get(found[1], found[0]), url)

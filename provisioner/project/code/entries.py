@@ -105,7 +105,7 @@ def named_entry(root: Path, text: str) -> Entry:
 
 
 def _packages(folder: Path, name: str, *, essential: bool) -> Iterator[Entry]:
-    """The import package that is named like the distribution, or else all but `tests`, `docs` and the like."""
+    """The import package named like the distribution, or else all but `tests`, `docs` and the like."""
     inner = [path for base in (folder, folder / "src") for path in listing(base)[1]]
     names = [path.name for path in inner if path.name.isidentifier() and os.path.isfile(path / "__init__.py")]
     own = [each for each in names if versions.canonical(each) == name]

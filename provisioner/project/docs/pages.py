@@ -66,7 +66,7 @@ class Command(Struct, frozen=True):
 
 
 class Page(Struct):
-    """The text, commands and code of a page, without comments and without code that the text warns against."""
+    """The text, commands and code of a page, without comments or code that the text warns against."""
 
     lines: list[Line] = []
     commands: list[Command] = []
