@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint test-real test-gpu lockfiles scoreboard bench
+.PHONY: install demo test test-quick lint test-real test-gpu lockfiles scoreboard bench
 
 install: .venv/.installed
 
@@ -22,6 +22,11 @@ demo: .venv/.tool
 # Each worker keeps a package cache of its own, so more than three would mostly download.
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+# Offline: the driver's scenarios, the solver, the readers of projects and the lock.
+test-quick: install
+	$(BIN)/pytest --numprocesses 2 -m 'not network and not real' tests/test_layers.py \
+		tests/reconcile tests/resolve tests/stack tests/lock tests/project $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -20,14 +20,16 @@ from provisioner.envs import inventory
 from provisioner.envs.inventory import direct_url
 from provisioner.envs.store import remove_tree
 from provisioner.lock.model import Lock, LockedStack, PipPackage
+from provisioner.lock.selection import Chosen
 from provisioner.project.model import Project
-from provisioner.reconcile.builder import BuildStages
+from provisioner.reconcile.goal import Goal
+from provisioner.reconcile.reconciler import reconcile
 from provisioner.tools.installers import PipInstaller
 from provisioner.tools.pylock import Resolved
 from provisioner.tools.uv import Question, Where
 
 
-class Built(Struct, frozen=True):
+class SourceWheels(Struct, frozen=True):
     wheels: dict[str, Path] = {}
     """Of the packages that the lock takes from source."""
     tools: tuple[Path | Resolved, ...] = ()
@@ -45,21 +47,24 @@ def named(line: str) -> str | None:
     return found[1] if found else None
 
 
-def build(context: Context, lock: Lock, stack: LockedStack, project: Project | None, scratch: Path) -> Built:
+def build(
+    context: Context, lock: Lock, stack: LockedStack, project: Project | None, scratch: Path
+) -> SourceWheels:
     """The files of the result lie in `scratch`."""
     if not from_source(stack) and not (project and stack.entry.local):
-        return Built()
+        return SourceWheels()
     recording = Context(context.settings, context.step, context.today)
     recording.conda_installer = context.conda_installer
     recording.pip_installer = uv = _Recorder(context.pip_installer, stack, scratch)
     prefix = scratch / "prefix"
     try:
-        BuildStages(recording, "bundle", prefix, project).build_as_locked(lock, stack)
+        goal = Goal(name="bundle", project=project, verify=False)
+        reconcile(recording, goal, Chosen(lock, stack, stack.entry.plan.hosts), prefix)
         wheels = {package.name: _wheel_of(package, uv.locked_cache) for package in from_source(stack)}
         tools = tuple(_tools(context, stack, prefix, uv.own_cache, uv.own)) if uv.own else ()
     finally:
         remove_tree(prefix)
-    return Built(wheels, tools, uv.own.build_tools if uv.own else {})
+    return SourceWheels(wheels, tools, uv.own.build_tools if uv.own else {})
 
 
 class _Recorder:

@@ -26,7 +26,7 @@ from provisioner.cli.options import (
     here,
 )
 from provisioner.cli.progress import keep_log
-from provisioner.cli.projects import EntryOptions, NoMend, show_outcome, usage_of
+from provisioner.cli.projects import EntryOptions, MendOptions, show_outcome, usage_of
 from provisioner.commands import environments
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput
@@ -113,6 +113,7 @@ def rebuild(
     machine: MachineOptions,
     sources: SourceOptions,
     entries: EntryOptions,
+    mending: MendOptions,
     name: Name = None,
     from_: Annotated[
         str | None, Option("--from", metavar="PREFIX", help="Take over another environment's packages.")
@@ -125,7 +126,6 @@ def rebuild(
         bool, Option("--replan", help="Solve again, for a machine that the lock no longer fits.")
     ] = False,
     no_verify: NoVerify = False,
-    no_mend: NoMend = False,
     require_gpu: RequireGpu = False,
     verbose: Verbose = False,
     json: Json = False,
@@ -137,7 +137,7 @@ def rebuild(
       provision rebuild my-env --from ~/miniforge3/envs/broken
     """
     from provisioner.commands import rebuild as rebuild_command
-    from provisioner.commands.common import generations
+    from provisioner.reconcile.goal import Goal
 
     if from_ is not None and name is None:
         raise BadInput(
@@ -151,7 +151,7 @@ def rebuild(
             "--with and --without need --from.",
             f"To change {name}, use `provision add` and `provision drop`.",
         )
-    order = generations.Goal(
+    goal = Goal(
         name=name,
         overrides=replace(
             ProjectOptions(with_=with_, without=without).overrides(context), entries=entries.named
@@ -160,12 +160,13 @@ def rebuild(
         verify=not no_verify,
         require_gpu=require_gpu,
         start=not entries.no_entry,
-        mend=not no_mend,
+        mend=not mending.no_mend,
+        budget=mending.seconds,
     )
     if from_ is None:
-        outcome = rebuild_command.rebuild(context, order, replan=replan)
+        outcome = rebuild_command.rebuild(context, goal, replan=replan)
     else:
-        prefix, outcome = rebuild_command.take_over(context, from_, order)
+        prefix, outcome = rebuild_command.take_over(context, from_, goal)
         if not json:
             output.line(f"Against {prefix}, which is untouched:")
     return show_outcome(name, outcome, json, verbose=verbose, usage=usage_of(context, name))

@@ -17,12 +17,11 @@ from provisioner.cli.options import (
     environment_name,
 )
 from provisioner.cli.progress import keep_log
-from provisioner.cli.projects import NoMend, show_outcome
+from provisioner.cli.projects import MendOptions, show_outcome
 from provisioner.core.errors import BadInput
-from provisioner.target.resolve import Target
 
 if TYPE_CHECKING:
-    from provisioner.commands.common.generations import Goal
+    from provisioner.reconcile.goal import Goal
 
 Save = Annotated[bool, Option("--save", help="Edit the project's dependency file.")]
 NoEntry = Annotated[bool, Option("--no-entry", help="Do not start the project.")]
@@ -31,6 +30,7 @@ NoEntry = Annotated[bool, Option("--no-entry", help="Do not start the project.")
 def add(
     specs: Annotated[list[str], Argument(metavar="SPEC...", help="As pip takes it, or conda-forge::NAME.")],
     sources: SourceOptions,
+    mending: MendOptions,
     name: NameOption = None,
     save: Save = False,
     # So that a hint to "add --with SPEC" holds here too.
@@ -38,7 +38,6 @@ def add(
     no_verify: NoVerify = False,
     require_gpu: RequireGpu = False,
     no_entry: NoEntry = False,
-    no_mend: NoMend = False,
     verbose: Verbose = False,
     json: Json = False,
 ) -> int:
@@ -55,8 +54,8 @@ def add(
     check_text(*specs)
     name, context = environment_name(name, _usage("add", specs), sources, of_project=True)
     keep_log(context.settings.home, name)
-    order = _order(name, verify=not no_verify, require_gpu=require_gpu, start=not no_entry, mend=not no_mend)
-    return show_outcome(name, add_command.add(context, order, specs, save=save), json, verbose=verbose)
+    goal = _goal(name, mending, verify=not no_verify, require_gpu=require_gpu, start=not no_entry)
+    return show_outcome(name, add_command.add(context, goal, specs, save=save), json, verbose=verbose)
 
 
 def drop(
@@ -80,17 +79,26 @@ def drop(
 
     name, context = environment_name(name, _usage("drop", packages), sources, of_project=True)
     keep_log(context.settings.home, name)
-    order = _order(name, verify=not no_verify, require_gpu=require_gpu, start=not no_entry, mend=False)
-    return show_outcome(name, add_command.drop(context, order, packages, save=save), json, verbose=verbose)
+    goal = _goal(
+        name, MendOptions(no_mend=True), verify=not no_verify, require_gpu=require_gpu, start=not no_entry
+    )
+    return show_outcome(name, add_command.drop(context, goal, packages, save=save), json, verbose=verbose)
 
 
 def _usage(command: str, words: list[str]) -> str:
     return f"{command} {shlex.join(words)} -n {{}}"
 
 
-def _order(name: str, *, verify: bool, require_gpu: bool, start: bool, mend: bool) -> "Goal":
-    from provisioner.commands.common.generations import Goal
+def _goal(name: str, mending: MendOptions, *, verify: bool, require_gpu: bool, start: bool) -> "Goal":
+    from provisioner.reconcile.goal import Goal
 
     if require_gpu and not verify:
         raise BadInput("--require-gpu contradicts --no-verify.", "Drop one of them.")
-    return Goal(name=name, target=Target(()), verify=verify, require_gpu=require_gpu, start=start, mend=mend)
+    return Goal(
+        name=name,
+        verify=verify,
+        require_gpu=require_gpu,
+        start=start,
+        mend=not mending.no_mend,
+        budget=mending.seconds,
+    )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -61,7 +62,23 @@ class EntryOptions:
         return tuple(self.entry or ())
 
 
-NoMend = Annotated[bool, Option("--no-mend", help="Report what does not import or start, and amend nothing.")]
+Budget = Annotated[str, Option(metavar="TIME", help="How long mending may take, such as 90s, 10m or 1h.")]
+
+
+@dataclass
+class MendOptions:
+    no_mend: Annotated[
+        bool, Option("--no-mend", help="Report what does not import or start, and amend nothing.")
+    ] = False
+    budget: Budget = "10m"
+
+    @property
+    def seconds(self) -> float:
+        if not (found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smh])", self.budget.strip())):
+            raise BadInput(
+                f"--budget {self.budget!r} is not a time.", "Give a number and a unit, as in --budget 30m."
+            )
+        return float(found[1]) * {"s": 1, "m": 60, "h": 3600}[found[2]]
 
 
 def plan(
@@ -101,6 +118,7 @@ def lock(
     sources: SourceOptions,
     resolvers: ResolverOptions,
     entries: EntryOptions,
+    mending: MendOptions,
     name: Name = None,
     command: Annotated[str | None, Argument(hidden=True)] = None,
     output_: Annotated[
@@ -125,7 +143,6 @@ def lock(
     verify: Annotated[
         bool, Option("--verify", help="Build, mend and verify it before it is written.")
     ] = False,
-    no_mend: NoMend = False,
     verbose: Verbose = False,
     json: Json = False,
 ) -> int:
@@ -149,7 +166,7 @@ def lock(
     name, path, context = project.locate_named(name, "lock {}", sources, locks_first=True)
     resolvers.apply(context)
     more = dataclasses.replace(machine, target=add_target).resolve(context.settings) if add_target else None
-    order = lock_command.LockOptions(
+    options = lock_command.LockOptions(
         name=name,
         path=path,
         output=output_,
@@ -161,11 +178,12 @@ def lock(
         fresh=fresh,
         verify=verify,
         start=not entries.no_entry,
-        mend=not no_mend,
+        mend=not mending.no_mend,
+        budget=mending.seconds,
     )
-    place = order.place
+    place = options.place
     if check and command is None:
-        reasons = lock_command.check(context, order)
+        reasons = lock_command.check(context, options)
         if json:
             output.document({"lock": place, "stale": bool(reasons), "findings": reasons})
         elif reasons:
@@ -175,7 +193,7 @@ def lock(
         return int(bool(reasons))
 
     keep_log(context.settings.home, name)
-    written = lock_command.write(context, order, lambda: machine.resolve(context.settings))
+    written = lock_command.write(context, options, lambda: machine.resolve(context.settings))
     stacks = written.lock.stacks
     if json:
         fields = {"lock": place, "plans": list(map(plans.locked, stacks)), "changes": written.changes}
@@ -199,6 +217,7 @@ def create(
     sources: SourceOptions,
     resolvers: ResolverOptions,
     entries: EntryOptions,
+    mending: MendOptions,
     name: Name = None,
     lock: Annotated[Path | None, Option(metavar="DIR", help="Build this lock, and solve nothing.")] = None,
     bundle: Annotated[
@@ -207,7 +226,6 @@ def create(
     check: Check = None,
     no_verify: NoVerify = False,
     require_gpu: RequireGpu = False,
-    no_mend: NoMend = False,
     verbose: Verbose = False,
     json: Json = False,
 ) -> int:
@@ -221,8 +239,8 @@ def create(
       provision create my-env --bundle my-env.tar
     """
     from provisioner.commands import create as create_command
-    from provisioner.commands.common import generations
     from provisioner.envs.record import Invocation
+    from provisioner.reconcile.goal import Goal
 
     if require_gpu and (no_verify or machine.cpu):
         raise BadInput("--require-gpu contradicts --no-verify and --cpu.", "Drop one of them.")
@@ -232,23 +250,24 @@ def create(
     name, path, context = project.locate_named(name, "create {}", sources)
     resolvers.apply(context)
     keep_log(context.settings.home, name)
-    order = generations.Goal(
+    goal = Goal(
         name=name,
         overrides=replace(project.overrides(context, check), entries=entries.named),
         target=machine.resolve(context.settings),
         verify=not no_verify,
         require_gpu=require_gpu,
         start=not entries.no_entry,
-        mend=not no_mend,
+        mend=not mending.no_mend,
+        budget=mending.seconds,
         invocation=Invocation(machine=machine.words, sources=sources.words),
     )
     named = project.project is not None
     if bundle:
         from provisioner.commands import create_from_bundle
 
-        outcome = create_from_bundle.create(context, order, path, bundle, named=named)
+        outcome = create_from_bundle.create(context, goal, path, bundle, named=named)
     else:
-        outcome = create_command.create(context, order, path, lock, named=named)
+        outcome = create_command.create(context, goal, path, lock, named=named)
     usage = usage_of(context, name, is_implied=shown is None and default_name.is_implied(context, name))
     return show_outcome(name, outcome, json, verbose=verbose, usage=usage)
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from provisioner.commands import show
-from provisioner.commands.common import generations, lock_inputs, stack_guard
+from provisioner.commands.common import lock_inputs, stack_guard
 from provisioner.commands.common.file_edits import declared
-from provisioner.commands.common.generations import Goal, Outcome
+from provisioner.commands.common.generations import Outcome
 from provisioner.commands.common.package_edit import Edit, editing
 from provisioner.context import Context
 from provisioner.core import versions
@@ -19,9 +19,11 @@ from provisioner.core.failures import Kind
 from provisioner.core.findings import Finding, info, listed, warning
 from provisioner.core.report import noting
 from provisioner.envs import requirements
+from provisioner.envs.environment import current
 from provisioner.lock import inputs
 from provisioner.lock.model import LockedStack
 from provisioner.project.model import PipRequirement
+from provisioner.reconcile.goal import Goal
 from provisioner.request import additions, specs
 from provisioner.request.model import Overrides
 from provisioner.tools import index
@@ -34,12 +36,12 @@ _REMEDIES = {
 }
 
 
-def add(context: Context, order: Goal, new: Sequence[str], *, save: bool) -> Outcome:
+def add(context: Context, goal: Goal, new: Sequence[str], *, save: bool) -> Outcome:
     wanted = list(map(specs.parse_with, new))
     names = [each.name for each in wanted]
     if twice := [name for name in names if names.count(name) > 1]:
         raise BadInput(f"{twice[0]} is given twice.", "Join its bounds with a comma, as in 'numpy>=1.24,<2'.")
-    with editing(context, order, names, save=save) as edit:
+    with editing(context, goal, names, save=save) as edit:
         overrides = additions.adding(edit.base.overrides, new)
         if save:
             overrides = additions.forgetting(overrides, names)
@@ -51,7 +53,7 @@ def add(context: Context, order: Goal, new: Sequence[str], *, save: bool) -> Out
         words = [
             word for line in edited if re.search(r"[=<>]", line) for word in re.findall(r"[\w.-]+", line)
         ]
-        addition = stack_guard.Addition(context.catalog, order.name, new, [*names, *words])
+        addition = stack_guard.Addition(context.catalog, goal.name, new, [*names, *words])
         try:
             if addition.concerns_the_plan:  # Then a refusal need not wait for any download.
                 addition.check_plan(edit.ours.entry.plan, edit.first_plan(overrides))
@@ -60,7 +62,7 @@ def add(context: Context, order: Goal, new: Sequence[str], *, save: bool) -> Out
             outcome = edit.apply(overrides, addition.check_stack, sent)
         except (NoStack, Unresolvable) as failure:
             raise _for_add(failure, edit, overrides, addition) from None
-        return replace(outcome, report=noting(outcome.report, _missed(context, order.name, outcome)))
+        return replace(outcome, report=noting(outcome.report, _missed(context, goal.name, outcome)))
 
 
 def _for_add(
@@ -74,18 +76,18 @@ def _for_add(
         except NoStack as nearer:
             remedy = "Give another version. To let a framework move, name its version too."
             return NoStack(
-                str(nearer), f"{edit.order.name} is unchanged. {remedy}", cause=nearer.findings[0].cause
+                str(nearer), f"{edit.goal.name} is unchanged. {remedy}", cause=nearer.findings[0].cause
             )
     first, *rest = failure.findings
     if kind in _REMEDIES:
-        first = replace(first, remedy=f"{edit.order.name} is unchanged. {_REMEDIES[kind]}")
+        first = replace(first, remedy=f"{edit.goal.name} is unchanged. {_REMEDIES[kind]}")
     failure.findings = (first, *(each for each in rest if each.cause is not Cause.CPU_ONLY_BUILD))
     return failure
 
 
-def drop(context: Context, order: Goal, given: Sequence[str], *, save: bool) -> Outcome:
+def drop(context: Context, goal: Goal, given: Sequence[str], *, save: bool) -> Outcome:
     names = list(dict.fromkeys(map(additions.name_in, given)))
-    with editing(context, replace(order, mend=False), names, save=save) as edit:
+    with editing(context, replace(goal, mend=False), names, save=save) as edit:
         overrides, project = edit.base.overrides, edit.project
         asked = set(map(additions.name_in, overrides.with_))
         users = _users(context, edit, [name for name in names if name not in overrides.without])
@@ -96,7 +98,7 @@ def drop(context: Context, order: Goal, given: Sequence[str], *, save: bool) -> 
                 others = shlex.join([name, *users[name]])
                 raise BadInput(
                     f"{name} is needed by {listed(users[name])}.",
-                    f"To drop them together, run: provision drop {others} -n {order.name}",
+                    f"To drop them together, run: provision drop {others} -n {goal.name}",
                     cause=Cause.PIN_CONFLICT,
                 )
             if users.get(name):
@@ -116,7 +118,7 @@ def drop(context: Context, order: Goal, given: Sequence[str], *, save: bool) -> 
             layer = {each.name for each in old.pip}
             now = [*(p.name for p in stack.pip), *(p.name for p in stack.conda if p.name not in layer)]
             if left := sorted(set(gone) & set(map(versions.canonical, now))):
-                why = f"`provision show {order.name} --why {left[0]}` says what needs it."
+                why = f"`provision show {goal.name} --why {left[0]}` says what needs it."
                 raise stack_guard.refusal(f"The environment cannot do without {listed(left)}.", why)
 
         return edit.apply(overrides, guard, notes)
@@ -150,7 +152,7 @@ def _check_published(context: Context, edit: Edit, wanted: Sequence[PipRequireme
 
 def _users(context: Context, edit: Edit, names: Sequence[str]) -> dict[str, list[str]]:
     """For each of these packages, those that would stay and that need it."""
-    environment, nodes = edit.order.name, show.graph(context, edit.found, edit.project)
+    environment, nodes = edit.goal.name, show.graph(context, edit.found, edit.project)
     asked = {
         *map(additions.name_in, edit.base.overrides.with_),
         *(n for n in names if declared(edit.project, n)),
@@ -174,7 +176,7 @@ def _users(context: Context, edit: Edit, names: Sequence[str]) -> dict[str, list
 
 def _missed(context: Context, name: str, outcome: Outcome) -> Iterator[Finding]:
     """What was dropped stays out, even if a new package needs it."""
-    found = generations.current(context, name) if outcome.moved else None
+    found = current(context.store, name) if outcome.moved else None
     if found and found.lock.overrides.without:
         new = [change.package for change in outcome.changes if change.new]
         for user, missing in requirements.unmet(found.prefix, found.stack.entry.plan.python, new):

@@ -14,7 +14,7 @@ from provisioner.bundle.installers import offline_context
 from provisioner.bundle.manifest import LOCK, MICROMAMBA, BundleManifest, conda_member, damaged, wheel_member
 from provisioner.commands import create as create_command
 from provisioner.commands.common import lock_inputs
-from provisioner.commands.common.generations import Goal, Outcome
+from provisioner.commands.common.generations import Outcome
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput, NoStack
@@ -24,6 +24,7 @@ from provisioner.envs.store import remove_tree
 from provisioner.lock import folder
 from provisioner.lock.model import LockedStack
 from provisioner.lock.selection import choose_stack
+from provisioner.reconcile.goal import Goal
 from provisioner.target.machine import bare_host
 
 
@@ -56,13 +57,13 @@ def unpacked(context: Context, name: str, bundle: Path) -> Iterator[Unpacked]:
             remove_tree(scratch)
 
 
-def create(context: Context, order: Goal, path: Path, bundle: Path, *, named: bool) -> Outcome:
-    with unpacked(context, order.name, bundle) as source:
+def create(context: Context, goal: Goal, path: Path, bundle: Path, *, named: bool) -> Outcome:
+    with unpacked(context, goal.name, bundle) as source:
         inputs = lock_inputs.inputs_of(
-            context, order.name, path, source.lock_folder, order.overrides, named=named
+            context, goal.name, path, source.lock_folder, goal.overrides, named=named
         )
         assert inputs.lock is not None
-        stack = choose_stack(context.catalog, inputs.lock, order.target).stack
+        stack = choose_stack(context.catalog, inputs.lock, goal.target).stack
         if stack.entry.folder not in source.manifest.stacks:
             raise NoStack(
                 f"This machine needs the stack {stack.entry.folder}, and {bundle} holds only "
@@ -72,12 +73,12 @@ def create(context: Context, order: Goal, path: Path, bundle: Path, *, named: bo
             )
         offline = offline_context(context, source.root, source.cache, source.manifest, stack)
         # This is how an offline machine rebuilds, so it looks for damage as closely as `rebuild` does.
-        outcome = create_command.from_inputs(offline, order, inputs, deep=True)
+        outcome = create_command.from_inputs(offline, goal, inputs, deep=True)
     file = shlex.quote(str(bundle.absolute()))
     note = info(
         Cause.OFFLINE,
         "`provision rebuild` needs the network.",
-        f"Without one, mend {order.name} with `provision create {order.name} --bundle {file}`.",
+        f"Without one, mend {goal.name} with `provision create {goal.name} --bundle {file}`.",
     )
     return replace(
         outcome, report=noting(outcome.report, [note] if outcome.report.verdict != "failed" else [])

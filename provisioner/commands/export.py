@@ -29,6 +29,7 @@ from provisioner.install.environment import activation_of
 from provisioner.lock import folder
 from provisioner.lock.model import LockedStack
 from provisioner.lock.selection import choose_stack
+from provisioner.reconcile.goal import Goal
 from provisioner.target.resolve import Target
 from provisioner.tools import slurm
 
@@ -94,10 +95,10 @@ def _from_lock(context: Context, order: ExportOptions, output: Path) -> Export:
         document = pip_files.requirements(source) if format_ == "requirements" else pip_files.pylock(source)
     elif format_ in ("dockerfile", "apptainer"):
         write = containers.dockerfile if format_ == "dockerfile" else containers.apptainer
-        activation = activation_of(context, name, containers.PREFIX, lock, stack)
+        activation = activation_of(context, name, containers.PREFIX, lock.overrides.variables, stack)
         document = write(source, activation, context.catalog)
     else:
-        activation = activation_of(context, name, _ANY_PREFIX, lock, stack)
+        activation = activation_of(context, name, _ANY_PREFIX, lock.overrides.variables, stack)
         has_variables = stack.entry.variables or lock.overrides.variables
         script = None
         if stack.entry.plan.accelerator == "cuda" or (format_ == "conda-lock" and has_variables):
@@ -130,9 +131,8 @@ def _with_ipykernel(context: Context, name: str) -> list[Finding]:
     if _KERNEL in inventory.installed(context.store.existing(name)):
         return []
     from provisioner.commands import add
-    from provisioner.commands.common import generations
 
-    outcome = add.add(context, generations.Goal(name=name, target=Target(())), [_KERNEL], save=False)
+    outcome = add.add(context, Goal(name=name), [_KERNEL], save=False)
     report = outcome.report
     if not outcome.moved:
         message = f"{name} does not pass its checks with {_KERNEL}, which a Jupyter kernel runs."

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from provisioner.commands import doctor
 from provisioner.commands.common import generations, lock_inputs
-from provisioner.commands.common.generations import Goal, Outcome
+from provisioner.commands.common.generations import Outcome
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput, NoStack
@@ -14,14 +14,15 @@ from provisioner.core.findings import warning
 from provisioner.doctor import foreign
 from provisioner.envs.environment import open_environment, project_of
 from provisioner.lock.selection import choose_stack
+from provisioner.reconcile.goal import Goal, Resolution
 from provisioner.request.model import Overrides
 from provisioner.target.machine import inspect_machine
 from provisioner.target.resolve import Target
 
 
-def rebuild(context: Context, order: Goal, *, replan: bool) -> Outcome:
-    """An order with no hosts is for this machine's GPUs, or else for the machines that it was built for."""
-    name, target = order.name, order.target
+def rebuild(context: Context, goal: Goal, *, replan: bool) -> Outcome:
+    """A goal with no hosts is for this machine's GPUs, or else for the machines that it was built for."""
+    name, target = goal.name, goal.target
     with context.store.exclusive(name, context.step):
         found = open_environment(context.store.existing(name))
         if not target.hosts:
@@ -42,40 +43,41 @@ def rebuild(context: Context, order: Goal, *, replan: bool) -> Outcome:
             )
             for f in found.record.found(Cause.KERNEL_FAILED)[-1:]
         ]
-        overrides = replace(overrides, entries=order.overrides.entries or overrides.entries)
+        overrides = replace(overrides, entries=goal.overrides.entries or overrides.entries)
         remedy = (
             "" if replan else f"To look for releases that mend it, run: provision rebuild {name} --replan"
         )
-        order = replace(
-            order,
+        goal = replace(
+            goal,
             project=project,
             overrides=overrides,
             target=target,
             notes=tuple(notes),
             remedy=remedy,
             invocation=found.record.invocation,
+            deep=True,
         )
         if replan:
             if project is None or not (project.requirements or project.conda or overrides.with_):
                 raise BadInput(
                     f"There is no project of {name} to solve again.", "Run `provision create`, or add --from."
                 )
-            return generations.generate(context, order, None, previous=found.lock, rehash=True)
+            return generations.apply(context, goal, Resolution(previous=found.lock))
         try:
             chosen = choose_stack(context.catalog, replace(found.lock, overrides=overrides), target)
         except NoStack as failure:
             first, *rest = failure.findings
             remedy = f"Run `provision rebuild {name} --replan` to solve again for this machine."
             raise NoStack(first.message, remedy, cause=first.cause, more=tuple(rest)) from failure
-        return generations.generate(context, order, chosen, rehash=True)
+        return generations.apply(context, goal, chosen)
 
 
-def take_over(context: Context, source: str, order: Goal) -> tuple[Path, Outcome]:
+def take_over(context: Context, source: str, goal: Goal) -> tuple[Path, Outcome]:
     """Reads the environment that `source` names, and never writes to it."""
     prefix, root = doctor.locate(context, source), lock_inputs.no_project(context)
     root.mkdir(parents=True, exist_ok=True)
-    overrides = replace(order.overrides, check=None, as_of=None)  # The current folder's settings are not its.
-    order = replace(order, project=foreign.project_of(prefix, root, context.catalog), overrides=overrides)
-    with context.store.exclusive(order.name, context.step):
-        outcome = generations.generate(context, order, None)
+    overrides = replace(goal.overrides, check=None, as_of=None)  # The current folder's settings are not its.
+    goal = replace(goal, project=foreign.project_of(prefix, root, context.catalog), overrides=overrides)
+    with context.store.exclusive(goal.name, context.step):
+        outcome = generations.apply(context, goal, Resolution())
     return prefix, replace(outcome, changes=foreign.changes(prefix, outcome.stack))

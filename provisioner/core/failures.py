@@ -1,15 +1,22 @@
-"""What went wrong, as data. Only `tools/` and `diagnose/` make these from other programs' words."""
+"""What went wrong, as data. Only `tools/` and `verify/` make these from other programs' words."""
 
-from enum import Enum, auto
+import hashlib
+from enum import Enum, IntEnum, auto
 from typing import Literal
 
 from msgspec import Struct
 
 
-class Stage(Enum):
+class Stage(IntEnum):
+    """In the order in which they run."""
+
+    CONDA = auto()
+    """The conda layer is solved."""
     LOCK = auto()
     BUILD = auto()
-    PROBE = auto()
+    START = auto()
+    """The project's entry points are started."""
+    VERIFY = auto()
 
 
 class Kind(Enum):
@@ -17,7 +24,7 @@ class Kind(Enum):
     """A source did not answer, so nothing is known about the packages."""
     NO_PLAN = auto()
     PINS = auto()
-    """The exact pins, `versions`, which may have no wheels for the planned Python."""
+    """Of the exact pins in `versions`, `packages` have no wheel for the planned Python."""
     CONDA_CONFLICT = auto()
     EARLIER_CONDA_PINS = auto()
     """The conda layer solves, but not with the earlier lock's versions of `packages`."""
@@ -25,6 +32,8 @@ class Kind(Enum):
     CONDA_BREAKS_BOUND = auto()
     CONDA_TOO_NEW = auto()
     PIP_CONFLICT = auto()
+    UNDATED = auto()
+    """The source of `packages` gives no upload times, so the date hides all their files."""
     BUILD = auto()
     """A source distribution does not build."""
     RESOLVES_ALONE = auto()
@@ -34,7 +43,7 @@ class Kind(Enum):
     DIFFERS_FROM_OTHER_STACKS = auto()
     SLID_BACK = auto()
     UNNEEDED = auto()
-    """What an earlier lock's repairs did about `packages` was for a package that is gone."""
+    """An earlier lock's amendment of `packages`, with the action `name`, was for a package that is gone."""
     NEEDS_COMPILING = auto()
     NEEDS_PROGRAM = auto()
     DAMAGED_FILES = auto()
@@ -59,9 +68,9 @@ MENDABLE = (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.RAISED, Kind.MISSING_LI
 
 
 class Test(Struct, frozen=True):
-    """Something that can be tried again in a built environment."""
+    """Something that passes or fails in a built environment. `environment` stands for its other checks."""
 
-    kind: Literal["entry", "import", "name", "check"]
+    kind: Literal["entry", "import", "name", "check", "environment"]
     target: str = ""
 
 
@@ -92,14 +101,26 @@ class Failure(Struct, frozen=True):
     latent: bool = False
     """Whether it is in code that may never run."""
     following: tuple["Failure", ...] = ()
-    """The modules that are sure to be missed next."""
-    beside: tuple[Test, ...] = ()
-    """All that failed at the time."""
+    """The other modules that are known to be missing, so that one build can add them all."""
+    exception: str = ""
+    """Its type and message, without the paths and addresses that differ from run to run."""
+    frames: tuple[tuple[str, int], ...] = ()
+    """The files and lines of the project's own code in the traceback, outermost first."""
+    crashed: bool = False
+    """Whether the process was killed or ran out of time."""
 
     @property
     def symptom(self) -> str:
-        """Equal for two failures that are the same fault."""
-        return f"{self.name} in {self.package}" if self.kind is Kind.RAISED else self.name
+        """Equal for two failures that are the same fault, whichever test met it."""
+        details = (self.exception, self.frames[-1:], self.package) if self.exception else ()
+        return hashlib.sha256(repr((self.kind.name, self.name, details)).encode()).hexdigest()[:16]
+
+    @property
+    def evidence(self) -> str:
+        """The message, with the entry point that it is about."""
+        return (
+            f"{self.test.target}: {self.message}" if self.test and self.test.kind == "entry" else self.message
+        )
 
     @property
     def package(self) -> str:

@@ -4,8 +4,6 @@ import shlex
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-import msgspec
-
 from provisioner.core import sources, versions
 from provisioner.core.causes import Cause
 from provisioner.core.findings import Finding, warning
@@ -15,16 +13,6 @@ from provisioner.envs.environment import Environment
 from provisioner.envs.inventory import Package
 from provisioner.envs.requirements import Key
 from provisioner.lock.model import LockedStack
-
-
-class _Repository(msgspec.Struct):
-    vcs: str
-    commit_id: str
-
-
-class _DirectUrl(msgspec.Struct):
-    url: str = ""
-    vcs_info: _Repository | None = None
 
 
 def listed(found: Environment) -> list[Finding]:
@@ -56,7 +44,10 @@ def unlocked(found: Environment) -> dict[Key, Package]:
     def is_foreign(key: Key, package: Package) -> bool:
         if key in locked:
             return bool(locked[key]) and versions.parsed(locked[key]) != versions.parsed(package.version)
-        return key[1] not in local_names and Path(unquote(urlsplit(_direct(package).url).path)) not in local
+        origin = inventory.direct_url(package)
+        return key[1] not in local_names and not (
+            origin and Path(unquote(urlsplit(origin.url).path)) in local
+        )
 
     conda = {("conda", name): package for name, package in inventory.conda_packages(found.prefix).items()}
     pip = {("pip", name): package for name, package in inventory.installed(found.prefix).items()}
@@ -86,14 +77,8 @@ def _finding(found: Environment, packages: dict[Key, Package], said: str) -> lis
 def _spec(key: Key, package: Package) -> str:
     if key[0] == "conda":
         return f"{sources.CONDA_FORGE}::{package.name}=={package.version}"
-    origin = _direct(package)
-    if origin.vcs_info:
-        return redact(f"{package.name} @ {origin.vcs_info.vcs}+{origin.url}@{origin.vcs_info.commit_id}")
-    return redact(f"{package.name} @ {origin.url}") if origin.url else f"{package.name}=={package.version}"
-
-
-def _direct(package: Package) -> _DirectUrl:
-    try:
-        return msgspec.json.decode((package.record / "direct_url.json").read_bytes(), type=_DirectUrl)
-    except (OSError, msgspec.DecodeError):
-        return _DirectUrl()
+    if not (origin := inventory.direct_url(package)):
+        return f"{package.name}=={package.version}"
+    repository = origin.vcs_info
+    url = f"{repository.vcs}+{origin.url}@{repository.commit_id}" if repository else origin.url
+    return redact(f"{package.name} @ {url}")

@@ -1,5 +1,6 @@
 """Opens a finished generation: its record, its lock and its stack."""
 
+import contextlib
 from pathlib import Path
 
 import msgspec
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput
 from provisioner.envs import record, secrets
+from provisioner.envs.store import Store
 from provisioner.lock import folder, variables
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import Project
@@ -46,3 +48,10 @@ def project_of(environment: Environment) -> Project | None:
         return read_project(Path(root, file), extras=overrides.extras, groups=overrides.groups)
     except BadInput:
         return Project(root=Path(root))  # Its code can still be installed and checked.
+
+
+def current(store: Store, name: str) -> Environment | None:
+    """None also if it is damaged, since creating it again is the cure."""
+    with contextlib.suppress(BadInput):
+        return open_environment(prefix) if (prefix := store.current(name)) else None
+    return None

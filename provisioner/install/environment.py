@@ -1,6 +1,7 @@
 """Installs a locked stack into a new prefix."""
 
 import shlex
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,7 @@ from provisioner.envs.toolkit import hide_system_nvcc, link_toolkit, toolkit_fol
 from provisioner.install import addresses
 from provisioner.install.pip_layer import PipInstallation
 from provisioner.lock import variables as brought
-from provisioner.lock.model import Lock, LockedStack
+from provisioner.lock.model import LockedStack
 from provisioner.stack import extensions
 from provisioner.target.machine import bare_host
 from provisioner.target.site_toolkit import toolkit_release
@@ -81,7 +82,10 @@ def install_packages(
     space.note_downloads(stack, context.settings.cache)
 
 
-def activation_of(context: Context, name: str, prefix: Path, lock: Lock, stack: LockedStack) -> Activation:
+def activation_of(
+    context: Context, name: str, prefix: Path, given: Mapping[str, str], stack: LockedStack
+) -> Activation:
+    """`given` has the variables of --env."""
     variables = {"PYTHONNOUSERSITE": "1"}
     flags: dict[str, str] = {}
     prepend: list[tuple[str, str]] = []
@@ -105,7 +109,7 @@ def activation_of(context: Context, name: str, prefix: Path, lock: Lock, stack: 
             variables["CUDAARCHS"] = ";".join(
                 capability.replace(".", "") for capability in compiler.capabilities
             )
-    variables |= brought.harmless(stack.entry.variables, context.catalog) | lock.overrides.variables
+    variables |= brought.harmless(stack.entry.variables, context.catalog) | dict(given)
     cuda = stack.entry.plan.cuda if stack.entry.lacks_nvcc and "CUDA_HOME" not in variables else None
     needs, packages = native(), stack.versions
     if rows_for([needs.runtime], packages):

@@ -7,9 +7,12 @@ from msgspec import Struct
 
 
 class Action(str, Enum):
-    """The comments say what an amendment's `values` hold."""
+    """Each value is the action's code in stored locks, and never changes. `_WORDING` has what people read.
 
-    PREFER_PYTHON = "prefer Python"  # The specifier, its origin, and the frameworks that must stay.
+    The comments say what an amendment's `values` hold.
+    """
+
+    PREFER_PYTHON = "prefer Python"  # The specifier and its origin.
     LIMIT_PYTHON = "Python at most"
     DATE = "resolve as of"
     PLAN_FRAMEWORK = "plan"  # Requirements.
@@ -37,6 +40,7 @@ class Action(str, Enum):
     LOOSEN = "drop the preferred version"
     LEAVE_OUT = "leave out"
     PASS_DATE = "allow releases up to"
+    LIFT_DATE = "take undated files of"  # Names.
     FOLLOW = "let follow the framework:"  # Names.
     FOLLOW_ALL = "let every package follow the framework"
     LATER_WHEEL = "take a later wheel"  # Its version and its date, as for the next.
@@ -52,8 +56,7 @@ class Action(str, Enum):
     BUILD_IN_PLACE = "build inside the environment"
     DOWNLOAD_AGAIN = "download again"
 
-    WITHDRAW = "withdraw"  # The number of an earlier step, as for the next.
-    FORGET = "forget"
+    OUTRANK = "outrank"  # A requirement, as --with gives it. Only trials use it, so no lock holds it.
 
 
 class Amendment(Struct, frozen=True, omit_defaults=True):
@@ -71,8 +74,9 @@ class Amendment(Struct, frozen=True, omit_defaults=True):
 
     @property
     def change(self) -> str:
-        shown = self.values[:1] if self.action in _WITH_DETAILS else self.values
-        return f"{self.action.value} {', '.join(shown)}".strip()
+        """For people."""
+        first = self.values[0] if self.values else ""
+        return _WORDING[self.action].format(first=first, all=", ".join(self.values)).strip()
 
     @property
     def is_well_formed(self) -> bool:
@@ -95,13 +99,45 @@ _FORMS = {
     Action.BUILD_AS_OF: rf"{_DATE} \S+",
     Action.BUILD_TOOLS: r"\w[\w. -]*",
 }
-_WITH_DETAILS = (
-    Action.PREFER_PYTHON,
-    Action.SKIP_PLAN,
-    Action.HOLD,
-    Action.LATER_WHEEL,
-    Action.OWN_WHEEL,
-    Action.FROM_CONDA,
-    Action.RECORDED_METADATA,
-    Action.BUILD_AS_OF,
-)
+_WORDING = {
+    Action.PREFER_PYTHON: "prefer Python {first}",
+    Action.LIMIT_PYTHON: "Python at most {all}",
+    Action.DATE: "resolve as of {all}",
+    Action.PLAN_FRAMEWORK: "plan {all}",
+    Action.SKIP_PLAN: "skip the plan {first}",
+    Action.SKIP_PYTHON: "skip Python {all}",
+    Action.LIMIT_RELEASE: "plan within {all}",
+    Action.PREFER_RELEASE: "prefer {all}",
+    Action.ADD: "add {all}",
+    Action.ADD_WHEEL: "add the library {all}",
+    Action.HOLD: "hold at {first}",
+    Action.ADD_NATIVE: "add the conda package {all}",
+    Action.UNDATE_CONDA: "let conda packages past the date",
+    Action.ALL_TO_PIP: "take every Python package from PyPI",
+    Action.FREE_DUMP: "free the dump's versions",
+    Action.TO_PIP: "take from PyPI {all}",
+    Action.FROM_CONDA: "take from conda-forge {first}",
+    Action.BOUND_CONDA: "bound in conda {all}",
+    Action.CAP_CONDA: "cap in conda {all}",
+    Action.ADD_PROGRAMS: "add from conda {all}",
+    Action.FREE_CONDA: "free the earlier conda pins of {all}",
+    Action.WITHOUT_STACK: "resolve without the stack",
+    Action.LOOSEN: "drop the preferred version",
+    Action.LEAVE_OUT: "leave out",
+    Action.PASS_DATE: "allow releases up to {all}",
+    Action.LIFT_DATE: "take undated files of {all}",
+    Action.FOLLOW: "let follow the framework: {all}",
+    Action.FOLLOW_ALL: "let every package follow the framework",
+    Action.LATER_WHEEL: "take a later wheel {first}",
+    Action.OWN_WHEEL: "take the wheel of {first}",
+    Action.BOUND: "bound {all}",
+    Action.FLOOR: "keep at least {all}",
+    Action.SHARE: "share with the other stacks {all}",
+    Action.BUILD_TOOLS: "build with {all}",
+    Action.BUILD_WITH_STACK: "build with the stack {all}",
+    Action.RECORDED_METADATA: "trust its recorded requirements {first}",
+    Action.BUILD_AS_OF: "build as of {first}",
+    Action.BUILD_IN_PLACE: "build inside the environment",
+    Action.DOWNLOAD_AGAIN: "download again",
+    Action.OUTRANK: "use {all}",
+}

@@ -1,97 +1,147 @@
-"""The stages from a locked stack to a verified prefix: install, build from source, probe."""
+"""The stages from a locked stack to a verified prefix: install, build from source, start, verify."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from provisioner.context import Context
+from provisioner.core.causes import Cause
 from provisioner.core.errors import ProvisionError
-from provisioner.core.failures import Failure, Stage
+from provisioner.core.failures import Failure, Stage, Test
 from provisioner.core.report import Report
+from provisioner.envs import by_hand, missed_imports
+from provisioner.envs.environment import Environment, current
 from provisioner.envs.store import remove_tree
 from provisioner.install import environment
 from provisioner.install.pip_layer import PipInstallation
 from provisioner.lock.amendments import Action
-from provisioner.lock.model import Lock, LockedStack
-from provisioner.project.model import Project
+from provisioner.lock.model import LockedStack
+from provisioner.reconcile import proofs
 from provisioner.reconcile.cache_check import CacheCheck
-from provisioner.reconcile.driver import Stages, drive
-from provisioner.reconcile.repairs import OF_BUILDS
+from provisioner.reconcile.goal import Goal
 from provisioner.resolve.attempt import Attempt, starting_from
-from provisioner.resolve.facts import Facts, Releases
 from provisioner.resolve.source_builds import SourceBuilds
-
-if TYPE_CHECKING:
-    from provisioner.verify.verification import Proof
-
-Verifier = Callable[[Path, Lock, LockedStack], "Proof"]
+from provisioner.target.host import Host
+from provisioner.verify.verification import Proof
 
 
-class BuildStages:
-    """Builds in `prefix`, again and again as the stack is amended. `rehash` trusts no earlier hashing."""
+class Built(Struct, frozen=True):
+    report: Report
+    symptoms: frozenset[str] = frozenset()
+    """Of the failures that other packages might mend."""
+    missed_imports: frozenset[str] = frozenset()
+    reused: Environment | None = None
+
+
+class Builder:
+    """Brings one prefix to each stack that the driver tries, so every trial is a real environment.
+
+    What a stack's checks showed is remembered. Asking again installs nothing.
+    """
 
     def __init__(
         self,
         context: Context,
-        name: str,
+        goal: Goal,
+        hosts: tuple[Host, ...],
         prefix: Path,
-        project: Project | None,
-        verifier: Verifier | None = None,
-        *,
-        rehash: bool = False,
+        base: Environment | None = None,
     ) -> None:
-        self.context, self.name, self.prefix, self.project = context, name, prefix, project
-        self.verifier = verifier
+        self.context, self.goal, self.hosts, self.prefix, self.base = context, goal, hosts, prefix, base
+        self._in_use = current(context.store, goal.name) if goal.target.hosts else None
+        rehash = goal.deep or bool(self._in_use and self._in_use.record.found(Cause.FILES_DAMAGED))
         self._cache_check = CacheCheck(context.settings.cache, prefix, rehash=rehash)
-        self.proof: Proof | None = None
-        """Of the latest stack."""
         self._builds = SourceBuilds(context)
-        self._installed: tuple[LockedStack, int] | None = None
-        self._elsewhere: dict[object, Proof] = {}
-        self._built: dict[object, Proof | None] = {}
+        self._latest: tuple[Attempt, LockedStack] | None = None
+        self._wheels: tuple[LockedStack, int] | None = None
+        """The stack whose wheels the prefix holds, and how often damage had been found by then."""
+        self._whole: object = None
+        """The key of the stack that the prefix holds in full."""
+        self._proofs: dict[object, Proof | None] = {}
+        self._failures: dict[tuple[object, Stage], list[Failure]] = {}
+        self._elsewhere: dict[object, Environment] = {}
+        self._missed: set[str] = set()
 
-    @property
-    def report(self) -> Report:
-        return self.proof.report if self.proof else Report("unverified", str(self.prefix))
+    def know(self, found: Environment, proof: Proof) -> None:
+        """An existing generation holds this stack, so nothing is built until the stack is amended."""
+        key = _key(Attempt(None), found.stack)
+        self._elsewhere[key], self._proofs[key] = found, proof
 
-    def know(self, stack: LockedStack, proof: "Proof") -> None:
-        """Another prefix holds this stack, so nothing is built until it is amended."""
-        self._elsewhere = {_packages(stack, 0): proof}
+    def run(self, attempt: Attempt, stack: LockedStack, until: Stage) -> Iterator[Failure]:
+        key, self._latest = _key(attempt, stack), (attempt, stack)
+        if key not in self._proofs:
+            self._install(attempt, stack)
+        for stage in (Stage.START, Stage.VERIFY):
+            if stage <= until and (proof := self._proofs[key]):
+                if (key, stage) not in self._failures:
+                    self._install(attempt, stack)
+                    self._failures[key, stage] = proof.failures(stage)
+                yield from self._failures[key, stage]
 
-    def run(self, attempt: Attempt, lock: Lock, stack: LockedStack) -> "Proof | None":
+    def retry(self, test: Test) -> list[Failure]:
+        assert self._latest is not None
+        self._install(*self._latest)
+        proof = self._proofs[_key(*self._latest)]
+        return proof.retry(test) if proof else []
+
+    def finish(self, attempt: Attempt, stack: LockedStack) -> Built:
+        """Leaves the prefix with this stack, whatever was tried last."""
+        self._install(attempt, stack)
+        key = _key(attempt, stack)
+        if not (proof := self._proofs[key]):
+            return Built(Report("unverified", str(self.prefix)))
+        report, symptoms = proof.report, proof.symptoms
+        self._missed |= missed_imports.stop(self.prefix)
+        return Built(report, symptoms, frozenset(self._missed), self._elsewhere.get(key))
+
+    def _install(self, attempt: Attempt, stack: LockedStack) -> None:
+        key, goal = _key(attempt, stack), self.goal
+        if key == self._whole or key in self._elsewhere:
+            return
+        proofs.check_gpu(goal, stack)
+        for finding in by_hand.lost(self._in_use, stack) if self._in_use and not self._proofs else ():
+            self.context.tell(finding)
+        self._missed |= missed_imports.stop(self.prefix)
+        was_whole, self._whole = self._whole is not None, None
+        with _at(Stage.BUILD):
+            self._build(attempt, stack, was_whole=was_whole)
+        self._whole = key
+        if goal.verify:
+            missed_imports.start(self.prefix)
+        if key not in self._proofs:
+            self._proofs[key] = (
+                proofs.proof_of(
+                    self.context, goal, self.hosts, self.prefix, goal.overrides, stack, base=self.base
+                )
+                if goal.verify
+                else None
+            )
+
+    def _build(self, attempt: Attempt, stack: LockedStack, *, was_whole: bool) -> None:
+        context, goal, prefix, before = self.context, self.goal, self.prefix, self._wheels
         refetch = len(attempt.made(Action.DOWNLOAD_AGAIN))
-        packages = _packages(stack, refetch)
-        if packages not in self._elsewhere and packages not in self._built:
-            whole, self._built = bool(self._built), {}
-            with _at(Stage.BUILD):
-                self._build(attempt, lock, stack, refetch=refetch, whole=whole)
-            self._built[packages] = self.verifier(self.prefix, lock, stack) if self.verifier else None
-        self.proof = self._elsewhere.get(packages) or self._built[packages]
-        return self.proof
-
-    def _build(self, attempt: Attempt, lock: Lock, stack: LockedStack, *, refetch: int, whole: bool) -> None:
-        """`refetch` counts the finds of damage. `whole` is whether the build before came to its end."""
-        context, prefix, before = self.context, self.prefix, self._installed
         environment.check_buildable(context, stack)
-        pip = PipInstallation(context, prefix, stack, self.project, added=lock.overrides.with_)
-        self._installed = None
+        pip = PipInstallation(context, prefix, stack, goal.project, added=goal.overrides.with_)
+        self._wheels = None
         if not before or before[1] != refetch or not _only_adds(before[0], stack):
             remove_tree(prefix)
-            activation = environment.activation_of(context, self.name, prefix, lock, stack)
+            activation = environment.activation_of(
+                context, goal.name, prefix, goal.overrides.variables, stack
+            )
             environment.install_packages(context, pip, activation, refetch=bool(refetch))
             self._check_files()
         elif before[0].pip != stack.pip:
             with context.step("Installing the amended packages"):
                 pip.install_wheels()
             self._check_files()
-            if whole and _from_source(before[0]) == _from_source(stack):
-                self._installed = stack, refetch
+            if was_whole and _from_source(before[0]) == _from_source(stack):
+                self._wheels = stack, refetch
                 return
-        self._installed = stack, refetch
+        self._wheels = stack, refetch
         # A stack that only resolving needed would be installed once more for nothing.
         own = starting_from(None, (a for a in attempt.made() if a.action is not Action.BUILD_WITH_STACK))
         amended = partial(self._builds.applied, own, python=stack.entry.plan.python)
@@ -103,26 +153,9 @@ class BuildStages:
         with self.context.step("Checking and copying the files"):
             self._cache_check.run()
 
-    def build_as_locked(self, lock: Lock, stack: LockedStack) -> None:
-        """Changes no package of the lock, and starts from what its author found out about their builds."""
-        from_source = {p.name: p.version for p in stack.pip if not p.file.endswith(".whl")}
-        known = (
-            each
-            for each in stack.entry.amendments
-            if each.action in (Action.BUILD_TOOLS, Action.BUILD_IN_PLACE)
-            or (each.action is Action.BUILD_AS_OF and each.values[1:] == (from_source.get(each.package),))
-        )
-        facts = Facts(catalog=self.context.catalog, releases=Releases(self.context), summary=stack.entry.plan)
 
-        def run(attempt: Attempt) -> Iterator[Failure]:
-            proof = self.run(attempt, lock, stack)
-            yield from proof.failures() if proof else ()
-
-        drive(starting_from(None, known), Stages(run, lambda: facts), OF_BUILDS)
-
-
-def _packages(stack: LockedStack, refetch: int) -> object:
-    return frozenset(stack.conda), stack.pip, stack.entry.local, refetch
+def _key(attempt: Attempt, stack: LockedStack) -> object:
+    return frozenset(stack.conda), stack.pip, stack.entry.local, len(attempt.made(Action.DOWNLOAD_AGAIN))
 
 
 def _from_source(stack: LockedStack) -> tuple[object, object]:

@@ -1,70 +1,201 @@
-"""The one loop: runs the stages, and after a failure runs them again with an amendment."""
+"""The one loop. It runs the stages, asks the repairs about a failure, and keeps a candidate if it helps."""
 
+import contextlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner.core.errors import ProvisionError
-from provisioner.core.failures import Failure, Kind, Stage
-from provisioner.lock.amendments import Action, Amendment
-from provisioner.resolve.attempt import Attempt, Revision
+from provisioner.core.failures import Failure, Kind, Stage, Test
+from provisioner.core.findings import Finding
+from provisioner.lock.amendments import Action
+from provisioner.lock.model import LockedStack
+from provisioner.reconcile import progress
+from provisioner.reconcile.budget import Budget
+from provisioner.reconcile.candidates import Candidate, Permission, Proposal, ReleaseSearch, Repair
+from provisioner.reconcile.releases import ReleaseTrials, Trial
+from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.facts import Facts
-
-Repair = Callable[[Attempt, Failure, Facts], Amendment | None]
+from provisioner.tools.disk import DiskFull
 
 log = logging.getLogger(__name__)
 
 
-class Stages(Struct, frozen=True):
-    run: Callable[[Attempt], Iterator[Failure]]
-    """Raises a failure that leaves no result, and yields one that can be lived with.
+class Stages(Protocol):
+    @property
+    def stack(self) -> LockedStack:
+        """Of the latest run."""
 
-    A stage whose question has not changed answers from memory.
-    """
-    facts: Callable[[], Facts]
-    """As they stand at the latest failure."""
+    def run(self, attempt: Attempt, until: Stage) -> Iterator[Failure]:
+        """Raises a failure that leaves no result, and yields those that can be lived with.
+
+        A stage whose question has not changed answers from memory.
+        """
+
+    def facts(self, failure: Failure) -> Facts:
+        """What the repairs need to know about a failure of the latest run."""
+
+    def retry(self, test: Test) -> list[Failure]:
+        """Runs one test in the environment of the latest run."""
 
 
-def drive(attempt: Attempt, stages: Stages, repairs: Sequence[Repair]) -> Attempt:
-    """The attempt whose run came to its end."""
-    while step := _next_step(attempt, stages, repairs):
-        log.info("Amending %s: %s. %s", step.amendment.package, step.amendment.change, step.amendment.reason)
-        attempt = attempt.amended(step)
-    return attempt
+class Run(Struct, frozen=True):
+    attempt: Attempt
+    failures: tuple[Failure, ...] = ()
+    """Those that were lived with."""
+    error: ProvisionError | None = None
+    """What left it with no result."""
+    refuted: bool = False
+    """Whether it met a failure again that a candidate on trial was meant to end."""
 
 
-def _next_step(attempt: Attempt, stages: Stages, repairs: Sequence[Repair]) -> Revision | None:
-    def repaired(failure: Failure) -> Amendment | None:
-        if failure.kind is Kind.NETWORK or (failure.kind is Kind.OTHER and failure.stage is not Stage.PROBE):
+class Scope(Struct, frozen=True):
+    """What holds while candidates are on trial. Trials nest, since one candidate may need another."""
+
+    until: Stage = Stage.VERIFY
+    permissions: tuple[Permission, ...] = ()
+    answered: tuple[Failure, ...] = ()
+
+    def admits(self, candidate: Candidate, attempt: Attempt) -> bool:
+        """Whether it is new, and every candidate on trial allows it."""
+        if candidate.drops:
+            return not self.permissions
+        return all(
+            not attempt.has(revision.amendment) and all(permits(revision) for permits in self.permissions)
+            for revision in candidate.revisions
+        )
+
+    def trying(self, candidate: Candidate, until: Stage) -> "Scope":
+        assert candidate.permits
+        answered = (each.failure for each in candidate.revisions if each.failure and each.failure.test)
+        return Scope(until, (*self.permissions, candidate.permits), (*self.answered, *answered))
+
+
+class Driver:
+    def __init__(
+        self,
+        stages: Stages,
+        repairs: Sequence[Repair],
+        releases: ReleaseTrials,
+        budget: Budget,
+        known_failures: Collection[str] = (),
+    ) -> None:
+        """The symptoms in `known_failures` were searched before, and are not searched again."""
+        self.stages, self.repairs, self.releases, self.budget = stages, repairs, releases, budget
+        self.known_failures = known_failures
+        self.untried: set[str] = set()
+        """The symptoms with a candidate for which no time was left."""
+        self._rejected: set[object] = set()
+
+    def drive(self, attempt: Attempt) -> Run:
+        """The best run that the repairs lead to. Raises if none has a result."""
+        run = self._settle(attempt, Scope())
+        if run.error:
+            raise _last_word(run.attempt, run.error)
+        return run
+
+    def advice(self, run: Run, failure: Failure, facts: Facts) -> Finding | None:
+        """For a failure that stays. This may run the stages again, for other attempts."""
+        return self.releases.advice(failure, facts, self._trial(run.attempt, Scope()))
+
+    def _settle(self, attempt: Attempt, scope: Scope) -> Run:
+        """Repairs one failure after another, until there is no new proposal."""
+        while True:
+            run, found = self._run(attempt, scope)
+            if not found:
+                return run
+            failure, facts, proposal = found
+            if better := self._try(run, scope, failure, facts, proposal):
+                attempt = better
+            else:
+                log.info("That did not help against: %s", failure.message or failure.kind.name)
+            if not better or isinstance(proposal, ReleaseSearch):
+                self._rejected.add((failure.symptom, proposal.key))
+
+    def _run(self, attempt: Attempt, scope: Scope) -> tuple[Run, tuple[Failure, Facts, Proposal] | None]:
+        """Stops at the first failure for which there is a new proposal."""
+        left: list[Failure] = []
+        try:
+            for failure in self.stages.run(attempt, scope.until):
+                if any((failure.test, failure.symptom) == (old.test, old.symptom) for old in scope.answered):
+                    return Run(attempt, refuted=True), None
+                if found := self._proposal(attempt, scope, failure):
+                    return Run(attempt), found
+                left.append(failure)
+        except ProvisionError as error:
+            if error.failure.kind is Kind.NETWORK or isinstance(error, DiskFull):
+                raise  # Nothing is known about the packages, so nothing is repaired.
+            return Run(attempt, error=error), self._proposal(attempt, scope, error.failure)
+        return Run(attempt, tuple(left)), None
+
+    def _proposal(
+        self, attempt: Attempt, scope: Scope, failure: Failure
+    ) -> tuple[Failure, Facts, Proposal] | None:
+        is_unknown = failure.kind is Kind.OTHER and not failure.test
+        if is_unknown or failure.stage > scope.until or failure.symptom in self.known_failures:
             return None
-        facts = stages.facts()
-        for amendment in (repair(attempt, failure, facts) for repair in repairs):
-            # A withdrawal only returns to what has been, so it is possible even when all is spent.
-            affordable = attempt.has_budget(facts.trials.count if facts.trials else 0)
-            if (
-                amendment
-                and not attempt.has_tried(amendment)
-                and (affordable or amendment.action is Action.WITHDRAW)
+        facts = self.stages.facts(failure)
+        for proposal in (each for repair in self.repairs for each in repair(attempt, failure, facts)):
+            if (failure.symptom, proposal.key) in self._rejected or (
+                isinstance(proposal, Candidate) and not scope.admits(proposal, attempt)
             ):
-                return amendment
+                continue
+            if failure.test and self.budget.is_spent:
+                self.untried.add(failure.symptom)
+                return None
+            return failure, facts, proposal
         return None
 
-    try:
-        for failure in stages.run(attempt):
-            if amendment := repaired(failure):
-                return Revision(amendment, failure)
-    except ProvisionError as error:
-        if amendment := repaired(error.failure):
-            return Revision(amendment, error.failure, error)
-        raise _last_word(attempt, error) from None
-    return None
+    def _try(
+        self, run: Run, scope: Scope, failure: Failure, facts: Facts, proposal: Proposal
+    ) -> Attempt | None:
+        """The attempt to go on with. None if the proposal does not help."""
+        if isinstance(proposal, ReleaseSearch):
+            found = self.releases.search(failure, facts, proposal.package, self._trial(run.attempt, scope))
+            self.untried |= {failure.symptom} if not found and self.budget.is_spent else set()
+            return self._try(run, scope, failure, facts, found) if found else None
+        for amendment in (revision.amendment for revision in proposal.revisions):
+            log.info("Amending %s: %s. %s", amendment.package, amendment.change, amendment.reason)
+        revisions = tuple(replace(revision, error=run.error) for revision in proposal.revisions)
+        attempt = replace(proposal, revisions=revisions).applied_to(run.attempt)
+        if not proposal.permits:
+            return attempt
+        # A change to a built environment could break any of its checks.
+        until = Stage.VERIFY if failure.stage >= Stage.START else failure.stage
+        with self.budget.spending() if failure.test else contextlib.nullcontext():
+            tried = self._settle(attempt, scope.trying(proposal, until))
+            return tried.attempt if self._is_further(run, tried, failure, facts) else None
+
+    def _is_further(self, run: Run, tried: Run, failure: Failure, facts: Facts) -> bool:
+        if tried.error:
+            changed = (failure.package, *facts.in_conda)
+            return bool(run.error) and progress.passes_dead_end(failure, tried.error.failure, changed)
+        if run.error or tried.refuted:
+            return not tried.refuted
+        # `run` stopped at the failure. It is taken only as far as the comparison needs.
+        stages = [each.stage for each in progress.relevant(failure, tried.failures)]
+        if not stages:
+            return True
+        before = tuple(self.stages.run(run.attempt, max(stages)))
+        return progress.is_further(failure, before, tried.failures)
+
+    def _trial(self, attempt: Attempt, scope: Scope) -> Trial:
+        def trial(candidate: Candidate, test: Test) -> tuple[LockedStack, list[Failure]] | None:
+            with self.budget.spending():
+                if self._settle(candidate.applied_to(attempt), scope.trying(candidate, Stage.BUILD)).error:
+                    return None
+                return self.stages.stack, self.stages.retry(test)
+
+        return trial
 
 
 def _last_word(attempt: Attempt, error: ProvisionError) -> ProvisionError:
     """Running out of plans says less than what was wrong with the project, or with the first plan."""
     if error.failure.kind is Kind.NO_PLAN and attempt.made(Action.SKIP_PLAN, Action.SKIP_PYTHON):
-        own = (step for step in attempt.in_force.values() if step.amendment.action is Action.SKIP_PYTHON)
+        own = (step for step in attempt.in_force if step.amendment.action is Action.SKIP_PYTHON)
         first = (step for step in attempt.steps if step.amendment.action is Action.WITHOUT_STACK)
         return next((step.error for step in (*own, *first) if step.error), error)
     return error

@@ -19,7 +19,7 @@ class TrialRelease(Struct, frozen=True):
     file: IndexFile
 
 
-def candidates(name: str, files: Iterable[IndexFile], plan: Summary) -> list[TrialRelease]:
+def worth_trying(name: str, files: Iterable[IndexFile], plan: Summary) -> list[TrialRelease]:
     """Oldest first: the final releases that have a wheel for this Python, or no wheel for any."""
     usable = usable_tags(plan)
     fitting, sources, with_wheels = {}, {}, set()

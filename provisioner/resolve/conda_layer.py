@@ -10,7 +10,7 @@ from provisioner.context import Context
 from provisioner.core import sources, versions
 from provisioner.core.causes import Cause
 from provisioner.core.errors import NoStack, Unresolvable
-from provisioner.core.failures import Failure, Kind
+from provisioner.core.failures import Failure, Kind, Stage
 from provisioner.core.findings import Finding, info
 from provisioner.lock.amendments import Action
 from provisioner.project.model import CondaRequirement, Origin, PipRequirement
@@ -114,9 +114,12 @@ class CondaSolver:
                     "Take it from PyPI: give its name without conda-forge::.",
                     failure=Failure(Kind.OTHER),
                 )
-            yield Failure(Kind.CONDA_BRINGS_STACK, packages=tuple(dragging))
+            raise Unresolvable(
+                f"conda-forge's {', '.join(dragging)} would bring its own framework or CUDA into the stack.",
+                failure=Failure(Kind.CONDA_BRINGS_STACK, packages=tuple(dragging)),
+            )
         for name, bound in self.broken_bounds(attempt, layer.records):
-            yield Failure(Kind.CONDA_BREAKS_BOUND, versions={name: bound})
+            yield Failure(Kind.CONDA_BREAKS_BOUND, stage=Stage.CONDA, versions={name: bound})
         if _is_dated(attempt):
             self.offers.look_up([record.name for record in layer.python_packages])
             caps = {
@@ -125,7 +128,7 @@ class CondaSolver:
                 if (newest := self.offers.of_the_time(record.name))
                 and versions.parsed(newest) < versions.parsed(record.version)
             }
-            yield from [Failure(Kind.CONDA_TOO_NEW, versions=caps)] if caps else ()
+            yield from [Failure(Kind.CONDA_TOO_NEW, stage=Stage.CONDA, versions=caps)] if caps else ()
 
     def lacking_programs(
         self, layer: CondaLayer, packages: Iterable[str], without: Sequence[str]

@@ -1,62 +1,99 @@
-"""What the repairs are handed beside the attempt and its failure."""
+"""What the repairs are handed beside the attempt and its failure. It is gathered first, so they do no I/O."""
 
+import contextlib
 import datetime
+import re
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.context import Context
+from provisioner.core.errors import SourceUnavailable
+from provisioner.core.failures import Failure, Kind, Stage
 from provisioner.project.model import PipRequirement
-from provisioner.reconcile.releases import Trials
 from provisioner.request.model import Request
 from provisioner.resolve.conda_offers import Offers
+from provisioner.resolve.pip_layer import PipLayer
 from provisioner.stack.plan import Plan, Summary
 from provisioner.tools import index
 
 
-class Releases:
-    """What `pypi` has of a package, or the extra indexes of a private one. Each question is asked once."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._uploads: dict[str, dict[str, datetime.date]] = {}
-
-    def uploads(self, name: str) -> dict[str, datetime.date]:
-        """The date of each of its files."""
-        if name not in self._uploads:
-            self._uploads[name] = dict(index.uploads(self._context.uv.private.place_of(name), name))
-        return self._uploads[name]
-
-    def is_private(self, name: str) -> bool:
-        return bool(self._context.uv.private.files(name))
-
-    def files(self, name: str) -> list[str]:
-        return [file.filename for file in index.files(self._context.uv.private.place_of(name), name)]
-
-    def sdist_date(self, name: str, version: str) -> datetime.date | None:
-        sdist = index.sdist(self._context.uv.private.place_of(name), name, version)
-        return sdist.upload_time.date() if sdist and sdist.upload_time else None
-
-    def recorded_requirements(self, name: str, version: str) -> list[str] | None:
-        return index.declared_in_sdist(self._context.uv.private.place_of(name), name, version)
-
-
 class Facts(Struct, frozen=True, kw_only=True):
     catalog: Catalog
-    releases: Releases
     summary: Summary
     request: Request | None = None
     """As amended. Like `plan`, it is None when a finished lock is built."""
     plan: Plan | None = None
     requirements: tuple[PipRequirement, ...] = ()
     """Those of the pip layer, as amended."""
-    offers: Offers | None = None
     in_conda: tuple[str, ...] = ()
     """The Python packages of the conda layer, by their names on PyPI."""
+    layer: PipLayer | None = None
+    installed: dict[str, str] = {}
+    """The version of each Python package. This and `layer` are known once the stack has resolved."""
     optional: tuple[PipRequirement, ...] = ()
-    """What the project offers for this target, and does not require."""
-    trials: Trials | None = None
-    """Once there is a built environment."""
-    relocking: bool = False
+    """What the project offers for this target and does not require, unless it compiles CUDA."""
     python_stated: bool = False
     date_given: bool = False
+
+    # The rest is about the packages that the failure names.
+    files: dict[str, list[str]] = {}
+    uploads: dict[str, dict[str, datetime.date]] = {}
+    """For each package, the date of each of its files."""
+    sdist_date: datetime.date | None = None
+    recorded_requirements: list[str] | None = None
+    """Those that the sdist states without being built."""
+    conda_name: str | None = None
+    """The conda-forge package that has the very release which does not build."""
+
+
+class Releases:
+    """What `pypi` has of a package, or the extra indexes of a private one."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._files: dict[str, list[str]] = {}
+
+    def files(self, names: Collection[str]) -> dict[str, list[str]]:
+        """Empty if the index does not answer us. uv may have a login or a cache that we lack."""
+
+        def of(name: str) -> list[str]:
+            return [file.filename for file in index.files(self._context.uv.private.place_of(name), name)]
+
+        new = [name for name in names if name not in self._files]
+        with contextlib.suppress(SourceUnavailable), ThreadPoolExecutor(8) as pool:
+            self._files |= dict(zip(new, pool.map(of, new), strict=True))
+            return {name: self._files[name] for name in names}
+        return {}
+
+    def added_to(self, facts: Facts, failure: Failure, offers: Offers | None = None) -> Facts:
+        facts = replace(facts, uploads={name: self._uploads(name) for name in failure.late})
+        if failure.kind is not Kind.BUILD or not (name := failure.package):
+            return facts
+        version = failure.versions[name]
+        with contextlib.suppress(SourceUnavailable):  # As above. Some repairs need none of this.
+            place = self._context.uv.private.place_of(name)
+            sdist = index.sdist(place, name, version)
+            unbuilt = failure.modules and failure.stage is Stage.LOCK
+            facts = replace(
+                facts,
+                uploads={name: self._uploads(name)},
+                sdist_date=sdist.upload_time.date() if sdist and sdist.upload_time else None,
+                recorded_requirements=index.declared_in_sdist(place, name, version) if unbuilt else None,
+            )
+        return replace(facts, conda_name=self._conda_name(facts, offers, name, version)) if offers else facts
+
+    def _uploads(self, name: str) -> dict[str, datetime.date]:
+        return dict(index.uploads(self._context.uv.private.place_of(name), name))
+
+    def _conda_name(self, facts: Facts, offers: Offers, name: str, version: str) -> str | None:
+        own = (r.name for r in facts.requirements if r.url or r.path)
+        is_public = name not in own and not self._context.uv.private.files(name)
+        if not is_public or name in facts.in_conda or not re.fullmatch(r"\d[\w.]*", version):
+            return None
+        theirs = next((conda for conda, pypi in facts.catalog.conda.pypi_names.items() if pypi == name), name)
+        offers.look_up([theirs])
+        return theirs if any(record.is_python for record in offers.fitting(theirs, f"=={version}")) else None

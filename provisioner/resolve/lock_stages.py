@@ -1,6 +1,6 @@
 """The stages from a request to a locked stack: plan, conda layer, pip layer."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -10,20 +10,22 @@ from msgspec.structs import replace
 from provisioner.core import sources, versions
 from provisioner.core.causes import Cause
 from provisioner.core.errors import NoStack, SourceUnavailable, Unresolvable
-from provisioner.core.failures import Failure, Kind
+from provisioner.core.failures import Failure, Kind, Stage
 from provisioner.core.findings import warning
 from provisioner.core.redact import redact
 from provisioner.envs import inventory
 from provisioner.install.addresses import PageUnavailable
 from provisioner.lock.amendments import Action
 from provisioner.lock.model import LockedStack
-from provisioner.reconcile.releases import Log, Trials
+from provisioner.project.code.extensions import compiles_cuda
+from provisioner.project.model import PipRequirement
 from provisioner.request.gpu_packages import to_plan
 from provisioner.request.model import Request
 from provisioner.request.stated import name_of
 from provisioner.resolve import first_plans, native_needs
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.conda_layer import CondaLayer, CondaSolver
+from provisioner.resolve.conda_offers import Offers
 from provisioner.resolve.facts import Facts, Releases
 from provisioner.resolve.interpreters import has_python_of, interpreter, likely_interpreter
 from provisioner.resolve.locked_stack import locked_stack, with_amendments
@@ -31,9 +33,9 @@ from provisioner.resolve.maker_wheels import MakerWheels
 from provisioner.resolve.origins import with_origins
 from provisioner.resolve.pip_layer import PipSolver
 from provisioner.resolve.planner import Planner
+from provisioner.resolve.wheel_pythons import without_wheel
 from provisioner.stack.plan import Plan
 from provisioner.tools.process import beside
-from provisioner.verify.verification import Proof
 
 
 class LockStages:
@@ -47,67 +49,82 @@ class LockStages:
         self._releases = Releases(self.context)
         self._solvers: dict[str, tuple[CondaSolver, PipSolver]] = {}
         self._wheels: dict[str, MakerWheels] = {}
-        self._log: Log = {}
+        self._offers: Offers | None = None
         self._guess: Path | None = None
         self._plan(Attempt(request))  # There are facts even if an earlier lock's amendments leave no plan.
 
-    def facts(self) -> Facts:
-        return self._facts
+    def facts(self, failure: Failure) -> Facts:
+        facts = self._facts
+        if failure.kind in (Kind.PINS, Kind.NEEDS_COMPILING) and self._may_change_python:
+            return replace(facts, files=self._releases.files(failure.versions))
+        if failure.kind is Kind.MISSING_MODULE:
+            return replace(facts, optional=tuple(r for r in self.planner.optional if not self._compiles(r)))
+        return self._releases.added_to(facts, failure, self._offers)
 
-    @property
-    def resolved(self) -> Collection[str]:
-        """The Python packages that the latest stack's requirements lead to, in whichever layer."""
-        return self._answer.resolved
+    def unneeded(self, attempt: Attempt, *, is_tested: bool) -> Iterator[Failure]:
+        """The inherited amendments that the latest stack may do without."""
+        resolved = self._facts.layer.resolved if self._facts.layer else {}
+        previous, catalog = self.planner.previous, self.context.catalog
+        for each in previous.unneeded(attempt.inherited, self.stack, resolved, catalog, is_tested=is_tested):
+            yield Failure(Kind.UNNEEDED, stage=Stage.START, packages=(each.package,), name=each.action.name)
 
-    def probed(self, proof: Proof) -> None:
-        """The latest stack has been built, so other releases can be tried in it."""
-        installed = {
-            name: package.version for name, package in self._answer.resolved.items()
-        } | self._from_conda
-        trials = Trials(self.pip, self._answer, installed, proof, self._log)
-        self._facts = replace(self._facts, trials=trials)
-
-    def run(self, attempt: Attempt) -> Iterator[Failure]:
+    def run(self, attempt: Attempt, until: Stage) -> Iterator[Failure]:
         request, plan = self._plan(attempt)
         self._check_urls(request, plan)
-        plain = (r for r in plan.pip if not (r.marker or r.url or r.path))
-        yield Failure(
-            Kind.PINS, versions={r.name: pin for r in plain if (pin := versions.exact(r.specifier))}
-        )
+        yield from self._pins_without_wheels(plan)
         wheels = MakerWheels(self.context, request, plan, self.planner.previous)
         wheels = self._wheels.setdefault(repr(plan), wheels)
         try:
             plan = wheels.settled(attempt)
             self._facts = replace(self._facts, plan=plan)
-            yield from self._layers(attempt, request, plan, wheels)
+            conda, layer = self._conda_layer(attempt, request, plan)
+            yield from conda.faults(attempt, layer)
+            if until > Stage.CONDA:
+                yield from self._pip_layer(attempt, request, plan, conda, layer, wheels)
         except PageUnavailable as failure:
             raise self._with_offer(failure, request) from failure
+
+    @property
+    def _may_change_python(self) -> bool:
+        return not self.planner.previous.stack and not self.planner.python_stated
+
+    def _pins_without_wheels(self, plan: Plan) -> Iterator[Failure]:
+        plain = (r for r in plan.pip if not (r.marker or r.url or r.path))
+        pins = {r.name: pin for r in plain if (pin := versions.exact(r.specifier))}
+        files = self._releases.files(pins) if self._may_change_python else {}
+        if files and (lacking := without_wheel(pins, files, plan.summary.python, plan.summary.hosts[0].arch)):
+            yield Failure(Kind.PINS, packages=tuple(lacking), versions=pins)
+
+    def _compiles(self, requirement: PipRequirement) -> bool:
+        """Whether it compiles CUDA, which takes too long to be done unasked."""
+        own = requirement.path and compiles_cuda(self.planner.project.root / requirement.path)
+        return bool(own or requirement.known_as in self.context.catalog.packages.extensions)
 
     def _plan(self, attempt: Attempt) -> tuple[Request, Plan]:
         request, plan = self.planner.plan(attempt)
         self._facts = Facts(
             catalog=self.context.catalog,
-            releases=self._releases,
             summary=plan.summary,
             request=request,
             plan=plan,
-            optional=self.planner.optional,
-            relocking=bool(self.planner.previous.stack),
             python_stated=self.planner.python_stated,
             date_given=bool(self.planner.overrides.as_of),
         )
         return request, plan
 
-    def _layers(
-        self, attempt: Attempt, request: Request, plan: Plan, wheels: MakerWheels
+    def _pip_layer(
+        self,
+        attempt: Attempt,
+        request: Request,
+        plan: Plan,
+        conda: CondaSolver,
+        layer: CondaLayer,
+        wheels: MakerWheels,
     ) -> Iterator[Failure]:
-        conda, layer = self._conda_layer(attempt, request, plan)
-        yield from conda.faults(attempt, layer)
-
+        self._offers = conda.offers
         self._facts = replace(
             self._facts,
             requirements=self.pip.requirements(attempt, layer.to_pip),
-            offers=conda.offers,
             in_conda=tuple(conda.table.pypi_name(record.name) for record in layer.python_packages),
         )
         alone = bool(attempt.made(Action.WITHOUT_STACK))
@@ -128,10 +145,16 @@ class LockStages:
         from_pip = {name: version for name, version in found.items() if name not in owners}
         if unplanned := self._unplanned(found, request) | to_plan(from_pip, request, self.context.catalog):
             yield Failure(Kind.UNPLANNED_FRAMEWORK, versions=unplanned)
-        yield from self.pip.faults(attempt, answer)
+        notes = []
+        for fault in self.pip.faults(attempt, answer):
+            yield fault
+            if fault.kind is Kind.KNOWN_BAD_RELEASE:
+                bound = fault.package + fault.versions[fault.package]
+                message = f"{bound} cannot be had here, and another package needs it."
+                notes.append(warning(Cause.PYTHON_PACKAGE_DRIFT, message))
 
         files = wheels.swapped(answer.resolved, answer.question, answer.where)
-        notes = [*self.context.uv.notes, *wheels.notes]
+        notes += [*self.context.uv.notes, *wheels.notes]
         if lacking := conda.lacking_programs(layer, [*found, *owners], request.without):
             yield lacking
             message = f"{', '.join(lacking.packages)} would be useful but does not solve here."
@@ -146,7 +169,7 @@ class LockStages:
             Kind.NEEDS_COMPILING,
             versions={p.name: p.version for p in stack.pip if not p.url and not p.file.endswith(".whl")},
         )
-        self._answer, self._from_conda = answer, from_conda
+        self._facts = replace(self._facts, layer=answer, installed=found | from_conda)
         self.stack = with_amendments(stack, attempt.made(), *notes)
 
     def _conda_layer(self, attempt: Attempt, request: Request, plan: Plan) -> tuple[CondaSolver, CondaLayer]:

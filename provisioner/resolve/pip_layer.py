@@ -151,6 +151,9 @@ class PipSolver:
         bounds = [*plan.bounds, *(a.package + a.values[0] for a in attempt.made(Action.BOUND))]
         shared = {name: pin[2:] for name, pin in map(versions.split, attempt.values(Action.SHARE))}
         kept = {each.package: each.values[0] for each in attempt.made(Action.OWN_WHEEL)}
+        # A release that a trial found is the one to take, not the newest within its bound.
+        found = (step.amendment for step in attempt.in_force if step.failure)
+        kept |= {each.package: each.values[0][2:] for each in found if each.action is Action.HOLD}
         return Question(
             requirements=(
                 *(pin.requirement for pin in plan.pins if stack),

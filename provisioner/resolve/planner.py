@@ -13,7 +13,7 @@ from provisioner.core.names import is_name
 from provisioner.core.redact import redact
 from provisioner.lock.amendments import Action
 from provisioner.project.model import Origin, PipRequirement, Project, PythonRequirement
-from provisioner.request import specs
+from provisioner.request import additions, specs
 from provisioner.request.model import SETTLING, Bound, Overrides, Request
 from provisioner.resolve import first_plans
 from provisioner.resolve.attempt import REPLANNING, Attempt
@@ -61,7 +61,7 @@ class Planner:
         )
 
     def plan(self, attempt: Attempt) -> tuple[Request, Plan]:
-        key = tuple(attempt.made(*REPLANNING, Action.ADD, Action.HOLD))
+        key = tuple(attempt.made(*REPLANNING, Action.ADD, Action.HOLD, Action.OUTRANK))
         if key not in self._plans:
             request = self._amended(attempt)
             self._plans[key] = request, self._next_plan(attempt, request)
@@ -80,9 +80,15 @@ class Planner:
         machine = "gpu" if any(host.gpus for host in self.hosts) else "cpu"
         return tuple(r for r in self.project.optional if r.machine in ("", machine))
 
-    def _request(self, discovered: Sequence[PipRequirement], project: Project | None = None) -> Request:
+    def _request(
+        self,
+        discovered: Sequence[PipRequirement],
+        project: Project | None = None,
+        outranking: Sequence[str] = (),
+    ) -> Request:
+        overrides = additions.adding(self.overrides, outranking) if outranking else self.overrides
         request = first_plans.request_for(
-            self.context, project or self.project, self.overrides, self.hosts, discovered
+            self.context, project or self.project, overrides, self.hosts, discovered
         )
         earlier = self.previous.pip
         packages = tuple(
@@ -109,13 +115,14 @@ class Planner:
             requirements=self.project.requirements + added,
             constraints=(*self.project.constraints, *held),
         )
-        if pins or project != self.project:
+        outranking = attempt.values(Action.OUTRANK)
+        if pins or outranking or project != self.project:
             found = [
                 PipRequirement(name=name, specifier=pin, firm=False, origin=_DEPENDENCIES)
                 for name, pin in dict(map(versions.split, reversed(pins))).items()
             ]
             request = replace(
-                self._request(found, project), date=request.date, date_reason=request.date_reason
+                self._request(found, project, outranking), date=request.date, date_reason=request.date_reason
             )
         for preferred in attempt.made(Action.PREFER_PYTHON)[-1:]:
             python = PythonRequirement(preferred.values[0], False, Origin(preferred.values[1]))

@@ -1,19 +1,20 @@
 """Keeps an earlier lock's choices when a project is locked again."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.core import versions
-from provisioner.lock.amendments import Amendment
+from provisioner.lock.amendments import Action, Amendment
 from provisioner.lock.model import LockedStack
 from provisioner.project.model import Origin, PythonRequirement
 from provisioner.request.model import Bound, Request, RequiredFramework
 from provisioner.resolve.attempt import LASTING
 
 _EARLIER = Origin("the earlier lock")
+_ADDING = (Action.ADD, Action.ADD_WHEEL, Action.ADD_NATIVE)
 
 
 class Previous(Struct, frozen=True):
@@ -41,14 +42,33 @@ class Previous(Struct, frozen=True):
         made = self.stack.entry.amendments if self.stack else ()
         return [a for a in made if a.action in LASTING and a.package not in {*decided, *self.upgrade}]
 
-    def gone_from(self, stack: LockedStack, catalog: Catalog) -> set[str]:
-        """The earlier packages that the stack lacks, by their names on PyPI."""
+    def unneeded(
+        self,
+        inherited: Iterable[Amendment],
+        stack: LockedStack,
+        resolved: Collection[str],
+        catalog: Catalog,
+        *,
+        is_tested: bool,
+    ) -> Iterator[Amendment]:
+        """Those that were made for a package which the new stack lacks.
+
+        `resolved` has the Python packages that its requirements lead to. The first locks do not say who
+        needed an addition, so those count only if the stack `is_tested`, and the tests can tell.
+        """
 
         def names(of: LockedStack) -> set[str]:
             in_pip = {package.name for package in of.pip} | {package.name for package in of.entry.local}
             return in_pip | {catalog.conda.pypi_name(package.name) for package in of.conda}
 
-        return names(self.stack) - names(stack) if self.stack else set()
+        gone = names(self.stack) - names(stack) if self.stack else set()
+        for each in inherited:
+            is_orphan = not gone.isdisjoint((*(each.needed_by or ()), each.package))
+            is_doubtful = each.action in _ADDING and each.needed_by is None and bool(gone) and is_tested
+            if each.action is Action.FROM_CONDA:
+                yield from [each] if each.package not in resolved else ()
+            elif each.action in (*_ADDING, Action.HOLD) and (is_orphan or is_doubtful):
+                yield each
 
     def preferred_in(self, request: Request, catalog: Catalog) -> Request:
         """The request, with a preference for each part of the earlier stack that is not being upgraded."""

@@ -29,7 +29,7 @@ class SourceBuilds:
         for each in attempt.made(Action.BUILD_TOOLS, Action.BUILD_WITH_STACK):
             tools[each.package] = (*tools.get(each.package, ()), *each.values)
         metadata = {a.package: (a.values[0], a.values[1:]) for a in attempt.made(Action.RECORDED_METADATA)}
-        where = replace(where, build_tools=tools)
+        where = replace(where, build_tools=tools, lifted=tuple(attempt.values(Action.LIFT_DATE)))
         built = {}
         for each in attempt.made(Action.BUILD_AS_OF):
             question = (each.key, python, tools.get(each.package))

@@ -25,21 +25,22 @@ def python_of_wheels(
     arch: str,
 ) -> PythonRequirement | None:
     """Those of `pythons` that leave the fewest pins to be compiled. None if `planned` is one."""
-    built = {name: _tags(files[name], version, arch) for name, version in pins.items()}
-    lacking = {
-        python: [
-            name
-            for name, had in built.items()
-            if had and had.isdisjoint(wheels.tags(python, arch, _ANY_GLIBC))
-        ]
-        for python in pythons
-    }
+    lacking = {python: without_wheel(pins, files, python, arch) for python in pythons}
     fewest = min(map(len, lacking.values()))
     best = [python for python in pythons if len(lacking[python]) == fewest]
     if planned in best:
         return None
     name = next(name for name in lacking[planned] if name not in lacking[best[-1]])
     return PythonRequirement(minor_range("|".join(best)), False, Origin(f"the wheels of {name} {pins[name]}"))
+
+
+def without_wheel(
+    pins: Mapping[str, str], files: Mapping[str, Sequence[str]], python: str, arch: str
+) -> list[str]:
+    """The pins that have wheels, but none for this Python."""
+    usable = frozenset(wheels.tags(python, arch, _ANY_GLIBC))
+    built = {name: _tags(files[name], version, arch) for name, version in pins.items()}
+    return [name for name, tags in built.items() if tags and tags.isdisjoint(usable)]
 
 
 def next_with_wheel(files: Iterable[str], after: str, python: str, arch: str) -> tuple[str, str] | None:

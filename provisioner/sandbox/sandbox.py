@@ -26,6 +26,7 @@ sys.path.append(sys.argv[1])
 from provisioner.sandbox import keeper
 keeper.main(sys.argv[2])"""
 _ENTRIES, _ENTRIES_WITH_DATA = 20_000, 200_000
+_TRACE = "trace.txt"
 
 
 class NoGuard(Exception):
@@ -35,6 +36,8 @@ class NoGuard(Exception):
 class SandboxRun(process.Completed, frozen=True):
     refused: str = ""
     """The last path that the command was not allowed to change, if that is known."""
+    trace: str = ""
+    """The tracebacks that ended its Python processes, as those wrote them down."""
 
 
 class Sandbox(msgspec.Struct, frozen=True):
@@ -58,6 +61,7 @@ class Sandbox(msgspec.Struct, frozen=True):
             result = KeeperResult(error=f"its process {done.ending()}")
             if Path(scratch, RESULT_FILE).is_file():
                 result = KeeperResult(**json.loads(Path(scratch, RESULT_FILE).read_bytes()))
+            trace = Path(spec.work, _TRACE).read_text(errors="replace")
             self._keep_bytecode(Path(spec.work, "bytecode"))
         finally:
             keeper.remove(scratch)
@@ -75,13 +79,19 @@ class Sandbox(msgspec.Struct, frozen=True):
             return text.replace(copy_of(scratch, "/"), "")
 
         return SandboxRun(
-            result.status, real(done.stdout), real(done.stderr), result.timed_out, real(result.refused)
+            result.status,
+            real(done.stdout),
+            real(done.stderr),
+            result.timed_out,
+            real(result.refused),
+            real(trace),
         )
 
     def _spec(self, scratch: str, command: list[str], environ: Mapping[str, str], seconds: float) -> Spec:
         project = os.path.realpath(self.project) if self.project else None
         work, prefix = Path(scratch, "work"), os.path.realpath(self.prefix)
         (work / "tmp").mkdir(parents=True)
+        (work / _TRACE).touch()
         downloads = self._download_folders(environ)
         own = {
             "TMPDIR": str(work / "tmp"),
@@ -174,6 +184,7 @@ class Sandbox(msgspec.Struct, frozen=True):
             project=project or "",
             copy=copy or "",
             bytecode=work / "bytecode",
+            trace=work / _TRACE,
         )
         for folder in inventory.site_packages(self.prefix):
             site = work / "user" / "lib" / folder.parent.name / "site-packages"

@@ -67,6 +67,11 @@ class Completed(Struct, frozen=True):
     def ok(self) -> bool:
         return self.status == 0
 
+    @property
+    def crashed(self) -> bool:
+        """Whether it was killed. A shell reports that as a status above 128."""
+        return self.timed_out or self.status < 0 or 128 < self.status <= 128 + signal.NSIG
+
     def tail(self, lines: int = 12) -> str:
         """The end of what the program said, without credentials."""
         said = (self.stderr.strip() or self.stdout.strip())[-_TAIL_LIMIT:]

@@ -104,6 +104,8 @@ class Where(Struct, frozen=True, kw_only=True):
     """The version and requirements of each package whose build fails to report them."""
     wheels: dict[str, BuiltWheel] = {}
     """Wheels to install in place of the source distributions that they were built from."""
+    lifted: tuple[str, ...] = ()
+    """The packages that resolve only if files without an upload time are taken."""
     cached: bool = False
     """True if the cache should hold every file. The index is then contacted only if one is missing."""
 
@@ -141,8 +143,6 @@ class Uv:
         """The private package names found by earlier resolutions."""
         self._dateless = False
         """True if PyPI's mirror gives no upload times at all."""
-        self._exempt: set[str] = set()
-        """Packages that resolve only if files without an upload time are taken."""
         self._unlimited: set[str] = set()
         self._passed_over: set[str] = set()
 
@@ -241,7 +241,7 @@ class Uv:
         lines = map(versions.split, (*question.requirements, *question.constraints))
         fixed = {*where.undated, *offered, *(name for name, specifier in lines if versions.exact(specifier))}
         free = {name for name, p in answer.items() if name not in fixed and not p.direct and not p.path}
-        self._unlimited |= {name for name in free if name in self._exempt or not answer[name].uploaded}
+        self._unlimited |= {name for name in free if name in where.lifted or not answer[name].uploaded}
         self._passed_over |= undated & free
         return answer
 
@@ -367,7 +367,7 @@ class Uv:
         offered: Offered | None = None,
     ) -> set[str]:
         """Runs uv. Returns the packages for which it ignored files that have no upload time."""
-        exempt, variables = set(self._exempt), self._environment(env)
+        variables = self._environment(env)
         callers = variables["UV_CACHE_DIR"] not in (os.environ.get("UV_CACHE_DIR"), str(self.cache / "uv"))
         if "--no-build" not in words and not callers and (apart := self.apart(where)):
             variables["UV_CACHE_DIR"] = str(apart)
@@ -380,7 +380,7 @@ class Uv:
             words = [*words, *(["--constraints", bounds] if "compile" in words else [])]
             words += ["--build-constraints", (folder / bounds).as_uri() if cwd else bounds]
         while True:
-            (folder / "uv.toml").write_text(self._settings(told, exempt), encoding="utf-8")
+            (folder / "uv.toml").write_text(self._settings(told), encoding="utf-8")
             common = ["--config-file", str(folder / "uv.toml"), "--python", str(where.python)]
             done = process.run(
                 [self.program, *words, *common, "--color", "never", "--no-sources"],
@@ -391,19 +391,20 @@ class Uv:
             )
             undated = set(map(versions.canonical, _UNDATED.findall(done.stderr)))
             if done.ok:
-                self._exempt |= exempt
                 return undated
             failure = _failure(done)
-            blamed = undated.intersection(re.findall(r"[\w-]+", _error(done))) - exempt
+            blamed = undated.intersection(re.findall(r"[\w-]+", _error(done))) - set(where.lifted)
             if "--offline" in words:
                 raise failure
             if _CACHE_HOLE.search(done.stderr) and "--refresh" not in words:
                 words = [*words, "--refresh"]
             elif not isinstance(failure, Unresolvable):
                 raise failure
+            elif blamed and not self._dateless and self._has_no_dates(min(blamed)):
+                self._dateless = True  # A fact about the source, which holds for every question.
             elif blamed:
-                exempt |= blamed
-                self._dateless = self._dateless or self._has_no_dates(min(blamed))
+                failure.failure = Failure(Kind.UNDATED, packages=tuple(sorted(blamed)))
+                raise failure
             else:
                 self._check_sources(where, _error(done))
                 raise failure
@@ -428,11 +429,11 @@ class Uv:
             for page in (*pages, *where.find_links):
                 index.listing(page)
 
-    def _settings(self, where: Where, exempt: set[str]) -> str:
+    def _settings(self, where: Where) -> str:
         cutoffs: dict[str, object] = {name: _end_of(date) for name, date in where.cutoffs.items()}
         dates = {
             "exclude-newer": _end_of(where.as_of),
-            "exclude-newer-package": cutoffs | dict.fromkeys((*where.undated, *sorted(exempt)), False),
+            "exclude-newer-package": cutoffs | dict.fromkeys((*where.undated, *where.lifted), False),
         }
         settings = {
             **({} if self._dateless else dates),

@@ -13,21 +13,22 @@ from provisioner.core.findings import Check
 from provisioner.envs import inventory
 from provisioner.envs.environment import Environment
 from provisioner.envs.record import Record
-from provisioner.lock.model import Lock, LockedStack
+from provisioner.lock.model import LockedStack
+from provisioner.request.model import Overrides
 from provisioner.verify import imports, integrity
 from provisioner.verify.verification import Proof, VerifyJob
 
 _SCRIPTS = {"console_scripts", "gui_scripts"}
 
 
-def is_inert(before: Environment, prefix: Path, lock: Lock, stack: LockedStack) -> bool:
+def is_inert(before: Environment, prefix: Path, overrides: Overrides, stack: LockedStack) -> bool:
     """Whether `prefix` is `before` plus packages that nothing in `before` would have noticed."""
     old, sought = before.stack, before.record.sought
     new = [package for package in stack.pip if package not in old.pip]
     same = (
         set(old.pip) <= set(stack.pip)
         and set(old.conda) == set(stack.conda)
-        and _setting(before.lock, old) == _setting(lock, stack)
+        and _setting(before.lock.overrides, old) == _setting(overrides, stack)
     )
     if not same or stack.entry.compiler or not sought or sought.verdict != before.record.report.verdict:
         return False
@@ -43,8 +44,8 @@ def is_inert(before: Environment, prefix: Path, lock: Lock, stack: LockedStack) 
     )
 
 
-def _setting(lock: Lock, stack: LockedStack) -> object:
-    return stack.entry.stack, stack.entry.local, stack.entry.variables, lock.overrides.variables
+def _setting(overrides: Overrides, stack: LockedStack) -> object:
+    return stack.entry.stack, stack.entry.local, stack.entry.variables, overrides.variables
 
 
 def _is_unnoticed(package: inventory.Package, before: Path, prefix: Path, sought: Collection[str]) -> bool:

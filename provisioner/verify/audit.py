@@ -8,7 +8,7 @@ from msgspec import Struct
 from provisioner.catalog.catalog import Catalog
 from provisioner.core import versions
 from provisioner.core.causes import Cause
-from provisioner.core.failures import Failure, Kind, Stage
+from provisioner.core.failures import Failure, Kind, Stage, Test
 from provisioner.core.findings import Check, Finding, error, info, judged, listed, warning
 from provisioner.stack.model import Stack
 from provisioner.stack.rules import device_code
@@ -91,7 +91,8 @@ def _failure(package: CudaPackage, sonames: tuple[str, ...], message: str) -> Fa
     return Failure(
         Kind.MISSING_CUDA_LIBRARY,
         message,
-        Stage.PROBE,
+        Stage.VERIFY,
+        test=Test("environment", package.name),
         packages=(package.name,),
         versions={package.name: package.version},
         libraries=sonames,

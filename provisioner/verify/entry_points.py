@@ -65,7 +65,7 @@ class Starter:
         """All in one process, so that they share the imports of large packages."""
         entries = list(self.entries.values())
         try:
-            answers = self._ask(entries, {})
+            answers = self._ask(entries)
         except NoGuard:
             return _not_started(entries)
         confirmed: set[str] = set()
@@ -74,7 +74,7 @@ class Starter:
             if "error" in answers[number] and number and answers[number]["error"] not in confirmed:
                 found = self._judged(entry, answers[number])[1]
                 if any(each.kind is not Kind.MISSING_MODULE or each.in_project for each in found):
-                    answers[number] = self._ask([entry], {})[0]
+                    answers[number] = self._ask([entry])[0]
             confirmed.add(answers[number].get("error", ""))
         judged = [self._judged(entry, answer) for entry, answer in zip(entries, answers, strict=True)]
         results = tuple(result for result, _ in judged)
@@ -91,23 +91,23 @@ class Starter:
         loaded = next((answer["loaded"] for answer in reversed(answers) if "loaded" in answer), ())
         return Started(project, tuple(_findings(failures, remedy, broken=broken)), failures, tuple(loaded))
 
-    def again(self, name: str, variables: Mapping[str, str]) -> list[Failure]:
-        return self._judged(self.entries[name], self._ask([self.entries[name]], variables)[0])[1]
+    def again(self, name: str) -> list[Failure]:
+        return self._judged(self.entries[name], self._ask([self.entries[name]])[0])[1]
 
-    def _ask(self, entries: Sequence[Entry], variables: Mapping[str, str]) -> list[Answer]:
+    def _ask(self, entries: Sequence[Entry]) -> list[Answer]:
         common = {"seconds": time_limit(_SECONDS)}
         steps = [
             ("start", common | {"kind": e.kind, "target": e.target, "folder": e.folder, "path": e.path})
             for e in entries
         ]
-        return probe(self.interpreter, steps, variables={**self.variables, **variables}, sandbox=self.sandbox)
+        return probe(self.interpreter, steps, variables=self.variables, sandbox=self.sandbox)
 
     def _judged(self, entry: Entry, answer: Answer) -> tuple[EntryResult, list[Failure]]:
         test = Test("entry", entry.name)
         if answer.get("path_unknown"):
             return EntryResult(entry.name, "skip", "its own code sets the path that it imports from"), []
         if "error" in answer:
-            failure = self.reader.read(test, answer["trace"], answer["error"][:300])
+            failure = self.reader.of_probe(test, answer)
             if need := self._need(failure, answer["error"]):
                 return EntryResult(entry.name, "skip", f"importing it needs {need}: {failure.message}"), []
             following = tuple(self.reader.absent(test, *each) for each in answer.get("next", ()))
@@ -116,7 +116,7 @@ class Starter:
             Failure(
                 Kind.MISSING_NAME,
                 f"{each['module']} has no `{each['name']}` ({self.reader.place(each['file'], each['line'])})",
-                Stage.PROBE,
+                Stage.START,
                 packages=(owner,),
                 test=test,
                 name=name,

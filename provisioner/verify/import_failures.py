@@ -1,6 +1,7 @@
 """Turns a traceback from an environment into a typed failure."""
 
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -9,9 +10,12 @@ from msgspec.structs import replace
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.native import native
 from provisioner.core.failures import Failure, Kind, Stage, Test
+from provisioner.core.redact import conceal
 from provisioner.envs import inventory
 from provisioner.explain.tracebacks import Raised, read_traceback
 from provisioner.project.layout import walk
+from provisioner.sandbox.sandbox import SandboxRun
+from provisioner.verify.probe_process import Answer
 
 # These come from the machine or the data, and no other release would help.
 _NOT_DRIFT = (
@@ -25,34 +29,48 @@ _NOT_DRIFT = (
 # When the project calls one package, only these suggest that its interface has changed.
 _INTERFACE = ("AttributeError", "ImportError", "TypeError", "ValueError", "SyntaxError")
 _MOST_PACKAGES = 3
+_MOST_TEXT = 200_000
+_INLINE_CODE = ("<string>", "<README>")
 
 
 class FailureReader:
     def __init__(self, prefix: Path, root: Path | None, catalog: Catalog) -> None:
         self.prefix, self.root, self.catalog = prefix, root, catalog
 
-    def read(self, test: Test, trace: str, summary: str) -> Failure:
-        """`summary` describes it if the text holds no traceback."""
-        raised = read_traceback(trace)
+    def of_probe(self, test: Test, answer: Answer) -> Failure:
+        raised = read_traceback(answer["trace"])
+        return self._read(test, raised, answer["error"][:300], crashed=bool(answer.get("crashed")))
+
+    def of_run(self, test: Test, done: SandboxRun) -> Failure:
+        """A program may catch its exception, and print the traceback itself on either stream."""
+        texts = (conceal(text[-_MOST_TEXT:]) for text in (done.trace, done.stderr, done.stdout))
+        raised = next(filter(None, map(read_traceback, texts)), None)
+        return self._read(test, raised, f"it {done.ending()}", crashed=done.crashed)
+
+    def _read(self, test: Test, raised: Raised | None, summary: str, *, crashed: bool) -> Failure:
+        """`summary` describes the failure if there is no traceback."""
+        stage = Stage.START if test.kind == "entry" else Stage.VERIFY
         if raised is None:
-            return Failure(Kind.OTHER, summary, Stage.PROBE, test=test)
+            return Failure(Kind.OTHER, summary, stage, test=test, exception=_steady(summary), crashed=crashed)
         said = f"{raised.type.rpartition('.')[2]}: {' '.join(raised.message.split())[:300]}".rstrip(": ")
         own = next((f for f in reversed(raised.frames) if self.is_own(f.file)), None)
         place = f" ({self.place(own.file, own.line)})" if own else ""
         if remedy := native().remedy(raised.message + summary):
-            return Failure(Kind.OTHER, f"{said[:80]}{place}. {remedy}", Stage.PROBE, test=test)
-        return replace(
-            self._classified(test, raised),
-            message=said + place,
-            stage=Stage.PROBE,
-            test=test,
-            last_python=self.catalog.packages.last_python(said) or "",
+            failure = Failure(Kind.OTHER, f"{said[:80]}{place}. {remedy}")
+        else:
+            last_python = self.catalog.packages.last_python(said) or ""
+            failure = replace(self._classified(test, raised), message=said + place, last_python=last_python)
+        frames = tuple(
+            (f.file if f.file in _INLINE_CODE else os.path.relpath(self.absolute(f.file), self.root), f.line)
+            for f in raised.frames
+            if f.file in _INLINE_CODE or self.is_own(f.file)
         )
+        return replace(failure, stage=stage, test=test, exception=_steady(said), frames=frames or (("", 0),))
 
     def absent(self, test: Test, module: str, file: str, line: int) -> Failure:
         message = f"No module named '{module}' ({self.place(file, line)})"
         own = module in self._own_modules
-        return Failure(Kind.MISSING_MODULE, message, Stage.PROBE, test=test, name=module, in_project=own)
+        return Failure(Kind.MISSING_MODULE, message, Stage.START, test=test, name=module, in_project=own)
 
     def owner(self, module: str) -> str | None:
         """The installed distribution that has the module's package."""
@@ -143,3 +161,8 @@ class FailureReader:
 
 def _first_few(*names: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))[:_MOST_PACKAGES]
+
+
+def _steady(message: str) -> str:
+    """Without the addresses and absolute paths, which differ from run to run."""
+    return re.sub(r"0x[0-9a-f]+|(?<![\w.])/[^\s'\"),]+", "", message)

@@ -91,6 +91,7 @@ def probe(
             crash = {
                 "error": f"the process {done.ending()}" + (f": {last}" if last else ""),
                 "trace": done.tail(60),
+                "crashed": done.crashed,
             }
             # After a timeout, give up on the remaining steps, which would probably hang too.
             answers += [crash] * (len(steps) - len(answers) if done.timed_out else 1)

@@ -1,7 +1,7 @@
 """Verifies a built generation, and gives the verdict."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -90,40 +90,41 @@ class Proof:
             self.variables |= {key: value for table in tables for key, value in table.cpu_variables.items()}
         self.variables |= hidden
 
-    def failures(self) -> Iterator[Failure]:
-        early = self.started.failures
-        if early and integrity.has_damaged_packages(self.job.prefix, deep=False):
-            yield Failure(Kind.DAMAGED_FILES, stage=Stage.PROBE)
-        yield from _together([failure for failure in early if not failure.latent], early)
-        yield from _together([failure for failure in early if failure.latent], early)
-        _ = self.report
-        yield from _together(self._failures, [*early, *self._failures])
+    def failures(self, stage: Stage) -> list[Failure]:
+        """Those of starting the project, or those of all the other checks. The surest come first."""
+        if stage is Stage.START:
+            found = sorted(self.started.failures, key=lambda failure: failure.latent)
+            if found and integrity.has_damaged_packages(self.job.prefix, deep=False):
+                found.insert(0, Failure(Kind.DAMAGED_FILES, stage=stage))
+        else:
+            failed = (c.name for c in self.report.checks if c.status == "fail" and c.name != "check")
+            others = [
+                Failure(Kind.OTHER, stage=stage, test=Test("environment", name), name=name) for name in failed
+            ]
+            found = [*self._failures, *others]
+        return [replace(_with_other_modules(failure, found), stage=stage) for failure in found]
 
-    def missing_beside(self, failure: Failure) -> list[Failure]:
-        """The other modules that are known to be missing, so that one build can add them all."""
-        if failure.kind is not Kind.MISSING_MODULE:
-            return []
-        every = (*failure.following, *self.started.failures)
-        others = [each for each in every if each.kind is failure.kind and each.name != failure.name]
-        return list(_together(others, self.started.failures))
+    @cached_property
+    def symptoms(self) -> frozenset[str]:
+        """Of the failures that other packages might mend."""
+        every = (*self.failures(Stage.START), *self.failures(Stage.VERIFY))
+        return frozenset(failure.symptom for failure in every if failure.kind in MENDABLE)
 
-    def retry(self, test: Test, overlay: Path) -> list[Failure]:
-        """With the packages in `overlay` in front of the environment's own."""
-        path = os.pathsep.join(filter(None, (str(overlay), self.interpreter.environ.get("PYTHONPATH"))))
-        variables = {**self.variables, "PYTHONPATH": path}
+    def retry(self, test: Test) -> list[Failure]:
+        """Runs one test alone."""
         if test.kind == "entry":
-            return self.starter.again(test.target, variables) if self.starter else []
+            return self.starter.again(test.target) if self.starter else []
         if test.kind == "check":
-            return self.run_check(variables)[1]
+            return self.run_check()[1]
         step = (
             ("import", {"module": test.target})
             if test.kind == "import"
             else ("look_up", {"name": test.target})
         )
-        answer = probe_process.probe(self.interpreter, [step], variables=variables)[0]
+        answer = probe_process.probe(self.interpreter, [step], variables=self.variables)[0]
         if answer.get("missing"):
             return [Failure(Kind.MISSING_NAME, name=test.target)]
-        return [self.reader.read(test, answer["trace"], answer["error"])] if "error" in answer else []
+        return [self.reader.of_probe(test, answer)] if "error" in answer else []
 
     @cached_property
     def starter(self) -> Starter | None:
@@ -204,7 +205,7 @@ class Proof:
         self._failures += audited.failures
         self._failures += [self.import_failure(*failed) for failed in importing.result()[1].items()]
         if any(finding.cause is Cause.FILES_DAMAGED for finding in rules.findings_of(checks)):
-            self._failures.insert(0, Failure(Kind.DAMAGED_FILES, stage=Stage.PROBE))
+            self._failures.insert(0, Failure(Kind.DAMAGED_FILES))
         if entry.compiler and entry.compiler.run_time:
             checks.append(check_nvcc(self.interpreter, entry.compiler, self.rebuild))
         if entry.compiler and entry.compiler.packages:
@@ -237,7 +238,7 @@ class Proof:
         return check_rendering(self.interpreter, self.variables, supplied=supplied)
 
     def import_failure(self, module: str, answer: probe_process.Answer) -> Failure:
-        failure = self.reader.read(Test("import", module), answer["trace"], answer["error"])
+        failure = self.reader.of_probe(Test("import", module), answer)
         return replace(failure, message=f"`import {module}` fails: {failure.message}")
 
     def unmet_imports(self) -> list[Finding]:
@@ -374,7 +375,7 @@ class Proof:
 
     def own_check(self, command: str) -> Check:
         with self.context.step(f"Running the check: {command}"):
-            done, failures = self.run_check(self.variables)
+            done, failures = self.run_check()
         self._failures += failures
         message = f"`{command}` {done.ending()}:\n{done.tail(8)}".rstrip(":\n")
         remedy = self.job.remedy if any(failure.kind in MENDABLE for failure in failures) else ""
@@ -389,28 +390,29 @@ class Proof:
             f"`{command}` passed{where}",
         )
 
-    def run_check(self, variables: Mapping[str, str]) -> tuple[SandboxRun, list[Failure]]:
+    def run_check(self) -> tuple[SandboxRun, list[Failure]]:
         job = self.job
         project = job.project if job.project and job.project.is_dir() else None
         downloads = store.downloads(job.prefix)
         sandbox = Sandbox(
             job.prefix, project, self.catalog.starting.sandbox, asked_for=True, downloads=downloads
         )
-        environ = {**self.interpreter.environ, **variables}
+        environ = {**self.interpreter.environ, **self.variables}
         done = sandbox.run(
             ["/bin/sh", "-c", job.check or ""], environ, probe_process.time_limit(_CHECK_TIME_LIMIT)
         )
         if done.ok:
             return done, []
-        failure = self.reader.read(Test("check"), done.tail(400), f"it {done.ending()}")
+        failure = self.reader.of_run(Test("check"), done)
         return done, [replace(failure, message=f"The check fails: {failure.message}")]
 
 
-def _together(failures: Sequence[Failure], every: Sequence[Failure]) -> Iterator[Failure]:
-    """Each fault once, with all the tests that fail."""
-    tests = tuple(dict.fromkeys(f.test for f in every if f.test and not f.latent))
-    firsts = {(failure.kind, failure.symptom): failure for failure in reversed(failures)}
-    return (replace(failure, beside=tests) for failure in reversed(firsts.values()))
+def _with_other_modules(failure: Failure, every: Sequence[Failure]) -> Failure:
+    if failure.kind is not Kind.MISSING_MODULE:
+        return failure
+    known = (each for one in (failure, *every) for each in (one, *one.following) if each.kind is failure.kind)
+    others = {each.name: each for each in known if each.name != failure.name}
+    return replace(failure, following=tuple(others.values()))
 
 
 def _same(one: str, other: str) -> bool:

@@ -1,7 +1,7 @@
 import pytest
 
 from provisioner.resolve import native_needs
-from tests.resolve.scripted import conda_record
+from tests.reconcile.scripted import conda_record
 
 
 def wanted(packages, present=None, without=()):

@@ -89,7 +89,11 @@ def test_one_undated_package_leaves_the_date_of_the_others(uv, publish, site, pl
         "extra": {"indexes": (f"{site[0]}/extra",)},
         "links": {"find_links": (f"{site[0]}/links/own/",)},
     }
-    assert resolve(uv, "own", **places.get(place, {})) == {"a": "1", "own": "2"}
+    if place != "links":  # uv takes the undated files of a page of links by itself.
+        with pytest.raises(Unresolvable) as raised:
+            resolve(uv, "own", **places.get(place, {}))
+        assert (raised.value.failure.kind, raised.value.failure.packages) == (Kind.UNDATED, ("own",))
+    assert resolve(uv, "own", lifted=("own",), **places.get(place, {})) == {"a": "1", "own": "2"}
     (note,) = uv.notes
     assert "no upload times for own, so the date cannot be kept" in note.message
 

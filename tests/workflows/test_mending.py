@@ -38,7 +38,7 @@ def test_a_bisection_is_done_once_for_the_whole_team(provision):
     project = provision.project(files | {"main.py": "import provision_test_lib as lib\nprint(lib.old)"})
     done = provision("lock", "e", *SMALL, "--verify", cwd=project)
     assert 0 < done.stderr.count("Trying") <= 8
-    assert "provision-test-lib 22 is the nearest release to 60" in done.stdout
+    assert "provision-test-lib 22 gets past that, and 60 does not" in done.stdout
     teammate = provision("create", "e", *SMALL, cwd=project)
     assert "Trying" not in teammate.stderr
     assert teammate.stdout.splitlines()[-1].startswith("The project starts")
@@ -117,3 +117,59 @@ def test_a_missing_program_comes_from_conda(provision):
     project = provision.project({"requirements.txt": "six", "main.py": "import tool", "tool.py": code})
     report = provision.json("create", "e", *SMALL, "--entry", "main.py", cwd=project)
     assert changes(report) == [("patchelf", "add the conda package patchelf")]
+
+
+@pytest.mark.parametrize(
+    ("check", "ending"),
+    [
+        ("PYTHONPATH=. python main.py", "main()"),
+        (
+            "python main.py",
+            "import sys, traceback\nprint('a warning', file=sys.stderr)\n"
+            "try: main()\nexcept Exception: traceback.print_exc(file=sys.stdout); sys.exit(1)",
+        ),
+        ("python main.py 2>/dev/null", "main()"),
+    ],
+    ids=["own-path", "traceback-on-stdout", "traceback-thrown-away"],
+)
+def test_a_check_is_mended_however_it_is_run(provision, check, ending):
+    code = f"import importlib\ndef main(): importlib.import_module('provision_test_lib').old\n{ending}"
+    project = provision.project(
+        {"requirements.txt": releases(provision, 4, 3) + "provision_test_lib\n", "main.py": code}
+    )
+    report = provision.json("create", "e", *SMALL, "--no-entry", "--check", check, cwd=project)
+    assert changes(report) == [("provision-test-lib", "hold at <=2")]
+
+
+def test_a_good_repair_stays_when_the_check_then_fails_later(provision):
+    code = "import importlib\nimportlib.import_module('provision_test_lib').old\n{}['data']"
+    project = provision.project(
+        {"requirements.txt": releases(provision, 4, 3) + "provision_test_lib\n", "main.py": code}
+    )
+    report = provision.json(
+        "create", "e", *SMALL, "--no-entry", "--check", "python main.py", cwd=project, status=1
+    )
+    assert changes(report) == [("provision-test-lib", "hold at <=2")]
+    assert "KeyError" in said(report)
+
+
+def test_a_search_that_failed_does_not_block_one_for_another_fault_of_the_same_type(provision):
+    for number in (1, 2):
+        code = f"def never(): raise TypeError('never')\ndef once(): {'pass' if number == 1 else 'len()'}"
+        tiny_wheel(provision.folder / "wheels", "provision_test_lib", str(number), code=code)
+    files = {
+        "requirements.txt": f"-f {provision.folder / 'wheels'}\nprovision_test_lib\n",
+        "main.py": "import tool",
+    }
+    project = provision.project(files | {"tool.py": "import provision_test_lib as lib\nlib.never()"})
+    assert changes(provision.json("create", "e", *SMALL, cwd=project, status=1)) == []
+    assert "Trying" not in provision("create", "e", *SMALL, cwd=project, status=1).stderr
+    (project / "tool.py").write_text("import provision_test_lib as lib\nlib.once()")
+    assert changes(provision.json("create", "e", *SMALL, cwd=project)) == [
+        ("provision-test-lib", "hold at <=1")
+    ]
+
+
+def test_a_budget_is_a_time(provision):
+    done = provision("create", "e", *SMALL, "--budget", "10", cwd=provision.project("six"), status=2)
+    assert "--budget 30m" in done.stderr

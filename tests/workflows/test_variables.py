@@ -19,7 +19,7 @@ def activated(prefix: Path, jaxlib, frameworks):
     plan = replace(entry.plan, frameworks=dict.fromkeys(frameworks, ""))
     entry = replace(entry, plan=plan, stack=replace(entry.stack, packages={"jaxlib": jaxlib}))
     stack = replace(lock.stacks[0], entry=entry)
-    activation = activation_of(Context(load_settings()), "e", prefix, lock, stack)
+    activation = activation_of(Context(load_settings()), "e", prefix, lock.overrides.variables, stack)
     (prefix / "bin").mkdir()
     (prefix / "bin" / "python").touch(0o755)
     write_activation(replace(activation, leases=None))

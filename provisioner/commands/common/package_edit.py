@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from provisioner.commands import create
 from provisioner.commands.common import generations, lock_inputs, save_journal, staleness
 from provisioner.commands.common.file_edits import FileEdits
-from provisioner.commands.common.generations import Goal, Outcome
+from provisioner.commands.common.generations import Outcome
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput
@@ -21,17 +21,15 @@ from provisioner.envs.environment import Environment, open_environment
 from provisioner.lock import folder, freshness, variables
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.lock.model import Lock, LockedStack
-from provisioner.lock.selection import Chosen, choose_stack
+from provisioner.lock.selection import choose_stack
 from provisioner.project.model import Project
-from provisioner.reconcile import stages as stages_module
+from provisioner.reconcile.goal import Goal, Resolution
 from provisioner.request import additions
 from provisioner.request.model import Overrides
-from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.planner import Planner
 from provisioner.resolve.previous import Previous
 from provisioner.stack.plan import Summary
 from provisioner.target.resolve import Target
-from provisioner.verify.verification import Proof
 
 Guard = Callable[[LockedStack, LockedStack], None]
 """Sees a stack before and after the change, and may refuse it before anything is built."""
@@ -40,13 +38,13 @@ Guard = Callable[[LockedStack, LockedStack], None]
 class Edit:
     """Starts from the project's lock if it has one, and else from the environment's own."""
 
-    def __init__(self, context: Context, order: Goal, found: Environment, names: Sequence[str]) -> None:
-        self.context, self.order, self.found = context, order, found
+    def __init__(self, context: Context, goal: Goal, found: Environment, names: Sequence[str]) -> None:
+        self.context, self.goal, self.found = context, goal, found
         asked = found.record.invocation or record.Invocation(given=additions.typed_part(found.lock.overrides))
         self.asked = replace(asked, given=additions.forgetting(asked.given, names))
         self.path, self.place = _path_of(context, found), None
         if self.path:
-            place = lock_inputs.project_lock(self.path, order.name)
+            place = lock_inputs.project_lock(self.path, goal.name)
             if folder.exists(place) and (not asked.lock or Path(asked.lock).resolve() == place.resolve()):
                 lock_inputs.check_inside(place)
                 self.place = place
@@ -60,7 +58,7 @@ class Edit:
         if self.path and not found.record.invocation and not freshness.has_inputs_of(self.base, self.project):
             again = shlex.join(staleness.create_command(found))
             raise BadInput(
-                f"{order.name} was built from other dependency files.",
+                f"{goal.name} was built from other dependency files.",
                 f"First run: {again}",
                 cause=Cause.LOCK_STALE,
             )
@@ -93,8 +91,8 @@ class Edit:
                 context, project, base if self.place else None, given if self.place else own
             ),
         ]
-        order = replace(
-            self.order,
+        goal = replace(
+            self.goal,
             project=project,
             overrides=own,
             target=Target(hosts),
@@ -103,9 +101,10 @@ class Edit:
         )
         is_same = overrides == base.overrides and not self.saving.changes
         if is_same and not freshness.staleness(base, project, overrides, context.catalog):
-            outcome = create.from_lock(context, order, replace(base, overrides=own), found)
+            chosen = create.choice(context, goal, replace(base, overrides=own))
+            outcome = generations.apply(context, replace(goal, reuse=True), chosen)
         else:
-            outcome = self._relocked(order, overrides, guard)
+            outcome = self._relocked(goal, overrides, guard)
         if outcome.report.is_bad and not outcome.moved:
             return outcome
         behind = staleness.of(context, Path(outcome.report.prefix))  # It also notes the files as they are.
@@ -121,65 +120,38 @@ class Edit:
             and each.name in installed
         ]
 
-    def _relocked(self, order: Goal, overrides: Overrides, guard: Guard) -> Outcome:
-        context, found, project, hosts = self.context, self.found, self.project, order.target.hosts
-        stacks = self.base.stacks if self.place else (found.stack,)
-        ours = self.ours
-        tried = found.record.unmended
-        with generations.new_generation(context, order, hosts, before=found) as stages:
+    def _relocked(self, goal: Goal, overrides: Overrides, guard: Guard) -> Outcome:
+        stacks, saved = self.base.stacks if self.place else (self.found.stack,), self.saving.changes
+        by_hosts = {stack.entry.plan.hosts: stack for stack in stacks}
+        wanted = Resolution(
+            previous=replace(self.base, stacks=stacks),
+            overrides=overrides,
+            groups=tuple(by_hosts),
+            unbuilt=tuple(hosts for hosts in by_hosts if hosts != self.ours.entry.plan.hosts),
+            temporary=tuple(self._unsaved_metadata()),
+            guard=lambda stack: guard(by_hosts[stack.entry.plan.hosts], stack),
+            base=self.found,
+        )
 
-            def build(attempt: Attempt, lock: Lock, stack: LockedStack) -> Proof | None:
-                old = next(each for each in stacks if each.entry.plan.hosts == stack.entry.plan.hosts)
-                guard(old, stack)
-                if old is not ours:
-                    return None
-                generations.before_building(context, order, stack)
-                proof = stages.run(attempt, replace(lock, overrides=order.overrides), stack)
-                # What no search has mended before is not searched for again.
-                return None if tried and set() < generations.symptoms(proof) <= tried.keys() else proof
-
-            groups = [stack.entry.plan.hosts for stack in stacks]
-            previous = replace(self.base, stacks=stacks)
-            made = stages_module.make_lock(
-                context,
-                project,
-                overrides,
-                groups,
-                previous=previous,
-                then=build,
-                mend=order.mend,
-                passing=self._unsaved_metadata(),
-            )
-            left = generations.symptoms(stages.proof)
-            unmended = {key: advice for key, advice in tried.items() if key in left} | made.unmended
-            report = noting(stages.report, filter(None, unmended.values()))
-        stack = made.lock.stacks[stacks.index(ours)]
-        warnings = tuple(note for note in made.notes if note.severity != "info")  # `create` gave the rest.
-        chosen = Chosen(replace(made.lock, overrides=order.overrides), stack, hosts, warnings)
-
-        saved = self.saving.changes
-
-        def accepted() -> record.Invocation:
+        def accepted(lock: Lock) -> record.Invocation:
             if self.place and folder.read_lock(self.place) != self.base:
-                raise save_journal.changed_meanwhile(self.place, order.name)
-            save_journal.save(context.store, order.name, self.saving.originals, saved, self.place, made.lock)
+                raise save_journal.changed_meanwhile(self.place, goal.name)
+            save_journal.save(self.context.store, goal.name, self.saving.originals, saved, self.place, lock)
             return (
                 replace(self.asked, lock_hash=staleness.lock_hash(self.place)) if self.place else self.asked
             )
 
-        outcome = generations.finish(
-            context, order, chosen, stages.prefix, report, unmended, accepted=accepted
-        )
+        outcome = generations.apply(self.context, goal, wanted, accepted)
         return replace(outcome, written=(*saved, *filter(None, [self.place]))) if outcome.moved else outcome
 
 
 @contextlib.contextmanager
-def editing(context: Context, order: Goal, names: Sequence[str], *, save: bool) -> Iterator[Edit]:
-    with context.store.exclusive(order.name, context.step):
-        found = open_environment(context.store.existing(order.name))
+def editing(context: Context, goal: Goal, names: Sequence[str], *, save: bool) -> Iterator[Edit]:
+    with context.store.exclusive(goal.name, context.step):
+        found = open_environment(context.store.existing(goal.name))
         if save and not staleness.project_path(context, found):
-            raise BadInput(f"{order.name} has no project of yours to save in.", "Leave out --save.")
-        yield Edit(context, order, found, names)
+            raise BadInput(f"{goal.name} has no project of yours to save in.", "Leave out --save.")
+        yield Edit(context, goal, found, names)
 
 
 def _path_of(context: Context, found: Environment) -> Path | None:

@@ -1,65 +1,84 @@
 """Repairs of source builds that lack a tool or need those of their own time, and of a damaged cache."""
 
+from collections.abc import Iterator
+
 from provisioner.core.failures import Failure, Kind, Stage
 from provisioner.lock.amendments import Action, Amendment
+from provisioner.reconcile.candidates import (
+    Candidate,
+    correction,
+)
 from provisioner.request.model import SETTLING
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.facts import Facts
 from provisioner.stack.solver.search import ESTABLISHED
 
 
-def download_again(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def download_again(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """A new build has its damage from the package cache, unless a package's own record is wrong."""
     if failure.kind is Kind.DAMAGED_FILES:
         reason = "Files from the package cache were damaged."
-        return Amendment(Action.DOWNLOAD_AGAIN, values=failure.packages, reason=reason)
-    return None
+        yield correction(failure, Amendment(Action.DOWNLOAD_AGAIN, values=failure.packages, reason=reason))
 
 
-def build_in_place(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def lift_date(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    if failure.kind is Kind.UNDATED:
+        reason = "Their source gives no upload times."
+        yield correction(failure, Amendment(Action.LIFT_DATE, values=failure.packages, reason=reason))
+
+
+def build_in_place(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     if failure.stage is Stage.BUILD and _imports_framework(failure, facts):
-        return Amendment(Action.BUILD_IN_PLACE, failure.package, reason="Its build imports the framework.")
-    return None
+        yield correction(
+            failure,
+            Amendment(Action.BUILD_IN_PLACE, failure.package, reason="Its build imports the framework."),
+        )
 
 
-def trust_recorded_metadata(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def trust_recorded_metadata(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """An extension's setup.py imports the framework even to state its requirements."""
-    if failure.stage is not Stage.LOCK or not _imports_framework(failure, facts):
-        return None
-    name, version = failure.package, failure.versions[failure.package]
-    if (recorded := facts.releases.recorded_requirements(name, version)) is None:
-        return None
-    return Amendment(Action.RECORDED_METADATA, name, (version, *recorded), "Its build imports the framework.")
+    if (
+        failure.stage is Stage.LOCK
+        and _imports_framework(failure, facts)
+        and facts.recorded_requirements is not None
+    ):
+        values = (failure.versions[failure.package], *facts.recorded_requirements)
+        reason = "Its build imports the framework."
+        yield correction(failure, Amendment(Action.RECORDED_METADATA, failure.package, values, reason))
 
 
-def build_with_stack(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def build_with_stack(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     if failure.stage is not Stage.LOCK or not facts.plan or not _imports_framework(failure, facts):
-        return None
+        return
     pins = tuple(pin.requirement for pin in facts.plan.pins if facts.catalog.framework_of(pin.name))
     reason = "Its build imports the framework."
-    return Amendment(Action.BUILD_WITH_STACK, failure.package, pins, reason) if pins else None
+    if pins:
+        yield correction(failure, Amendment(Action.BUILD_WITH_STACK, failure.package, pins, reason))
 
 
-def add_build_tools(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def add_build_tools(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     providers = facts.catalog.packages.build_modules
     tools = tuple(dict.fromkeys(providers[module] for module in failure.modules if module in providers))
     if failure.kind is Kind.BUILD and failure.package and tools:
-        return Amendment(Action.BUILD_TOOLS, failure.package, tools, "Its build does not declare them.")
-    return None
+        yield correction(
+            failure, Amendment(Action.BUILD_TOOLS, failure.package, tools, "Its build does not declare them.")
+        )
 
 
-def build_as_of_release(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def build_as_of_release(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     if failure.kind is not Kind.BUILD or not failure.package or _imports_framework(failure, facts):
-        return None
+        return
     name, version = failure.package, failure.versions[failure.package]
     if any(each.package == name for each in attempt.made(Action.BUILD_IN_PLACE)):
-        return None  # It has the environment's tools, whatever the date.
-    if not (released := facts.releases.sdist_date(name, version)):
-        return None
+        return  # It has the environment's tools, whatever the date.
+    if not (released := facts.sdist_date):
+        return
     # Tools from before this Python would not run on it.
     date = max(released + SETTLING, facts.catalog.pythons.released[facts.summary.python] + ESTABLISHED)
     reason = f"{name} {version} does not build with later tools."
-    return Amendment(Action.BUILD_AS_OF, name, (str(min(date, facts.summary.as_of)), version), reason)
+    yield correction(
+        failure, Amendment(Action.BUILD_AS_OF, name, (str(min(date, facts.summary.as_of)), version), reason)
+    )
 
 
 def _imports_framework(failure: Failure, facts: Facts) -> bool:

@@ -1,33 +1,43 @@
 """Repairs of the pip layer."""
 
+from collections.abc import Iterator
+
 from provisioner.core import versions
-from provisioner.core.errors import SourceUnavailable
 from provisioner.core.failures import Failure, Kind, Stage
 from provisioner.lock.amendments import Action, Amendment
-from provisioner.resolve.attempt import Attempt
+from provisioner.reconcile.candidates import (
+    ANOTHER_PLAN,
+    LOOSER_CONDA,
+    Candidate,
+    correction,
+    on_trial,
+)
+from provisioner.resolve.attempt import Attempt, Revision
 from provisioner.resolve.facts import Facts
 from provisioner.resolve.pip_layer import cutoffs_of, date_of
 from provisioner.resolve.wheel_pythons import next_with_wheel, wheels_of
 
-_MOST_FLOORS = 8
+_FOR_A_FLOOR = (Action.WITHOUT_STACK, Action.PREFER_RELEASE)
 
 
-def relax_preference(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def relax_preference(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Frees, and failing that drops, a requirement that is not firm and stands in the way."""
     if failure.kind not in (Kind.PIP_CONFLICT, Kind.BUILD) or failure.stage is not Stage.LOCK:
-        return None
+        return
     for requirement in (r for r in facts.requirements if not r.firm and r.name in failure.packages):
         name = requirement.name
         absent = failure.kind is Kind.BUILD or name in failure.absent
         if requirement.specifier and (absent or not versions.exact(requirement.specifier)):
-            return Amendment(Action.LOOSEN, name, reason=f"{name}{requirement.specifier} cannot be had here.")
-        if absent:
+            yield correction(
+                failure,
+                Amendment(Action.LOOSEN, name, reason=f"{name}{requirement.specifier} cannot be had here."),
+            )
+        elif absent:
             reason = f"Left out {name} ({requirement.origin}): it does not install here."
-            return Amendment(Action.LEAVE_OUT, name, reason=reason)
-    return None
+            yield correction(failure, Amendment(Action.LEAVE_OUT, name, reason=reason))
 
 
-def pass_over_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def pass_over_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """A maker's wheel is chosen before resolving, and another package may need another release of it."""
     ready = facts.plan.extensions.wheels if facts.plan and failure.kind is Kind.PIP_CONFLICT else ()
     stated = facts.request.pip if facts.request else ()
@@ -35,140 +45,120 @@ def pass_over_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Amendme
     for name in (name for name in ready if name in failure.versions and name not in pinned):
         release = failure.versions[name].partition("+")[0]
         reason = f"The wheel of {name} {release} does not resolve with the other packages."
-        return Amendment(Action.BOUND, name, (f"!={release}",), reason)
-    return None
+        yield correction(failure, Amendment(Action.BOUND, name, (f"!={release}",), reason))
 
 
-def pass_date(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def pass_date(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Lets past the date a package that is required and has no release of the time that would do."""
     as_of, framework = date_of(attempt, facts.summary), facts.summary.framework_as_of
     for name in failure.late:
         cutoff = cutoffs_of(attempt, facts.summary).get(name, as_of)
-        if later := [date for date in facts.releases.uploads(name).values() if date > cutoff]:
+        if later := [date for date in facts.uploads[name].values() if date > cutoff]:
             # Each step at least doubles the distance, so the nearest release that works is not far off.
             moved = max(
                 min(later), framework if framework and cutoff < framework else cutoff + (cutoff - as_of)
             )
-            return Amendment(Action.PASS_DATE, name, (str(moved),), f"No release of {as_of} would do.")
-    return None
+            yield correction(
+                failure, Amendment(Action.PASS_DATE, name, (str(moved),), f"No release of {as_of} would do.")
+            )
 
 
-def follow_framework(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def follow_framework(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """What is built on a later framework, or conflicts with it, goes to the framework's date."""
     if not facts.summary.framework_as_of:
-        return None
+        return
     if failure.kind is Kind.BUILD and failure.stage is Stage.LOCK and attempt.made(Action.FOLLOW):
-        return Amendment(
-            Action.FOLLOW_ALL, reason=f"Between the two dates, {failure.package} does not build."
-        )
+        reason = f"Between the two dates, {failure.package} does not build."
+        yield correction(failure, Amendment(Action.FOLLOW_ALL, reason=reason))
     if failure.kind not in (Kind.BEHIND_FRAMEWORK, Kind.PIP_CONFLICT):
-        return None
+        return
     left = sorted(set(failure.packages) - set(attempt.values(Action.FOLLOW)))
     if names := tuple(name for name in left if not facts.catalog.framework_of(name)):
-        return Amendment(
-            Action.FOLLOW, values=names, reason="Their releases of the project's time are for an older one."
-        )
-    return (
-        Amendment(Action.FOLLOW_ALL, reason="Nothing less resolves.")
-        if failure.kind is Kind.PIP_CONFLICT
-        else None
-    )
+        reason = "Their releases of the project's time are for an older one."
+        yield correction(failure, Amendment(Action.FOLLOW, values=names, reason=reason))
+    elif failure.kind is Kind.PIP_CONFLICT:
+        yield correction(failure, Amendment(Action.FOLLOW_ALL, reason="Nothing less resolves."))
 
 
-def take_own_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def take_own_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """The date chooses a release, but it also hides a wheel that was added to that release afterwards."""
     name, summary = failure.package, facts.summary
     if failure.kind is not Kind.BUILD or not name:
-        return None
+        return
     version = failure.versions[name]
     cutoff = cutoffs_of(attempt, summary).get(name, date_of(attempt, summary))
-    try:
-        dates = facts.releases.uploads(name)
-    except SourceUnavailable:
-        return None  # uv may have a login that we lack, and the other repairs need none.
+    dates = facts.uploads.get(name, {})
     added = min((dates[file] for file in wheels_of(dates, version, summary)), default=cutoff)
     if added <= cutoff:
-        return None
+        return
     reason = f"{name} {version} does not build, and got its wheel only on {added}."
-    return Amendment(Action.OWN_WHEEL, name, (version, str(added)), reason)
+    yield correction(failure, Amendment(Action.OWN_WHEEL, name, (version, str(added)), reason))
 
 
-def take_later_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def take_later_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Some projects delete their old wheels, and leave sources that need their libraries to build."""
     name, summary = failure.package, facts.summary
     if failure.kind is not Kind.BUILD or not name:
-        return None
-    dates, version = facts.releases.uploads(name), failure.versions[name]
-    if not (later := next_with_wheel(dates, version, summary.python, summary.hosts[0].arch)):
-        return None
-    reason = f"{name} {version} has no wheel and does not build; {later[0]} is the next that has one."
-    return Amendment(Action.LATER_WHEEL, name, (later[0], str(max(dates[later[1]], summary.as_of))), reason)
+        return
+    dates, version = facts.uploads.get(name, {}), failure.versions[name]
+    if later := next_with_wheel(dates, version, summary.python, summary.hosts[0].arch):
+        reason = f"{name} {version} has no wheel and does not build; {later[0]} is the next that has one."
+        amendment = Amendment(
+            Action.LATER_WHEEL, name, (later[0], str(max(dates[later[1]], summary.as_of))), reason
+        )
+        yield on_trial(
+            failure, amendment, *ANOTHER_PLAN, *LOOSER_CONDA, Action.FOLLOW_ALL, Action.PREFER_PYTHON
+        )
 
 
-def withdraw_later_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
-    """Another package that does not build is news. A conflict only means that this one must stay."""
-    trial = attempt.on_trial(Action.LATER_WHEEL)
-    return attempt.withdrawal(trial) if failure.kind is Kind.PIP_CONFLICT else None
-
-
-def avoid_bad_release(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def avoid_bad_release(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """If the package that it must suit is too old for the Python, the bound may not resolve or build."""
     if failure.kind is Kind.KNOWN_BAD_RELEASE:
-        return Amendment(Action.BOUND, failure.package, (failure.versions[failure.package],), failure.message)
-    return None
+        bound = Amendment(
+            Action.BOUND, failure.package, (failure.versions[failure.package],), failure.message
+        )
+        yield on_trial(failure, bound, Action.PREFER_PYTHON)
 
 
-def withdraw_unbuildable_bound(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
-    """A correction that leads to a release too old for the Python is for a package that is too old itself."""
-    for step in attempt.in_force.values():
-        if failure.kind is Kind.BUILD and step.amendment.key[:2] == (Action.BOUND, failure.package):
-            return attempt.withdrawal(step)
-    return None
-
-
-def share_versions(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def share_versions(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     if failure.kind is not Kind.DIFFERS_FROM_OTHER_STACKS or attempt.made(Action.SHARE):
-        return None
+        return
     pins = tuple(f"{name}=={version}" for name, version in failure.versions.items())
-    return Amendment(Action.SHARE, values=pins, reason="Teammates should run the same code.")
+    yield correction(
+        failure, Amendment(Action.SHARE, values=pins, reason="Teammates should run the same code.")
+    )
 
 
-def add_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def add_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """A resolver may slide a direct dependency back by years to keep a minor package new."""
-    if failure.kind is not Kind.SLID_BACK:
-        return None
-    for name in failure.packages[:_MOST_FLOORS]:
+    for name in failure.packages if failure.kind is Kind.SLID_BACK else ():
         floor = failure.versions[name]
         amendment = Amendment(Action.FLOOR, name, (floor,), f"{name} slid far back; holding {name}{floor}.")
-        if not attempt.has_tried(amendment):
-            return amendment
-    return None
+        yield Candidate((Revision(amendment, failure),), _is_worth_a_floor)
 
 
-def make_room_for_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def make_room_for_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """If a floor conflicts, another patch release of the framework may allow it."""
-    if not attempt.on_trial(Action.FLOOR) or not facts.summary.frameworks:
-        return None
-    if failure.kind is Kind.PIP_CONFLICT:
-        return Amendment(Action.WITHOUT_STACK, reason=failure.message)
+    floor = attempt.steps[-2].amendment if attempt.steps[1:] else None
+    if failure.kind is not Kind.RESOLVES_ALONE or not floor or floor.action is not Action.FLOOR:
+        return
     planned = {facts.catalog.frameworks[name].reported: v for name, v in facts.summary.frameworks.items()}
     others = {name: v.partition("+")[0] for name, v in failure.versions.items() if planned.get(name, v) != v}
-    patches = all(versions.first(v, 2) == versions.first(planned[name], 2) for name, v in others.items())
-    if failure.kind is not Kind.RESOLVES_ALONE or not others or not patches:
-        return None
-    reason = f"With the planned release, {attempt.made(Action.FLOOR)[-1].package} slides far back."
-    return Amendment(
-        Action.PREFER_RELEASE, values=tuple(f"{n}=={v}" for n, v in others.items()), reason=reason
-    )
+    if others and all(versions.first(v, 2) == versions.first(planned[name], 2) for name, v in others.items()):
+        pins = tuple(f"{name}=={version}" for name, version in others.items())
+        reason = f"With the planned release, {floor.package} slides far back."
+        yield correction(failure, Amendment(Action.PREFER_RELEASE, values=pins, reason=reason))
 
 
-def withdraw_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
-    """A floor must resolve, and push nothing else back."""
-    trial = attempt.on_trial(Action.FLOOR)
-    if not trial or not trial.failure or failure.stage is not Stage.LOCK:
-        return None
-    worse = failure.kind is Kind.SLID_BACK and not set(failure.packages) <= set(trial.failure.packages)
-    return (
-        attempt.withdrawal(trial)
-        if worse or failure.kind in (Kind.PIP_CONFLICT, Kind.BUILD, Kind.RESOLVES_ALONE)
-        else None
+def _is_worth_a_floor(step: Revision) -> bool:
+    """The project resolves without the floor, so a conflict may cost no more than a patch release."""
+    if step.failure and step.failure.kind in (Kind.PIP_CONFLICT, Kind.RESOLVES_ALONE):
+        return step.amendment.action in _FOR_A_FLOOR
+    concessions = (
+        Action.PREFER_PYTHON,
+        Action.LOOSEN,
+        Action.LEAVE_OUT,
+        Action.LATER_WHEEL,
+        Action.FROM_CONDA,
     )
+    return step.amendment.action not in (*concessions, *ANOTHER_PLAN, Action.FOLLOW_ALL)

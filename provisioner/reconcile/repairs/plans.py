@@ -1,118 +1,102 @@
 """Repairs that lead to another plan."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from provisioner.core import versions
-from provisioner.core.errors import SourceUnavailable
 from provisioner.core.failures import DEAD_ENDS, Failure, Kind, Stage
 from provisioner.lock.amendments import Action, Amendment
+from provisioner.project.model import PythonRequirement
+from provisioner.reconcile.candidates import (
+    Candidate,
+    correction,
+    on_trial,
+)
 from provisioner.request import specs
-from provisioner.resolve.attempt import LASTING, Attempt
+from provisioner.request.model import Request
+from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.facts import Facts
 from provisioner.resolve.planner import name_of_plan
 from provisioner.resolve.wheel_pythons import python_of_wheels
+from provisioner.stack.plan import plan_of
 from provisioner.stack.solver.search import Search
 
 
-def prefer_python_with_wheels(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def prefer_python_with_wheels(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """An old release has no wheel for a later Python, and compiles on it slowly or not at all."""
-    request, summary, pins = facts.request, facts.summary, failure.versions
-    if failure.kind not in (Kind.PINS, Kind.NEEDS_COMPILING) or not request or not pins or facts.relocking:
-        return None
+    request, summary = facts.request, facts.summary
+    if failure.kind not in (Kind.PINS, Kind.NEEDS_COMPILING) or not request or not facts.files:
+        return
     earlier = {
         s.failure.kind for s in attempt.steps if s.failure and s.amendment.action is Action.PREFER_PYTHON
     }
-    if earlier & {failure.kind, Kind.NEEDS_COMPILING} or facts.python_stated:
-        return None
-    try:
-        with ThreadPoolExecutor(8) as pool:
-            files = dict(zip(pins, pool.map(facts.releases.files, pins), strict=True))
-    except SourceUnavailable:
-        return None  # uv may have a login or a cache that we lack. If not, it reports the failure.
+    if earlier & {failure.kind, Kind.NEEDS_COMPILING}:
+        return
     pythons = Search(request, summary.hosts, facts.catalog).pythons()
-    if not (wanted := python_of_wheels(pins, files, pythons, summary.python, summary.hosts[0].arch)):
-        return None
-    values = (wanted.specifier, str(wanted.origin), *_frameworks(facts))
-    return Amendment(
-        Action.PREFER_PYTHON, "python", values, f"Python {summary.python} lacks {wanted.origin}."
-    )
+    wanted = python_of_wheels(failure.versions, facts.files, pythons, summary.python, summary.hosts[0].arch)
+    # Sparing a dependency's compilation is not worth other releases of the frameworks.
+    if wanted and (failure.kind is Kind.PINS or _keeps_frameworks(request, wanted, facts)):
+        reason = f"Python {summary.python} lacks {wanted.origin}."
+        yield on_trial(
+            failure, Amendment(Action.PREFER_PYTHON, "python", (wanted.specifier, str(wanted.origin)), reason)
+        )
 
 
-def withdraw_needless_python(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
-    """Once there is a lock, another Python must keep its frameworks and leave less to compile."""
-    for step in attempt.in_force.values():
-        before = step.failure
-        if step.amendment.action is Action.PREFER_PYTHON and before and before.kind is Kind.NEEDS_COMPILING:
-            moved = failure.kind is Kind.PINS and step.amendment.values[2:] != _frameworks(facts)
-            if moved or (failure.kind is before.kind and len(failure.versions) >= len(before.versions)):
-                return attempt.withdrawal(step)
-    return None
-
-
-def plan_framework(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def plan_framework(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """A framework that came as a dependency would otherwise get its CPU build, or a GPU package no CUDA."""
     if failure.kind is not Kind.UNPLANNED_FRAMEWORK:
-        return None
+        return
     reason = f"A dependency needs {', '.join(failure.versions)}, so it is planned too."
-    return Amendment(Action.PLAN_FRAMEWORK, values=_pins(failure), reason=reason)
+    yield correction(failure, Amendment(Action.PLAN_FRAMEWORK, values=_pins(failure), reason=reason))
 
 
-def resolve_without_stack(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def resolve_without_stack(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Shows whether the plan or the project is at fault."""
     if _is_dead_end(failure) and (facts.summary.frameworks or facts.summary.gpu_packages):
-        return Amendment(Action.WITHOUT_STACK, reason=failure.message)
-    return None
+        yield correction(failure, Amendment(Action.WITHOUT_STACK, reason=failure.message))
 
 
-def limit_gpu_package(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def limit_gpu_package(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """The plan moved it to suit the stack, and past what another package admits."""
     if failure.kind is not Kind.RESOLVES_ALONE:
-        return None
-    steps = (s for s in attempt.in_force.values() if s.amendment.action is Action.WITHOUT_STACK)
+        return
+    steps = (s for s in attempt.in_force if s.amendment.action is Action.WITHOUT_STACK)
     blamed = {name for step in steps if step.failure for name in step.failure.packages}
     for name, planned in (facts.summary.gpu_packages or {}).items():
         alone, planned = (specs.without_local(v) for v in (failure.versions.get(name, planned), planned))
         if name in blamed and alone != planned:
             bound = f"{'<' if versions.older(alone, planned) else '>'}{planned}"
             reason = f"{name} {planned} does not resolve with the other packages, and {alone} does."
-            return Amendment(Action.LIMIT_RELEASE, name, (bound,), reason)
-    return None
+            yield correction(failure, Amendment(Action.LIMIT_RELEASE, name, (bound,), reason))
 
 
-def skip_plan(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def skip_plan(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Plans again, near the releases that the project has without the stack."""
     if failure.kind is not Kind.RESOLVES_ALONE:
-        return None
+        return
     why = " ".join(attempt.made(Action.WITHOUT_STACK)[0].reason.split())[:400]
     values = (name_of_plan(facts.summary), *_pins(failure))
-    return Amendment(Action.SKIP_PLAN, values=values, reason=f"Backed off from a plan. {why}")
+    yield correction(
+        failure, Amendment(Action.SKIP_PLAN, values=values, reason=f"Backed off from a plan. {why}")
+    )
 
 
-def skip_python(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
+def skip_python(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     if not _is_dead_end(failure):
-        return None
+        return
     reason = f"Backed off from Python {facts.summary.python}. {' '.join(failure.message.split())[:400]}"
-    return Amendment(Action.SKIP_PYTHON, "python", (facts.summary.python,), reason)
+    yield correction(failure, Amendment(Action.SKIP_PYTHON, "python", (facts.summary.python,), reason))
 
 
-def withdraw_last_hope(attempt: Attempt, failure: Failure, facts: Facts) -> Amendment | None:
-    """With nothing left to try, goes back to before the latest change that was a matter of choice."""
-    if failure.kind not in (Kind.NO_PLAN, *DEAD_ENDS):
-        return None
-    chosen = [
-        s
-        for s in attempt.in_force.values()
-        if s.amendment.action in (*LASTING, Action.PREFER_PYTHON, Action.PREFER_RELEASE, Action.LIMIT_RELEASE)
-    ]
-    return attempt.withdrawal(chosen[-1]) if chosen else None
+def _keeps_frameworks(request: Request, python: PythonRequirement, facts: Facts) -> bool:
+    search = Search(replace(request, pythons=(*request.pythons, python)), facts.summary.hosts, facts.catalog)
+    choice = next(iter(search), None)
+    return bool(choice and plan_of(choice, search).summary.frameworks == facts.summary.frameworks)
 
 
 def _is_dead_end(failure: Failure) -> bool:
     return failure.stage is Stage.LOCK and failure.kind in DEAD_ENDS
-
-
-def _frameworks(facts: Facts) -> tuple[str, ...]:
-    return tuple(f"{name} {version}" for name, version in facts.summary.frameworks.items())
 
 
 def _pins(failure: Failure) -> tuple[str, ...]:

@@ -15,13 +15,12 @@ from provisioner.core.errors import SourceUnavailable, Unresolvable
 from provisioner.core.failures import Failure, Kind, Stage, Test
 from provisioner.core.report import Report
 from provisioner.core.settings import load_settings
-from provisioner.envs import inventory
+from provisioner.envs import inventory, missed_imports
 from provisioner.install import environment, pip_layer
 from provisioner.project.reader import read_project
-from provisioner.reconcile import stages as stages_module
-from provisioner.reconcile.bisection import TrialResult
-from provisioner.reconcile.builder import BuildStages
-from provisioner.reconcile.releases import Trials
+from provisioner.reconcile import proofs
+from provisioner.reconcile.goal import Goal, Resolution
+from provisioner.reconcile.reconciler import reconcile
 from provisioner.request.model import Overrides
 from provisioner.resolve import lock_stages, source_builds
 from provisioner.target.host import Gpu, Host
@@ -82,6 +81,7 @@ class Tools:
 
     def __init__(self, case):
         self.case, self.questions, self.private = case, [], PrivatePackages()
+        self.builds = []
 
     def solve(self, specs, channels, platform):
         self.questions.append(repr(specs))
@@ -97,8 +97,18 @@ class Tools:
             return {name: resolved(name, about) for name, about in self.case.get("alone", {}).items()}
         self.questions.append(repr((question, where)))
         pins = {name: pin[2:] for name, pin in map(versions.split, question.requirements) if pin[:2] == "=="}
-        given = pins | answer(self.case.get("pip", ()), (question, where))
+        given = self.newest(question) | pins | answer(self.case.get("pip", ()), (question, where))
         return {name: resolved(name, about) for name, about in given.items()}
+
+    def newest(self, question):
+        """Of each package in `releases`, the newest that the question admits."""
+        bounds = [versions.split(line) for line in (*question.requirements, *question.constraints)]
+        return {
+            name: version
+            for name, listed in self.case.get("releases", {}).items()
+            for version in listed
+            if all(versions.admits(bound, version) for other, bound in bounds if other == name)
+        }
 
     def users(self, question, where):
         return self.case.get("users", {})
@@ -122,7 +132,11 @@ def run(case, folder, monkeypatch, tools=None):
     for role in ("mamba", "uv", "conda_resolver", "pip_resolver", "pip_installer"):
         setattr(context, role, tools)
     context.cache = folder / "cache"
-    uploads = case.get("uploads", {})
+    uploads = case.get("uploads", {}) | {
+        f"{name}-{version}-py3-none-any.whl": datetime.date(2020, 1, 1)
+        for name, listed in case.get("releases", {}).items()
+        for version in listed
+    }
     sdist = SimpleNamespace(upload_time=datetime.datetime(2020, 1, 1))
     built = BuiltWheel(folder, "", "")
     installs = []
@@ -139,12 +153,8 @@ def run(case, folder, monkeypatch, tools=None):
         (index, "declared_in_sdist", lambda _, name, version: case.get("recorded", {}).get(name)),
         (source_builds.SourceBuilds, "_build", lambda *_: built),
         (index, "listing", lambda _: [index.IndexFile(file, "") for file in uploads]),
-        (
-            Trials,
-            "_try",
-            lambda _, __, name, found: TrialResult[answer(case["trial"], (name, found.version))],
-        ),
         (pip_layer.PipInstallation, "install_wheels", lambda _: None),
+        (missed_imports, "start", lambda _: None),
         (wheels, "requirements", lambda _: []),
         (environment, "check_buildable", lambda *_: None),
         (environment, "install_packages", lambda *_, refetch: installs.append(f"refetch={refetch}")),
@@ -152,27 +162,43 @@ def run(case, folder, monkeypatch, tools=None):
     ):
         monkeypatch.setattr(module, name, stand_in)
 
-    def probe(prefix, lock, stack):
+    def proof_of(context, goal, hosts, prefix, overrides, stack, base=None):
         plan = stack.entry.plan
-        found = answer(case.get("probe", ()), (plan.python, str(plan.as_of), stack.versions, installs[-1]))
-        test = (
-            Test("import", found["module"])
-            if "module" in found
-            else Test("entry", found.get("entry", "main.py"))
-        )
-        fields = {key: value for key, value in found.items() if key not in ("entry", "module")}
-        failures = [failure(fields, stage=Stage.PROBE, test=test, beside=(test,))] if found else []
-        return SimpleNamespace(
-            failures=lambda: iter(failures),
-            missing_beside=lambda _: [],
-            report=Report("failed" if found else "cpu-verified", ""),
-        )
+        tools.builds.append(stack)
+        question = (plan.python, str(plan.as_of), stack.versions, installs[-1])
+        return ScriptedProof(answer(case.get("probe", ()), question), str(prefix))
 
+    monkeypatch.setattr(proofs, "proof_of", proof_of)
     project = replace(read_project(folder), changed=case.get("changed", datetime.date(2024, 5, 2)))
-    overrides, groups = (
-        Overrides(python=case.get("python")),
-        [[A100 if case.get("gpu") else HOST]] * case.get("stacks", 1),
-    )
-    stages = BuildStages(context, "e", folder / "prefix", project, probe)
-    made = stages_module.make_lock(context, project, overrides, groups, previous=previous, then=stages.run)
-    return made.lock, stages.report
+    overrides = Overrides(python=case.get("python"))
+    goal = Goal(name="e", project=project, overrides=overrides, budget=case.get("budget", 600))
+    groups = ((A100 if case.get("gpu") else HOST,),) * case.get("stacks", 1)
+    result = reconcile(context, goal, Resolution(previous=previous, groups=groups), folder / "prefix")
+    return result.lock, result.builds[-1].report
+
+
+class ScriptedProof:
+    """`found` has one failure's fields, or a list of them. `entry`, `module` or `check` names its test."""
+
+    def __init__(self, found, prefix):
+        self.found = [
+            self._failure(**each) for each in ([found] if isinstance(found, dict) else found) if each
+        ]
+        self.symptoms = frozenset(each.symptom for each in self.found)
+        self.report = Report("failed" if self.found else "cpu-verified", prefix)
+
+    @staticmethod
+    def _failure(entry="main.py", module="", check=False, line=0, **fields):
+        test = Test("check") if check else Test("import", module) if module else Test("entry", entry)
+        stage = Stage.START if test.kind == "entry" else Stage.VERIFY
+        return failure(fields, stage=stage, test=test, frames=((entry, line),))
+
+    def failures(self, stage):
+        return [each for each in self.found if each.stage is stage]
+
+    def retry(self, test):
+        return [
+            each
+            for each in self.found
+            if each.test == test or (test.kind, test.target) == ("name", each.name)
+        ]

@@ -4,11 +4,12 @@ import pytest
 import tomli
 
 from provisioner.core.errors import ProvisionError
-from provisioner.reconcile import stages
+from provisioner.lock.amendments import Action
+from provisioner.reconcile import repairs
 from provisioner.reconcile.repairs import REPAIRS
-from tests.resolve import scripted
+from tests.reconcile import scripted
 
-CASES = tomli.loads(Path(__file__).with_name("repairs.toml").read_text())
+CASES = tomli.loads(Path(__file__).with_name("scenarios.toml").read_text())
 
 
 class Shifting(scripted.Tools):
@@ -21,22 +22,22 @@ class Shifting(scripted.Tools):
 
 
 def test_every_repair_has_a_case():
-    assert sorted(CASES) == sorted(repair.__name__ for repair in REPAIRS)
+    assert not {repair.__name__ for repair in REPAIRS} - CASES.keys()
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_repair(name, tmp_path, monkeypatch):
+def test_scenario(name, tmp_path, monkeypatch):
     case, offered = CASES[name], []
 
     def watched(repair):
         def call(*arguments):
-            amendment = repair(*arguments)
-            offered.extend([repair.__name__] if amendment else [])
-            return amendment
+            for proposal in repair(*arguments):
+                offered.append(repair.__name__)
+                yield proposal
 
         return call
 
-    monkeypatch.setattr(stages, "REPAIRS", tuple(map(watched, REPAIRS)))
+    monkeypatch.setattr(repairs, "REPAIRS", tuple(map(watched, REPAIRS)))
     tools = (Shifting if case.get("shifting") else scripted.Tools)(case)
     try:
         lock, report = scripted.run(case, tmp_path, monkeypatch, tools)
@@ -47,7 +48,8 @@ def test_repair(name, tmp_path, monkeypatch):
         assert (made, report.verdict) == (case["amendments"], case.get("verdict", "cpu-verified")), case[
             "why"
         ]
-    assert name in offered
+        assert case.get("said", "") in " ".join(finding.message for finding in report.findings)
+    assert name in offered or name not in {repair.__name__ for repair in REPAIRS}
 
 
 def test_no_question_is_asked_twice_and_a_pip_repair_leaves_conda_alone(tmp_path, monkeypatch):
@@ -63,12 +65,6 @@ def test_locking_again_starts_from_what_a_build_showed(tmp_path, monkeypatch):
     (stack,) = scripted.run(case, tmp_path, monkeypatch, tools)[0].stacks
     assert [amendment.change for amendment in stack.entry.amendments] == ["Python at most 3.9"]
     assert not any("3.11" in question for question in tools.questions)
-
-
-def test_an_earlier_amendment_that_the_project_now_rules_out_is_dropped(tmp_path, monkeypatch):
-    first = CASES["take_older_python"]
-    case = {"files": {"requirements.txt": "jax==0.5.0"}, "earlier": first}
-    assert not scripted.run(case, tmp_path, monkeypatch)[0].stacks[0].entry.amendments
 
 
 @pytest.mark.parametrize("fits", [True, False])
@@ -131,3 +127,8 @@ def test_what_came_from_conda_in_place_of_a_source_goes_when_nothing_needs_it(
     assert (
         any(each.change.startswith("take from conda-forge") for each in stack.entry.amendments) == is_needed
     )
+
+
+def test_the_codes_of_actions_in_stored_locks_never_change():
+    stored = Path(__file__).with_name("action_codes.txt").read_text().splitlines()
+    assert not set(stored) - {f"{action.name} {action.value}" for action in Action}

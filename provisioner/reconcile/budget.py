@@ -1,0 +1,30 @@
+"""The time that mending may take."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+
+class Budget:
+    """Counts only the time of trials, so a slow first build leaves it whole."""
+
+    def __init__(self, seconds: float) -> None:
+        self._left = seconds
+        self._since: float | None = None
+
+    @property
+    def is_spent(self) -> bool:
+        return self._left <= (0 if self._since is None else time.monotonic() - self._since)
+
+    @contextlib.contextmanager
+    def spending(self) -> Iterator[None]:
+        """A trial within a trial is counted once."""
+        if self._since is not None:
+            yield
+            return
+        self._since = started = time.monotonic()
+        try:
+            yield
+        finally:
+            self._left -= time.monotonic() - started
+            self._since = None

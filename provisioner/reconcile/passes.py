@@ -1,0 +1,171 @@
+"""The two ways through the driver: building a lock as it is, and locking the project."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from provisioner.context import Context
+from provisioner.core import versions
+from provisioner.core.causes import Cause
+from provisioner.core.errors import NoStack
+from provisioner.core.failures import MENDABLE
+from provisioner.core.findings import Finding, distinct, listed, warning
+from provisioner.core.report import noting
+from provisioner.lock import freshness, reasons
+from provisioner.lock.amendments import Action
+from provisioner.lock.model import Lock, LockedStack
+from provisioner.lock.selection import Chosen
+from provisioner.reconcile import repairs
+from provisioner.reconcile.budget import Budget
+from provisioner.reconcile.builder import Builder, Built
+from provisioner.reconcile.candidates import Repair
+from provisioner.reconcile.driver import Driver
+from provisioner.reconcile.goal import Build, Goal, Resolution, Result, Unmended
+from provisioner.reconcile.pipeline import FixedStack, Pipeline
+from provisioner.reconcile.releases import ReleaseTrials
+from provisioner.reconcile.reuse import Cached
+from provisioner.resolve import first_plans
+from provisioner.resolve.attempt import Attempt, starting_from
+from provisioner.resolve.lock_stages import LockStages
+from provisioner.resolve.planner import Planner
+from provisioner.resolve.previous import Previous
+from provisioner.target.host import Host
+
+Hosts = tuple[Host, ...]
+
+
+class Passes:
+    """A lock that was built as it is may then be locked again to mend it. Both passes share one builder."""
+
+    def __init__(self, context: Context, goal: Goal, prefix: Path | None, cached: Cached) -> None:
+        self.context, self.goal, self.prefix, self.cached = context, goal, prefix, cached
+        self.has_new_failure = False
+        self._budget = Budget(goal.budget)
+        self._builder: Builder | None = None
+
+    def build_as_locked(self, chosen: Chosen) -> Build:
+        """Changes no package of the lock, and starts from what its author found out about their builds."""
+        assert self.prefix is not None
+        stack, goal = chosen.stack, replace(self.goal, overrides=chosen.lock.overrides)
+        from_source = {p.name: p.version for p in stack.pip if not p.file.endswith(".whl")}
+        known = (
+            each
+            for each in stack.entry.amendments
+            if each.action in (Action.BUILD_TOOLS, Action.BUILD_IN_PLACE)
+            or (each.action is Action.BUILD_AS_OF and each.values[1:] == (from_source.get(each.package),))
+        )
+        self._builder = Builder(self.context, goal, chosen.hosts, self.prefix)
+        pipeline = Pipeline(FixedStack(self.context, stack), self._builder)
+        _, built, _ = self._drive(pipeline, starting_from(None, known), repairs.OF_BUILDS, {})
+        assert built is not None
+        self.has_new_failure = bool(built.symptoms)
+        return Build(chosen, built.report, {}, built.missed_imports)
+
+    def resolve(self, wanted: Resolution) -> Result:
+        context, goal, project = self.context, self.goal, self.goal.project
+        assert project is not None
+        overrides = wanted.overrides or goal.overrides
+        source = wanted.base or (self.cached.build and self.cached.build.reused)
+        known = source.record.unmended if source else {}
+        context.keep_private(wanted.previous)
+        stacks: list[LockedStack] = []
+        notes: list[Finding] = []
+        builds: list[tuple[LockedStack, Hosts, Built, Unmended]] = []
+        for hosts in wanted.groups or (self._only_group(),):
+            upgrade = frozenset(map(versions.canonical, wanted.upgrade))
+            earlier = Previous(self._earlier(wanted.previous, hosts), upgrade, tuple(stacks))
+            planner = Planner(context, project, overrides, hosts, earlier)
+            request = planner.first_request()
+            pipeline = Pipeline(LockStages(planner, request), self._builder_for(hosts, wanted), wanted.guard)
+            attempt = starting_from(request, [*earlier.amendments(planner.decided), *wanted.temporary])
+            (attempt, stack), built, unmended = self._drive(
+                pipeline, attempt, repairs.REPAIRS if goal.mend else repairs.OF_LOCKS, known
+            )
+            notes += planner.plan(attempt)[0].notes
+            stacks.append(self._for_the_lock(stack, wanted, stacks))
+            builds += [(stacks[-1], goal.target.hosts or hosts, built, unmended)] if built else []
+        lock = freshness.sealed(project, overrides, stacks)
+        # After an edit, only the warnings are repeated. `create` gave the rest.
+        said = distinct(note for note in notes if not wanted.base or note.severity != "info")
+        own = replace(lock, overrides=goal.overrides) if wanted.overrides else lock
+        return Result(
+            lock,
+            tuple(
+                Build(
+                    Chosen(own, stack, hosts, (*goal.target.notes, *said)),
+                    built.report,
+                    unmended,
+                    built.missed_imports,
+                    built.reused,
+                )
+                for stack, hosts, built, unmended in builds
+            ),
+            said,
+        )
+
+    def _drive(
+        self, pipeline: Pipeline, attempt: Attempt, using: Sequence[Repair], known: Unmended
+    ) -> tuple[tuple[Attempt, LockedStack], Built | None, Unmended]:
+        releases = ReleaseTrials(self.context, self._budget)
+        driver = Driver(pipeline, using, releases, self._budget, known)
+        run = driver.drive(attempt)
+        stack = pipeline.stack
+        was_searched = using is repairs.REPAIRS
+        left = {each.symptom: each for each in run.failures if each.kind in MENDABLE and was_searched}
+        untried = [left.pop(symptom).evidence for symptom in list(left) if symptom in driver.untried]
+        facts = {symptom: pipeline.facts(failure) for symptom, failure in left.items()}
+        unmended = {
+            symptom: known[symptom] if symptom in known else driver.advice(run, failure, facts[symptom])
+            for symptom, failure in left.items()
+        }
+        built = pipeline.builder.finish(run.attempt, stack) if pipeline.builder else None
+        if built:
+            notes = [*filter(None, unmended.values()), *([self._out_of_time(untried)] if untried else [])]
+            built = replace(built, report=noting(built.report, notes))
+        return (run.attempt, stack), built, unmended
+
+    def _out_of_time(self, untried: Sequence[str]) -> Finding:
+        message = f"The time for mending ran out before everything was tried against: {listed(untried, 3)}."
+        minutes = max(10, round(self.goal.budget / 20))
+        return warning(Cause.PYTHON_PACKAGE_DRIFT, message, f"To search for longer, add: --budget {minutes}m")
+
+    def _builder_for(self, hosts: Hosts, wanted: Resolution) -> Builder | None:
+        if not self.prefix or hosts in wanted.unbuilt:
+            return None
+        if self._builder:
+            return self._builder
+        builder = Builder(self.context, self.goal, self.goal.target.hosts or hosts, self.prefix, wanted.base)
+        if self.cached.build and self.cached.build.reused and self.cached.proof:
+            builder.know(self.cached.build.reused, self.cached.proof)
+        return builder
+
+    def _only_group(self) -> Hosts:
+        goal = self.goal
+        assert goal.project is not None
+        groups = first_plans.host_groups(self.context, goal.project, goal.overrides, goal.target.hosts)
+        if len(groups) > 1:
+            kinds = " | ".join("; ".join(host.describe() for host in group) for group in groups)
+            remedy = "Create one environment for each group."
+            raise NoStack(f"No one stack serves all these machines: {kinds}.", remedy)
+        return tuple(groups[0])
+
+    def _earlier(self, previous: Lock | None, hosts: Hosts) -> LockedStack | None:
+        """The stack of an earlier lock that serves these hosts, or else one with the same purpose."""
+        wants_gpu = any(host.gpus for host in hosts)
+        alike = [stack for stack in (previous.stacks if previous else ()) if stack.is_for_gpu == wants_gpu]
+        fitting = (stack for stack in alike if not freshness.misfits(stack, hosts, self.context.catalog))
+        return next(fitting, next(iter(alike), None))
+
+    def _for_the_lock(
+        self, stack: LockedStack, wanted: Resolution, others: Sequence[LockedStack]
+    ) -> LockedStack:
+        """Takes out what belongs to this run or this machine, and gives the stack a folder of its own."""
+        assert self.goal.project is not None
+        settings, entry = self.context.settings, stack.entry
+        kept = tuple(each for each in entry.amendments if each not in wanted.temporary)
+        folders = (Path.home(), settings.home, settings.cache)
+        entry = reasons.from_this_machine(replace(entry, amendments=kept), self.goal.project.root, folders)
+        if taken := sum(other.entry.folder.startswith(entry.folder) for other in others):
+            entry = replace(entry, folder=f"{entry.folder}-{taken + 1}")
+        return replace(stack, entry=entry)

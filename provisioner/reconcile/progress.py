@@ -1,0 +1,77 @@
+"""Judges whether one run of the stages got further than another."""
+
+from collections.abc import Collection, Sequence
+
+from provisioner.core.failures import Failure, Kind, Stage, Test
+
+_ABSENT = (Kind.MISSING_MODULE, Kind.MISSING_LIBRARY, Kind.MISSING_PROGRAM, Kind.MISSING_CUDA_LIBRARY)
+
+
+def passes_dead_end(before: Failure, after: Failure, changed: Collection[str]) -> bool:
+    """Both runs ended with no result. The later one got further if it stopped at some other package."""
+    is_elsewhere = bool(after.packages) and set(after.packages).isdisjoint(changed)
+    return after.stage >= before.stage and after.kind in (Kind.BUILD, Kind.PIP_CONFLICT) and is_elsewhere
+
+
+def relevant(failure: Failure, failures: Sequence[Failure]) -> list[Failure]:
+    """Those that judge a candidate for `failure`: the others of its kind, or else the failing tests."""
+    return [
+        each for each in failures if (each.kind is failure.kind if failure.stage < Stage.START else each.test)
+    ]
+
+
+def is_further(failure: Failure, before: Sequence[Failure], after: Sequence[Failure]) -> bool:
+    """Both runs have a result, and these failures. The later one was made in order to answer `failure`."""
+    if failure.stage < Stage.START:
+        return _packages(relevant(failure, after)) < _packages(relevant(failure, before))
+    if failure.latent and not _latent(after) < _latent(before):
+        return False
+    earlier = _by_test(before)
+    # The project's check is run only in a sound environment, so it may have had no chance to fail.
+    check_was_skipped = any(test.kind in ("import", "environment") for test in earlier)
+    return all(
+        _is_no_worse(earlier[test], failures)
+        if test in earlier
+        else test.kind == "check" and check_was_skipped
+        for test, failures in _by_test(after).items()
+    )
+
+
+def compare(before: Failure, after: Failure) -> int:
+    """Positive if the program failed later in its code than before, negative if earlier, and else 0.
+
+    Two failures in different programs, as in `python a.py && python b.py`, count as progress.
+    """
+    if before.crashed or after.crashed:
+        return before.crashed - after.crashed
+    if not before.frames or not after.frames:  # Without a traceback, the program ran up to its own end.
+        return bool(before.frames) - bool(after.frames)
+    if before.frames[0][0] != after.frames[0][0]:
+        return 1
+    for (file, line), (other_file, other_line) in zip(before.frames, after.frames, strict=False):
+        if (file, line) != (other_file, other_line):
+            return other_line - line if file == other_file else 0
+    return 0
+
+
+def _is_no_worse(before: Sequence[Failure], after: Sequence[Failure]) -> bool:
+    if order := compare(before[0], after[0]):
+        return order > 0
+    # One import may lack several things, which show one after another.
+    return before[0].kind in _ABSENT or {each.symptom for each in after} <= {each.symptom for each in before}
+
+
+def _by_test(failures: Sequence[Failure]) -> dict[Test, list[Failure]]:
+    found: dict[Test, list[Failure]] = {}
+    for failure in failures:
+        if failure.test and not failure.latent:
+            found.setdefault(failure.test, []).append(failure)
+    return found
+
+
+def _packages(failures: Sequence[Failure]) -> set[str]:
+    return {name for failure in failures for name in failure.packages or failure.versions}
+
+
+def _latent(failures: Sequence[Failure]) -> set[str]:
+    return {failure.symptom for failure in failures if failure.latent}
