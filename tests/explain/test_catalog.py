@@ -21,7 +21,7 @@ def test_every_cause_has_an_entry():
 
 def test_every_entry_says_how_it_shows():
     entries = troubleshooting_page().split("\n### ")[1:]
-    assert [entry.split()[0] for entry in entries if not re.search(r"Shows:|In a log:", entry)] == []
+    assert [entry.split()[0] for entry in entries if not re.search(r"you see:|In a log:", entry)] == []
 
 
 def test_signatures_are_complete():
