@@ -1,7 +1,7 @@
 """The repairs, in the order in which they are asked. To add one, write its function and list it here."""
 
 from provisioner.reconcile.candidates import Repair
-from provisioner.reconcile.repairs import builds, conda, earlier_lock, imports, pip, plans
+from provisioner.reconcile.repairs import builds, conda, earlier_lock, imports, pip, plans, providers
 
 OF_BUILDS: tuple[Repair, ...] = (
     builds.download_again,
@@ -49,8 +49,8 @@ OF_LOCKS: tuple[Repair, ...] = (
 REPAIRS: tuple[Repair, ...] = (
     *OF_LOCKS,
     imports.take_older_python,
-    imports.add_missing_package,
-    imports.add_missing_native,
+    providers.add_missing_package,
+    providers.add_missing_native,
     imports.add_cuda_libraries,
     imports.move_release,
     imports.take_frameworks_date,
