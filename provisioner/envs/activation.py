@@ -18,7 +18,7 @@ from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput, InstallFailed
 from provisioner.core.redact import is_secret, remember_secrets
 from provisioner.core.render import quote_csh, quote_fish, render, template
-from provisioner.envs.store import OWN
+from provisioner.envs.store import OWN, open_to_all
 
 SHELLS = {"bash": "sh", "zsh": "sh", "sh": "sh", "dash": "sh", "fish": "fish", "tcsh": "csh", "csh": "csh"}
 """The language of each shell, which is also the suffix of its files."""
@@ -110,6 +110,7 @@ def write_activation(activation: Activation) -> None:
     engine = own / "engine.sh"
     if activation.leases:
         activation.leases.mkdir(parents=True, exist_ok=True)
+        open_to_all(activation.leases)
     secrets.write(secrets.of_generation(prefix), dict(activation.variables))
     public = [pair for pair in activation.variables if not is_secret(*pair)]
     text = render(

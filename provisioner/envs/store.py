@@ -151,9 +151,27 @@ class Store:
             with waiting(f"Waiting for another provision command on {name}"):
                 lock.acquire()
         try:
+            for prefix in self.generations(name):  # A copy or a `chmod -R` may have closed the folder.
+                open_to_all(self.leases(prefix))
             yield
         finally:
             lock.release()
+
+
+def open_to_all(folder: Path) -> None:
+    """Lets everyone who can reach `folder` add a file to it. As in /tmp, none can delete another's.
+
+    An inherited access list is removed, because it would keep the users that it names from writing.
+    """
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            for name in ("system.posix_acl_access", "system.posix_acl_default"):
+                with contextlib.suppress(OSError):
+                    os.removexattr(descriptor, name)
+            os.fchmod(descriptor, stat.S_ISVTX | 0o777)
+        finally:
+            os.close(descriptor)
 
 
 def check_location(folder: Path, variable: str) -> None:
