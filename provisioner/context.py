@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from provisioner.catalog.catalog import DATA, Catalog
 from provisioner.core import ownership, sources
 from provisioner.core.causes import Cause
-from provisioner.core.findings import Finding, warning
+from provisioner.core.findings import Finding, info, warning
 from provisioner.core.settings import Settings
-from provisioner.envs.cache import share
+from provisioner.envs.cache import drop_unusable_variables, share, usable
 from provisioner.envs.store import Store
 
 if TYPE_CHECKING:
@@ -73,8 +73,13 @@ class Context:
         so the tools must get the path from here.
         """
         ownership.stamp(self.settings.home)  # The cache may be inside the home.
-        share(self.settings.cache)
-        return self.settings.cache
+        folder = usable(self.settings.cache)
+        replaced = [str(self.settings.cache)] if folder != self.settings.cache else []
+        if replaced := replaced + drop_unusable_variables():
+            message = f"Files cannot be locked in {' or '.join(replaced)}, so the cache is {folder}."
+            self.tell(info(Cause.NO_FILE_LOCKS, message, "PROVISION_CACHE may name another local disk."))
+        share(folder)
+        return folder
 
     @cached_property
     def mamba(self) -> "Mamba":

@@ -53,14 +53,14 @@ def bundle(
     with (
         writing(output) as writer,
         # The scratch folder is in the cache, so that an installation in it can link to the cached files.
-        tempfile.TemporaryDirectory(prefix="bundle-", dir=settings.cache) as scratch,
+        tempfile.TemporaryDirectory(prefix="bundle-", dir=context.cache) as scratch,
     ):
         folder.write_lock(Path(scratch, LOCK), what.lock)
         for path in sorted(path for path in Path(scratch, LOCK).rglob("*") if path.is_file()):
             writer.add_file(str(path.relative_to(scratch)), path)
         with context.step("Adding micromamba"):
             mirror = settings.sources.users_mirrors.get(sources.CONDA_FORGE)
-            writer.add_file(MICROMAMBA, micromamba.bootstrap(settings.cache / "tools", mirror))
+            writer.add_file(MICROMAMBA, micromamba.bootstrap(context.cache / "tools", mirror))
         bundled = {
             stack.entry.folder: _add_stack(context, writer, what, stack, Path(tempfile.mkdtemp(dir=scratch)))
             for stack in stacks

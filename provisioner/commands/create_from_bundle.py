@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -16,10 +15,12 @@ from provisioner.commands import create as create_command
 from provisioner.commands.common import lock_inputs
 from provisioner.commands.common.generations import Outcome
 from provisioner.context import Context
+from provisioner.core import locking
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput, NoStack
 from provisioner.core.findings import info
 from provisioner.core.report import noting
+from provisioner.envs.cache import usable
 from provisioner.envs.store import remove_tree
 from provisioner.lock import folder
 from provisioner.lock.model import LockedStack
@@ -44,16 +45,17 @@ def unpacked(context: Context, name: str, bundle: Path) -> Iterator[Unpacked]:
     """Under the home, from where files can be linked into the environment. A killed run's is cleared."""
     scratch = context.settings.home / "unpacked" / name
     lock = context.settings.home / "locks" / f"{name}.bundle"
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(lock):
+    with locking.exclusive(lock, name, context.step):
         remove_tree(scratch)
+        remove_tree(cache := usable(scratch / "cache"))
         try:
             (root := scratch / "bundle").mkdir(parents=True)
             with context.step("Unpacking and checking the bundle"):
                 manifest = reader.unpack(bundle, root)
                 _check_complete(bundle, root, manifest)
-            yield Unpacked(bundle, root, scratch / "cache", manifest)
+            yield Unpacked(bundle, root, cache, manifest)
         finally:
+            remove_tree(cache)
             remove_tree(scratch)
 
 

@@ -125,11 +125,12 @@ def clean(context: Context, *, force: bool, with_cache: bool) -> tuple[list[Path
             notes.append(info(Cause.IN_USE, f"{busy} Its generations were kept.", _LATER))
     if with_cache:
         try:
-            emptied, kept = cache.empty(context.settings.cache)
-            removed += emptied
-            notes += [
-                info(Cause.KEPT, f"Kept {path}: nothing shows that provision made it.") for path in kept
-            ]
+            for folder in dict.fromkeys((context.settings.cache, cache.usable(context.settings.cache))):
+                emptied, kept = cache.empty(folder)
+                removed += emptied
+                notes += [
+                    info(Cause.KEPT, f"Kept {path}: nothing shows that provision made it.") for path in kept
+                ]
         except InUse as busy:
             notes.append(warning(Cause.IN_USE, f"{busy} It was not emptied.", _LATER))
     return removed, tuple(notes)

@@ -33,6 +33,8 @@ class Cause(str, Enum):
     WRONG_PROCESSOR = "wrong-processor"
     FILES_DAMAGED = "files-damaged"
     DISK_FULL = "disk-full"
+    NO_FILE_LOCKS = "no-file-locks"
+    COMPUTE_NODE_OFFLINE = "compute-node-offline"
     SHARED_MEMORY_SMALL = "shared-memory-small"
     NO_DISPLAY = "no-display"
     PROGRAM_MISSING = "program-missing"

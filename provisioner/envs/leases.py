@@ -1,7 +1,7 @@
 """Tells whether a generation is in use, from the leases that activation leaves.
 
-A lease is a file named `<pid>@<host>`, or `<pid>@<host>@<uid>` if another user's lease has that name. It holds
-the Slurm job's id, if there is one. Anyone may write to the folder, so its entries may be of any kind.
+A lease is a file named `<pid>@<host>`, or `<pid>@<host>@<uid>` if another user's lease has that name. It
+holds the Slurm job's id, if there is one. Anyone may write to the folder, so its entries may be of any kind.
 """
 
 import contextlib

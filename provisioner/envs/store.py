@@ -10,11 +10,11 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from provisioner.core import ownership
-from provisioner.core.errors import BadInput, InUse
+from provisioner.core import locking, ownership
+from provisioner.core.errors import BadInput
 from provisioner.core.names import checked_name, is_name
 
 OWN = ".provision"
@@ -129,33 +129,17 @@ class Store:
                 emptied.rmdir()
 
     @contextlib.contextmanager
-    def exclusive(
-        self, name: str, waiting: Callable[[str], contextlib.AbstractContextManager[object]] | None
-    ) -> Iterator[None]:
+    def exclusive(self, name: str, waiting: locking.Waiting | None) -> Iterator[None]:
         """Holds a lock, so that only one command at a time changes `name`.
 
-        If another command has it, this waits, or raises `InUse` if `waiting` is None. The kernel releases the
-        lock if its holder dies.
+        If another command has it, this waits, or raises `InUse` if `waiting` is None.
         """
-        from filelock import FileLock, Timeout
-
         path = self.home / "locks" / f"{checked_name(name, 'environment')}.lock"
         ownership.stamp(self.home)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            if waiting is None:
-                raise InUse(f"Another provision command is working on {name}.") from None
-            with waiting(f"Waiting for another provision command on {name}"):
-                lock.acquire()
-        try:
+        with locking.exclusive(path, name, waiting):
             for prefix in self.generations(name):  # A copy or a `chmod -R` may have closed the folder.
                 open_to_all(self.leases(prefix))
             yield
-        finally:
-            lock.release()
 
 
 def open_to_all(folder: Path) -> None:

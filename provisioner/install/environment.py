@@ -51,7 +51,7 @@ def check_buildable(context: Context, stack: LockedStack) -> None:
         site = toolkit_release(settings.cuda_home) if settings.cuda_home else None
         if fault := extensions.site_fault(compiler.cuda, site, compiler.packages):
             raise NoStack(fault.message, fault.remedy, cause=fault.cause)
-    space.check_space(stack, settings.home, settings.cache)
+    space.check_space(stack, settings.home, context.cache)
 
 
 def install_packages(
@@ -79,7 +79,7 @@ def install_packages(
         link_toolkit(prefix, context.catalog)
         if stack.entry.lacks_nvcc and stack.entry.plan.cuda:
             hide_system_nvcc(prefix, stack.entry.plan.cuda)
-    space.note_downloads(stack, context.settings.cache)
+    space.note_downloads(stack, context.cache)
 
 
 def activation_of(

@@ -38,7 +38,7 @@ class PipInstallation:
             r.url for r in (*map(specs.parse_with, added), *(project.requirements if project else ()))
         ]
         self.wheels = [package for package in stack.pip if package.file.endswith(".whl")]
-        self.uncached = space.uncached(self.wheels, context.settings.cache)
+        self.uncached = space.uncached(self.wheels, context.cache)
         own = project.indexes if project and sources.PROJECT in stack.sources else ()
         links, indexes = addresses.own_indexes(context, own)
         self.where = Where(

@@ -54,7 +54,7 @@ class Builder:
         self.context, self.goal, self.hosts, self.prefix, self.base = context, goal, hosts, prefix, base
         self._in_use = current(context.store, goal.name) if goal.target.hosts else None
         rehash = goal.deep or bool(self._in_use and self._in_use.record.found(Cause.FILES_DAMAGED))
-        self._cache_check = CacheCheck(context.settings.cache, prefix, rehash=rehash)
+        self._cache_check = CacheCheck(context.cache, prefix, rehash=rehash)
         self._builds = SourceBuilds(context)
         self._latest: tuple[Attempt, LockedStack] | None = None
         self._wheels: tuple[LockedStack, int] | None = None

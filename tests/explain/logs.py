@@ -35,6 +35,11 @@ def loaded_cudnn(loaded, built):
 
 # Each log, after the cause that must come first.
 CASES = [
+    ("no-file-locks", "    fcntl.flock(fd, fcntl.LOCK_EX)\nOSError: [Errno 38] Function not implemented"),
+    ("no-file-locks", "OSError: Unable to synchronously open file (unable to lock file, errno = 38)"),
+    ("compute-node-offline", "urllib.error.URLError: <urlopen error [Errno 101] Network is unreachable>"),
+    ("compute-node-offline", "OSError: We couldn't connect to 'https://huggingface.co' to load this file"),
+    ("disk-full", "The installation stops.\nHOME: 149100 / 150000 inodes (99.4%)"),
     ("driver-too-old", "RuntimeError: The NVIDIA driver on your system is too old (found version 11040)."),
     ("driver-too-old", DNN + smi("470.82.01", "11.4") + "jaxlib    0.4.20+cuda12.cudnn89\n"),
     ("driver-library-mismatch", "Failed to initialize NVML: Driver/library version mismatch"),
