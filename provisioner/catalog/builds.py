@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -61,12 +61,36 @@ class Pairing(Struct, frozen=True):
     release: Release
     lowest: str
     highest: str
+    released_with: str = ""
+    """For a companion with variants, the release of the core that it was built beside."""
     local: str = ""
-    """If it accepts only one variant of the core, that variant's local version, such as "cu118"."""
+    """If its wheel on PyPI accepts only one variant of the core, that variant, such as "cu118"."""
 
     def accepts(self, version: str) -> bool:
         lowest, ours, highest = map(versions.parsed, (self.lowest, version, self.highest or version))
         return lowest <= ours <= highest
+
+    def fits(self, build: Build, builds: Sequence[Build]) -> bool:
+        """Whether it accepts `build`, and has a wheel for the same CUDA. `builds` are all of the core's.
+
+        torchvision 0.29.2 accepts torch 2.14. But it was released with torch 2.15, which has no cu126
+        variant, so it has none either.
+        """
+        if not self.accepts(build.version) or (self.local and not build.series.local):
+            return False
+        if self.released_with in ("", build.version):
+            return True
+
+        def variants(version: str) -> set[str | None]:
+            alike = (b for b in builds if b.version == version and b.series.local == build.series.local)
+            return {b.cuda for b in alike}
+
+        # Without a local version these are PyPI's wheels, whose CUDA changes from release to release.
+        return variants(self.released_with) == variants(build.version)
+
+    def is_later(self, build: Build) -> bool:
+        """Whether it was released with a later release of the core."""
+        return versions.parsed(self.released_with or "0") > versions.parsed(build.version)
 
 
 def expand(name: str, table: FrameworkTable, arch: str, releases: Releases) -> tuple[Build, ...]:
@@ -120,11 +144,25 @@ def pairings(table: FrameworkTable, package: str, releases: Releases) -> tuple[P
             low = re.search(r"[=>]=([\d.]+)(?:\+(\w+))?", stated)
             high = re.search(r"[=<]=([\d.]+)", stated)
             lowest, local = (low[1], low[2] or "") if low else ("0", "")
-            found.append(Pairing(package, release, lowest, high[1] if high else "", local))
+            found.append(Pairing(package, release, lowest, high[1] if high else "", local=local))
         elif lowest := row_for(companion.lowest_core, release.version):
             highest = row_for(companion.highest_core, release.version)
             found.append(Pairing(package, release, lowest, release.version if highest == "same" else highest))
-    return tuple(found)
+    for old in table.withdrawn:
+        for version in (version for version, core in companion.unlisted.items() if core == old.version):
+            found.append(Pairing(package, Release(version, old.date), old.version, old.version))
+    found.sort(key=lambda pairing: versions.parsed(pairing.release.version))
+    if not companion.variants:
+        return tuple(found)
+    cores = _with_withdrawn(table, releases(table.core), on_pypi=False)
+    return tuple(replace(pairing, released_with=_nearest_core(pairing, cores)) for pairing in found)
+
+
+def _nearest_core(pairing: Pairing, cores: Sequence[Release]) -> str:
+    """Of the core's releases that the companion accepts, the one that came out nearest to it."""
+    accepted = (core for core in cores if pairing.accepts(core.version))
+    nearest = min(accepted, key=lambda core: abs(core.date - pairing.release.date), default=None)
+    return nearest.version if nearest else ""
 
 
 def row_for(table: dict[str, str], version: str) -> str:

@@ -193,6 +193,11 @@ class Companion(Table, frozen=True):
 
     always: bool = False
     variants: bool = False
+    """Whether it is built once for each variant of the core that it was released with."""
+    labelled: str = ""
+    """The releases whose x86-64 wheels have the variant as their local version."""
+    unlisted: dict[str, str] = {}
+    """Releases that PyPI does not have, each with the release of the core that it belongs to."""
     lowest_core: dict[str, str] = {}
     highest_core: dict[str, str] = {}
 
@@ -212,6 +217,7 @@ class Series(Struct, frozen=True, forbid_unknown_fields=True):
     supply: Supply = "wheels"
     arches: tuple[str, ...] = ()
     may_not_exist: bool = False
+    only_if_pinned: bool = False
     unconfirmed: str = ""
 
 
@@ -234,6 +240,8 @@ class FrameworkTable(Table, frozen=True):
     """Whether packages built on the framework work only with its releases from about their own date."""
     small: bool = False
     """Whether its CPU wheels are small enough to try several releases."""
+    has_patches: bool = False
+    """Whether releases that differ only in their third number just fix bugs."""
     rewritten_in: str = ""
     """The first release that cannot run code written for earlier releases."""
     libraries: tuple[str, ...] = ()

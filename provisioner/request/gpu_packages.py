@@ -1,6 +1,6 @@
 """Which of the catalog's GPU packages a project wants, and the bounds on their releases."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import matches
@@ -34,11 +34,33 @@ def required_packages(
 
 
 def to_plan(resolved: Mapping[str, str], request: Request, catalog: Catalog) -> dict[str, str]:
-    """The GPU packages that came only as dependencies, and are not planned yet."""
+    """The GPU packages and companions that came only as dependencies, and are not planned yet."""
     seen = {*(required.name for required in request.gpu_packages), *(r.name for r in request.pip)}
-    return {
+    return dict(_misfit_companions(resolved, request, catalog)) | {
         name: resolved[name]
         for name, table in catalog.gpu_packages.packages.items()
         if name in resolved and name not in seen and not table.brought_by
         if any(build.release.version == resolved[name] for build in catalog.package_builds(name))
     }
+
+
+def _misfit_companions(
+    resolved: Mapping[str, str], request: Request, catalog: Catalog
+) -> Iterator[tuple[str, str]]:
+    """Companions that the resolver took from PyPI for another CUDA, each with a release that would fit.
+
+    timm, for example, brings PyPI's torchvision, which does not import beside torch+cu126.
+    """
+    for required in request.frameworks:
+        table = catalog.frameworks[required.framework]
+        version, _, local = resolved.get(table.core, "").partition("+")
+        builds = catalog.builds(required.framework, "x86_64")
+        build = next((b for b in builds if (b.version, b.series.local) == (version, local)), None)
+        for name, companion in table.companions.items():
+            if build and companion.variants and name in resolved and name not in required.companions:
+                fitting = [p for p in catalog.pairings(required.framework, name) if p.fits(build, builds)]
+                releases = [p.release.version for p in fitting if not p.release.yanked]
+                if resolved[name] in releases:
+                    yield from [(name, resolved[name])] if local else ()
+                elif releases and "+" not in resolved[name]:
+                    yield name, releases[-1]

@@ -219,8 +219,11 @@ def _pins(option: Option, search: Search) -> Iterator[Pin]:
     yield from (Pin(f"{plugin}=={build.version}") for plugin in series.plugins)
     for pairing in option.companions:
         requirement = f"{pairing.package}=={pairing.release.version}"
-        if companions[pairing.package].variants and series.local:
-            # The index has some of these with the variant as a local version and some without.
+        companion = companions[pairing.package]
+        if companion.variants and series.local:
+            # With the local version in the pin, the resolver cannot fall back to PyPI's wheel.
+            if search.arch == "x86_64" and versions.admits(companion.labelled, pairing.release.version):
+                requirement += f"+{series.local}"
             yield Pin(requirement, series.source, series.page.format(package=pairing.package))
         else:
             yield Pin(requirement)

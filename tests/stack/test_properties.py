@@ -98,3 +98,55 @@ def test_accepted_plans_are_sound_and_repeatable(project, machines, allowed):
         assert (versions.major(summary.cudnn) == 8) == (
             versions.numbers(summary.frameworks["jax"]) < (0, 4, 29)
         )
+
+
+# The CUDA of each wheel that accepts several releases of torch, stated apart from the catalog. PyPI's is
+# under "", and is read from the wheel's version.py.
+COMPANION_BUILDS = {
+    "torchvision==0.29.1": {"": "13.0", "cu126": "12.6", "cu130": "13.0", "cu132": "13.2"},
+    "torchvision==0.29.2": {"": "13.2", "cu130": "13.0", "cu132": "13.2"},
+    "torchaudio==2.11.0": {"": "13.0", "cu126": "12.6", "cu128": "12.8", "cu129": "12.9", "cu130": "13.0"},
+    "torchaudio==2.11.1": {"": "13.2", "cu130": "13.0", "cu132": "13.2"},
+}
+
+
+@st.composite
+def families(draw):
+    """torch with its companions. At most one of them is pinned, and recent dates are the likelier."""
+    names = ["torch", "torchvision", "torchaudio"]
+    pinned = draw(st.sampled_from([None, *names]))
+    releases = list(CATALOG.releases(pinned or "torch"))
+    pin = "==" + draw(st.sampled_from(releases[-6:]) | st.sampled_from(releases))
+    recent = st.dates(datetime.date(2026, 3, 1), TODAY)
+    return Project(
+        root=Path(),
+        requirements=tuple(
+            PipRequirement(name=name, specifier=pin if name == pinned else "", origin=ORIGIN)
+            for name in names
+        ),
+        changed=draw(st.none() | recent | st.dates(datetime.date(2020, 1, 1), TODAY)),
+    )
+
+
+@settings(
+    max_examples=200, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+@given(families(), hosts)
+def test_a_frameworks_family_has_one_cuda(project, machine):
+    plan = solve(project, [machine], ALL, CATALOG)
+    if isinstance(plan, tuple):
+        return
+    core, *companions = (pin for pin in plan.pins if CATALOG.framework_of(pin.name))
+    release, _, variant = core.requirement.partition("+")
+    assert len(companions) == 2
+    for pin in companions:
+        requirement, _, local = pin.requirement.partition("+")
+        assert (pin.source, pin.page.partition("/")[0]) == (core.source, core.page.partition("/")[0])
+        if builds := COMPANION_BUILDS.get(requirement):
+            assert builds.get(local) == plan.stack.frameworks[0].cuda
+            continue
+        version = versions.exact(versions.split(requirement)[1])
+        unlabelled = versions.older(version, "0.10") if pin.name == "torchaudio" else version == "0.8.0"
+        assert local == ("" if unlabelled else variant)
+        requires = CATALOG.releases(pin.name)[version].requires
+        assert release in (line.partition("+")[0] for line in requires)

@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -102,10 +103,14 @@ def options(
     for build in builds:
         if (build.cuda is not None) != gpu or not _admitted(table.core, build.version, build.yanked, bounds):
             continue
-        others = [_best(pairings, build, bounds) for pairings in admitted.values()]
+        others = [_best(pairings, build, builds, bounds) for pairings in admitted.values()]
         companions = tuple(pairing for pairing in others if pairing)
         if len(companions) < len(others):
             continue
+        if build.series.only_if_pinned:
+            ours = {build.version, *(pairing.release.version for pairing in companions)}
+            if ours.isdisjoint(versions.exact(bound.specifier) for bound in bounds):
+                continue
         if table.reported == table.core:
             found.append(Option(required, build, companions, build.version, build.date))
         for lead, own in leads:
@@ -154,9 +159,11 @@ def priced(
         if all(broken_preferences(option, [preference], catalog) for option in found)
     )
     ideal = min(in_time, key=place.__getitem__) if in_time and not too_old else oldest.version
+    has_patches = catalog.frameworks[oldest.required.framework].has_patches
+    ranked_as = _last_patches_first(list(dates), ideal) if has_patches else {}
 
     def cost(option: Option) -> Cost:
-        build = option.build
+        build, version = option.build, ranked_as.get(option.version, option.version)
         predates = newer_gpus.predates(_newest_toolkit(build), hosts, catalog)
         return Cost(
             broken_preferences=broken[option],
@@ -164,8 +171,8 @@ def priced(
             flavour=_distance(request.flavour, build),
             odd_pair=option.odd_pair,
             compiled=0,  # It depends on the Python, so the search sets it.
-            days=abs((dates[option.version] - dates[ideal]).days),
-            releases=abs(place[option.version] - place[ideal]),
+            days=abs((dates[version] - dates[ideal]).days),
+            releases=abs(place[version] - place[ideal]),
             may_not_exist=build.series.may_not_exist,
             predates=predates,
             not_native=int(bool(build.cuda and native and versions.older(native, _lowest_toolkit(build)))),
@@ -175,6 +182,19 @@ def priced(
 
     newest_core_first = sorted(found, key=lambda option: versions.parsed(option.build.version), reverse=True)
     return sorted(((cost(option), option) for option in newest_core_first), key=lambda pair: pair[0])
+
+
+def _last_patches_first(releases: Sequence[str], ideal: str) -> dict[str, str]:
+    """Reverses each minor series after `ideal`, so that 2.0.1 takes the rank of 2.0.0.
+
+    A project that must leave its own series gains nothing from the bugs of a first release.
+    """
+    swapped: dict[str, str] = {}
+    for minor, group in itertools.groupby(releases, key=lambda release: versions.numbers(release)[:2]):
+        if minor > versions.numbers(ideal)[:2]:
+            patches = list(group)
+            swapped |= zip(patches, reversed(patches), strict=True)
+    return swapped
 
 
 def broken_libraries(option: Option, hosts: Sequence[Host], catalog: Catalog) -> list[Finding]:
@@ -218,13 +238,14 @@ def _admitted(name: str, version: str, yanked: bool, bounds: Sequence[Bound]) ->
     return all(versions.admits(bound.specifier, version) for bound in ours if bound.firm)
 
 
-def _best(pairings: Sequence[Pairing], build: Build, bounds: Sequence[Bound]) -> Pairing | None:
+def _best(
+    pairings: Sequence[Pairing], build: Build, builds: Sequence[Build], bounds: Sequence[Bound]
+) -> Pairing | None:
     def rank(pairing: Pairing) -> tuple[int, bool, int]:
         release = pairing.release
         ours = (bound for bound in bounds if bound.name == pairing.package)
         broken = sum(not versions.admits(bound.specifier, release.version) for bound in ours)
-        late = release.date > build.date + SETTLING
+        late = pairing.is_later(build) or release.date > build.date + SETTLING
         return broken, late, pairings.index(pairing) * (1 if late else -1)
 
-    fitting = [p for p in pairings if p.accepts(build.version) and p.local in ("", build.series.local)]
-    return min(fitting, key=rank, default=None)
+    return min((pairing for pairing in pairings if pairing.fits(build, builds)), key=rank, default=None)
