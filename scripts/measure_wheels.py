@@ -66,7 +66,7 @@ def measure(package: str, url: str, catalog: Catalog) -> None:
     for version, own in reversed(listed.items()):
         wheels = [file for file in own if file.filename.endswith(("x86_64.whl", "-any.whl"))]
         if wheels and version not in known:
-            release = derive.release(version, own, catalog.tracking.watched, index.requirements)
+            release = derive.release(version, own, catalog.tracking, index.requirements)
             known[version] = Measurement(release, binaries(wheels[-1], table.binaries))
             rows = (known[each] for each in sorted(known, key=versions.parsed))
             files.write_text(DATA / "measured" / f"{package}.toml", measured.to_text(package, rows))

@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from fnmatch import fnmatchcase
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from provisioner.catalog.published import Release, Wheels
-from provisioner.catalog.tables import Tracked
+from provisioner.catalog.tables import Tracked, TrackedPackages, matches
 from provisioner.core import versions
 from provisioner.tools.index import IndexFile
 
 _PROCESSORS = ("x86_64", "aarch64")
-_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": _PROCESSORS[0]}
+_LINUX = {
+    "sys_platform": "linux",
+    "platform_system": "Linux",
+    "platform_machine": _PROCESSORS[0],
+    "python_version": "3.0",  # Passes any upper bound, whichever Python runs provision.
+}
 
 
 def by_version(files: Sequence[IndexFile], tracked: Tracked) -> dict[str, list[IndexFile]]:
@@ -41,14 +45,14 @@ def by_version(files: Sequence[IndexFile], tracked: Tracked) -> dict[str, list[I
 def release(
     version: str,
     files: Sequence[IndexFile],
-    watched: Sequence[str],
+    tracking: TrackedPackages,
     read_requirements: Callable[[IndexFile], list[str]] | None,
 ) -> Release:
     live = [file for file in files if not file.yanked] or list(files)
     wheels = [file for file in live if file.filename.endswith(".whl")]
     wheels.sort(key=lambda wheel: "x86_64" not in wheel.filename)
     lines = read_requirements(wheels[0]) if read_requirements and wheels else []
-    requires, advises = _sorted_requirements(lines, watched)
+    requires, advises = _sorted_requirements(lines, tracking)
     return Release(
         version=version,
         date=min(file.upload_time.date() for file in live if file.upload_time),
@@ -79,7 +83,7 @@ def _wheels(files: Sequence[IndexFile]) -> dict[str, Wheels]:
     return result
 
 
-def _sorted_requirements(lines: Sequence[str], watched: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+def _sorted_requirements(lines: Sequence[str], tracking: TrackedPackages) -> tuple[tuple[str, ...], ...]:
     """Returns two lists: the requirements that always apply on Linux, and the CUDA wheels that extras add."""
     requires, advises = set(), set()
     for line in lines:
@@ -88,7 +92,9 @@ def _sorted_requirements(lines: Sequence[str], watched: Sequence[str]) -> tuple[
         except InvalidRequirement:
             continue
         name, marker = versions.canonical(requirement.name), str(requirement.marker or "")
-        if not any(fnmatchcase(name, pattern) for pattern in watched) or "python_" in marker:
+        if not matches(name, tracking.watched) or (
+            "python_" in marker and name not in tracking.for_any_python
+        ):
             continue
         text = name + ",".join(sorted(map(str, requirement.specifier)))
         extras = re.findall(r'extra == "([^"]+)"', marker)

@@ -15,6 +15,15 @@ from provisioner.core import versions
 _COPY = re.compile(r"(lib\w+)-[0-9a-f]{8}\.so\.([\d.]+)")
 
 
+class PtxasVariable(Table, frozen=True):
+    """The variable that makes these releases use another ptxas than their own."""
+
+    releases: str
+    variable: str
+    cuda: str = ""
+    """The CUDA releases whose ptxas they accept."""
+
+
 class PackageTable(Table, frozen=True):
     binaries: tuple[str, ...]
     versions: str = ""
@@ -42,6 +51,7 @@ class PackageTable(Table, frozen=True):
     """From this release on, it falls back to the file for another CUDA minor version if none matches."""
     brought_by: str = ""
     """A framework that pins this package. When that framework is used, its pin decides the release."""
+    ptxas_variables: tuple[PtxasVariable, ...] = ()
 
 
 class GpuPackages(Table, frozen=True):

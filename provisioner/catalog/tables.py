@@ -30,6 +30,9 @@ class Architecture(Table, frozen=True):
     first: str
     last: str = ""
     last_driver: str = ""
+    jetson: bool = False
+    generic_from: str = ""
+    """The first CUDA whose ordinary aarch64 builds run on this Jetson."""
 
 
 class Architectures(Table, frozen=True):
@@ -372,6 +375,7 @@ class Tracked(Table, frozen=True):
 
 class TrackedPackages(Table, frozen=True):
     watched: tuple[str, ...]
+    for_any_python: tuple[str, ...]
     packages: dict[str, Tracked]
 
 

@@ -39,7 +39,7 @@ def refresh(context: Context, packages: Sequence[str], output: Path | None) -> d
         for version, release_files in listed.items():
             fresh = output is not None or version not in known
             reader = index.requirements if fresh and tracked.metadata else None
-            release = derive.release(version, release_files, tracking.watched, reader)
+            release = derive.release(version, release_files, tracking, reader)
             yield release if fresh else replace(known[version], yanked=release.yanked, derived=False)
 
     wanted = list(packages or tracking.packages)

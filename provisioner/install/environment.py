@@ -27,7 +27,7 @@ from provisioner.install import addresses
 from provisioner.install.pip_layer import PipInstallation
 from provisioner.lock import variables as brought
 from provisioner.lock.model import LockedStack
-from provisioner.stack import extensions
+from provisioner.stack import bundled_ptxas, extensions
 from provisioner.target.machine import bare_host
 from provisioner.target.site_toolkit import toolkit_release
 from provisioner.tools.process import beside
@@ -103,6 +103,9 @@ def activation_of(
                 variables[key] = value.format(
                     capabilities=";".join(compiler.capabilities if compiler else ())
                 )
+        if ptxas := stack.entry.plan.ptxas:
+            named = bundled_ptxas.variables(stack.versions, ptxas, stack.entry.plan.hosts, context.catalog)
+            variables |= dict.fromkeys(named, str(toolkit / "bin/ptxas"))
         if compiler:
             site = context.settings.cuda_home if compiler.site else None
             variables["CUDA_HOME"] = str(site.absolute() if site else toolkit)

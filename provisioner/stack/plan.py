@@ -156,7 +156,9 @@ def plan_of(choice: Choice, search: Search) -> Plan:
                 *package_notes.on_cuda_wheels(
                     request, [pin.requirement for pin in pins], choice.libraries.cuda, catalog
                 ),
-                *search.packages.warnings_on_brought([option.build for option in choice.options]),
+                *search.packages.warnings_on_brought(
+                    [option.build for option in choice.options], version("ptxas")
+                ),
                 *rules.findings_of(rules.judge(choice.stack, search.hosts, catalog)),
             )
         ),

@@ -91,7 +91,7 @@ def test_a_record_is_derived_from_file_names_and_metadata():
     ]
     lines = ["numpy (>=2)", "rich", "nvidia-cudnn-cu13>=9; extra == 'cuda'", "scipy; sys_platform == 'win32'"]
     ((version, own),) = derive.by_version(files, Tracked(versions=">=1")).items()
-    assert derive.release(version, own, ["numpy", "scipy", "nvidia-*"], lambda _: lines) == published.Release(
+    assert derive.release(version, own, Catalog().tracking, lambda _: lines) == published.Release(
         version="2.0",
         date=datetime.date(2030, 1, 2),
         wheels={"x86_64": published.Wheels(("3.12", "3.13"), "2.28")},

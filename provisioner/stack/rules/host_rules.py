@@ -7,7 +7,7 @@ from provisioner.catalog.tables import Defect, installed_of
 from provisioner.core import versions
 from provisioner.core.causes import Cause
 from provisioner.core.findings import Check, Finding, error, info, judged, warning
-from provisioner.stack.model import Component, Stack
+from provisioner.stack.model import Component, Framework, Stack
 from provisioner.stack.rules import device_code
 from provisioner.target.host import Gpu, Host
 
@@ -86,6 +86,9 @@ def framework_serves_gpus(stack: Stack, host: Host, catalog: Catalog) -> Check:
     findings = []
     for framework in frameworks:
         for gpu in host.gpus:
+            if fault := _not_for_jetson(framework, gpu, stack, host, catalog):
+                findings.append(fault)
+                continue
             capability = gpu.compute_capability
             jit = _can_jit(framework.cuda, host, catalog)
             cause = device_code.miss(framework.code, capability, jit=jit) if framework.code else None
@@ -100,6 +103,28 @@ def framework_serves_gpus(stack: Stack, host: Host, catalog: Catalog) -> Check:
             if cause:
                 findings.append(_no_code(cause, framework.label, gpu))
     return judged("framework-code", findings, f"has code for {listed_gpus(host)}")
+
+
+def _not_for_jetson(
+    framework: Framework, gpu: Gpu, stack: Stack, host: Host, catalog: Catalog
+) -> Finding | None:
+    """The catalog's builds are for servers. An installed build may be JetPack's, so only its code tells."""
+    ours = catalog.hardware.architectures.capability.get(gpu.compute_capability)
+    if not ours or not ours.jetson or device_code.sm_name(gpu.compute_capability) in framework.code.split():
+        return None
+    if not stack.planned and not framework.code:
+        return None
+    releases = filter(None, (framework.cuda, native_cuda(host, catalog)))
+    if ours.generic_from and not any(versions.older(cuda, ours.generic_from) for cuda in releases):
+        return None
+    message = f"{framework.label} is built for servers, and does not run on {named(gpu)}."
+    remedy = "Install NVIDIA's builds for JetPack yourself."
+    if ours.generic_from:
+        message += (
+            f" On that Jetson, the build and the driver must both be for CUDA {ours.generic_from} or newer."
+        )
+        remedy = "Update JetPack and use such a build, or install NVIDIA's builds for your JetPack yourself."
+    return error(Cause.GPU_TOO_NEW, message, remedy)
 
 
 def libraries_serve_gpus(stack: Stack, host: Host, catalog: Catalog) -> Check:

@@ -13,9 +13,9 @@ from provisioner.core import versions
 from provisioner.core.causes import Cause
 from provisioner.core.findings import Finding, error
 from provisioner.request.model import SETTLING, Request, RequiredPackage, applies
-from provisioner.stack import rules
-from provisioner.stack.model import Framework, Stack
-from provisioner.stack.rules import consistency_rules, device_code, host_rules
+from provisioner.stack import bundled_ptxas, rules
+from provisioner.stack.model import Component, Framework, Stack
+from provisioner.stack.rules import consistency_rules, host_rules
 from provisioner.stack.solver.libraries import Libraries
 from provisioner.stack.solver.supply import Supplied, Supplier
 from provisioner.target.host import Host
@@ -131,18 +131,40 @@ class GpuPackageSearch:
                 loadable = bool(libraries.conda) or name in wheels
                 yield Supplied(name, cuda, component.version if component else None, owner, loadable)
 
-    def brought(self, builds: Sequence[Build]) -> dict[str, str]:
-        """The GPU packages that the frameworks pin, with their versions."""
-        pins = (versions.split(line) for build in builds if build.cuda for line in build.requires)
-        known = self.catalog.gpu_packages.packages if self.arch == _MEASURED else {}
-        return {name: pin for name, bound in pins if name in known and (pin := versions.exact(bound))}
+    def brought(self, builds: Sequence[Build]) -> list[PackageBuild]:
+        """The GPU packages that the frameworks require, each at the newest release that they accept."""
+        found = []
+        for name, bound in (
+            versions.split(line) for build in builds if build.cuda for line in build.requires
+        ):
+            known = self.catalog.package_builds(name) if name in self.catalog.gpu_packages.packages else ()
+            usable = (each for each in known if self.arch in each.release.wheels)
+            found += [each for each in usable if versions.admits(bound, each.release.version)][-1:]
+        return found
 
-    def warnings_on_brought(self, builds: Sequence[Build]) -> Iterator[Finding]:
-        for name, version in self.brought(builds).items():
-            for build in self.catalog.package_builds(name):
-                if versions.parsed(build.release.version) == versions.parsed(version) and build.uses:
-                    faults = self.uncompiled(build.label, build.uses[0])
-                    yield from (replace(fault, severity="warning") for fault in faults)
+    def with_ptxas(self, builds: Sequence[Build], libraries: Libraries) -> Libraries:
+        """Adds NVIDIA's ptxas if a package that a framework brings has one that is too old for a GPU."""
+        cuda, brought = libraries.cuda, self.brought(builds)
+        if not cuda or any(component.name == "ptxas" for component in libraries.components):
+            return libraries
+        same = (t for t in self.catalog.toolkits[::-1] if versions.major(t.minor) == versions.major(cuda))
+        usable = (t for t in same if not t.yanked and not versions.older(t.minor, cuda))
+        for toolkit in sorted(usable, key=lambda toolkit: versions.numbers(toolkit.minor)):
+            if any(bundled_ptxas.variable_for(b, toolkit.minor, self.hosts, self.catalog) for b in brought):
+                table = self.catalog.libraries
+                names = [name for name in ("ptxas", *table["ptxas"].brings) if table[name].wheel(cuda)]
+                parts = [Component(name=n, version=toolkit.parts[n], cuda=toolkit.minor) for n in names]
+                pip = (f"{table[part.name].wheel(cuda)}=={part.version}" for part in parts)
+                return replace(
+                    libraries, components=(*libraries.components, *parts), pip=(*libraries.pip, *pip)
+                )
+        return libraries
+
+    def warnings_on_brought(self, builds: Sequence[Build], ptxas: str | None) -> Iterator[Finding]:
+        for build in self.brought(builds):
+            replaced = ptxas and bundled_ptxas.variable_for(build, ptxas, self.hosts, self.catalog)
+            for use in () if replaced else build.uses[:1]:
+                yield from (replace(fault, severity="warning") for fault in self.uncompiled(build.label, use))
 
     def no_wheel(self, build: PackageBuild, python: str) -> Finding | None:
         release = build.release
@@ -172,7 +194,9 @@ class GpuPackageSearch:
                 releases = ", ".join(dict.fromkeys(use.cuda for use in build.uses))
                 message = f"{build.label} is built for CUDA {releases}, and not for {core.label}."
                 return error(Cause.MIXED_CUDA_MAJORS, message)
-        packages = stack.packages | self.brought(builds) | {build.package: build.release.version}
+        packages = stack.packages | {
+            each.package: each.release.version for each in (*self.brought(builds), build)
+        }
         check = consistency_rules.needs_hold(replace(stack, packages=packages), self.hosts[0], self.catalog)
         return self.no_wheel(build, python) or next(iter(check.findings), None)
 
@@ -235,13 +259,11 @@ class GpuPackageSearch:
         return self._unserved[label, use]
 
     def uncompiled(self, label: str, use: CudaUse) -> Iterator[Finding]:
-        known = " ".join(device_code.toolkit_code(each, self.catalog.hardware) for each in use.compilers)
-        for gpu in dict.fromkeys(gpu for host in self.hosts for gpu in host.gpus if use.compilers):
-            if device_code.sm_name(gpu.compute_capability) not in known.split():
-                message = (
-                    f"The ptxas in {label} cannot compile for {host_rules.named(gpu)}, so its kernels fail."
-                )
-                yield error(Cause.PTXAS_TOO_OLD, message, "If you need them, use a later release.")
+        for gpu in (
+            bundled_ptxas.unknown_gpus(use.compilers, self.hosts, self.catalog) if use.compilers else ()
+        ):
+            message = f"The ptxas in {label} cannot compile for {host_rules.named(gpu)}, so its kernels fail."
+            yield error(Cause.PTXAS_TOO_OLD, message, "If you need them, use a later release.")
 
 
 def own_libraries(picks: Sequence[Pick]) -> Libraries:

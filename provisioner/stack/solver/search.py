@@ -224,7 +224,7 @@ class Search:
         picks = self.packages.pick(python, builds, found, stack, compiles=compiles)
         if isinstance(picks, Finding):
             return (picks,)
-        found = found if found.cuda else own_libraries(picks)
+        found = self.packages.with_ptxas(builds, found) if found.cuda else own_libraries(picks)
         packages = stack.packages | {pick.build.package: pick.build.release.version for pick in picks}
         stack = replace(stack, components=found.components, packages=packages)
         # The project's packages stay at its date, or go only as far as they must for wheels of this Python.
