@@ -1,4 +1,4 @@
-"""The commands that reach a cluster's GPU nodes through Slurm."""
+"""The commands that reach a cluster's GPU nodes."""
 
 import re
 from collections.abc import Iterable
@@ -43,8 +43,16 @@ class JobOptions:
     srun_option: Annotated[
         Many, Option(metavar="OPTION", help="Passed on to srun, as in --srun-option=--mem=8G. Repeats.")
     ] = None
+    via: Annotated[
+        Many, Option(metavar="CMD", help="Reach a node through CMD, such as 'ssh gpu01', not Slurm. Repeats.")
+    ] = None
 
-    def request(self, slurm: Slurm) -> Submission:
+    def request(self, slurm: SlurmOptions, settings: Settings) -> Submission:
+        if self.via and (self.kind or self.srun_option or slurm != SlurmOptions(time=slurm.time)):
+            raise BadInput(
+                "--via has no use for --account, --partition, --qos, --kind or --srun-option.",
+                "Put the scheduler's options in the command, as in --via 'qrsh -l gpu=1'.",
+            )
         wait = re.fullmatch(r"([0-9]{1,6})([smh]?)", self.wait)
         if not wait or not int(wait[1]):
             raise BadInput(f"--wait {self.wait!r} is not a length of time.", "Write it as 90s, 10m or 2h.")
@@ -52,10 +60,11 @@ class JobOptions:
             if not option.startswith("-"):
                 raise BadInput(f"{option!r} is not an option of srun.", "Write it as --srun-option=--mem=8G.")
         return Submission(
-            slurm=slurm,
+            slurm=slurm.resolve(settings),
             wait=int(wait[1]) * {"m": 60, "h": 3600}.get(wait[2], 1),
             kinds=tuple(self.kind or ()),
             srun_options=tuple(self.srun_option or ()),
+            via=tuple(self.via or ()),
         )
 
 
@@ -70,16 +79,17 @@ def detect(
     Examples:
       provision cluster detect
       provision cluster detect --account lab --partition gpu --wait 30m --save lab-gpus
+      provision cluster detect --via 'ssh gpu01' --via 'ssh gpu02'
     """
     context = here()
     keep_log(context.settings.home, "cluster")
-    found = cluster.detect(context, jobs.request(slurm.resolve(context.settings)), save)
+    found = cluster.detect(context, jobs.request(slurm, context.settings), save)
     if json:
-        missing = [visit.kind.name for visit in found.visits if not visit.host]
+        missing = [visit.label for visit in found.visits if not visit.host]
         fields = {"hosts": found.hosts, "missing": missing, "profile": found.profile}
         output.document({**fields, "findings": found.findings})
     else:
-        rows = [(visit.kind.name, str(len(visit.kind.nodes)), _machine(visit)) for visit in found.visits]
+        rows = [(visit.label, str(len(visit.kind.nodes) or 1), _machine(visit)) for visit in found.visits]
         output.table([("Kind", "Nodes", "Machine"), *rows])
         output.line()
         if found.profile:
@@ -102,19 +112,18 @@ def verify(
     Examples:
       provision cluster verify my-env
       provision cluster verify my-env --kind a100 --require-gpu
+      provision cluster verify my-env --via 'qrsh -l gpu=1'
     """
     name, context = environment_name(name, "cluster verify {}")
     keep_log(context.settings.home, name)
-    request = jobs.request(slurm.resolve(context.settings))
+    request = jobs.request(slurm, context.settings)
     found = cluster.verify(context, request, name, deep=deep, require_gpu=require_gpu)
     pairs = list(zip(found.visits, found.reports, strict=True))
     if json:
         hosts = [_verified(visit, report) for visit, report in pairs]
         output.document({"verdict": found.verdict, "hosts": hosts, "findings": found.findings})
     else:
-        rows = [
-            (visit.kind.name, visit.node or "-", report.verdict, _machine(visit)) for visit, report in pairs
-        ]
+        rows = [(visit.label, visit.node or "-", report.verdict, _machine(visit)) for visit, report in pairs]
         output.table([("Kind", "Node", "Verdict", "Machine"), *rows])
         if found.findings:
             output.line()
@@ -133,6 +142,7 @@ def _verified(visit: Visit, report: Report) -> dict[str, object]:
         **(msgspec.structs.asdict(visit.host) if visit.host else {"name": visit.kind.name}),
         "node": visit.node,
         "job": visit.job,
+        "via": visit.via and visit.label,
         "verdict": report.verdict,
         "checks": [{"name": c.name, "status": c.status, "detail": c.detail} for c in report.checks],
         "findings": report.findings,

@@ -27,7 +27,7 @@ _COMMANDS = {
 }
 # Modules whose functions are subcommands, as in `provision cluster detect`.
 _GROUPS = {
-    "cluster": ("Detect and verify through Slurm.", ("detect", "verify")),
+    "cluster": ("Detect and verify on other nodes.", ("detect", "verify")),
     "catalog": ("The facts that plans rest on.", ("show", "refresh")),
 }
 

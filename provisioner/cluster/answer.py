@@ -15,3 +15,5 @@ class Answer(msgspec.Struct, frozen=True):
     host: Host | None = None
     report: Report | None = None
     fault: Finding | None = None
+    built: int | None = None
+    """When the verified generation was built. It tells a node's own copy from the shared one."""

@@ -57,16 +57,16 @@ def detect(context: Context, request: Submission, name: str) -> Detection:
         earlier = {host.name: host for host in load_profile(context.settings.profiles, name)}
     hosts = tuple(host for each in visits if (host := each.host or earlier.get(each.kind.name)))
     findings = [replace(fault, severity="warning") for fault in faults]
-    if silent := [each.kind.name for each in visits if not each.host]:
+    if silent := [each for each in visits if not each.host]:
         findings.append(_partial(name, silent, earlier))
     return Detection(visits, hosts, save_profile(context.settings.profiles, name, hosts), tuple(findings))
 
 
-def _partial(name: str, silent: Sequence[str], earlier: dict[str, Host]) -> Finding:
+def _partial(name: str, silent: Sequence[Visit], earlier: dict[str, Host]) -> Finding:
     message = "This detection is INCOMPLETE."
-    if lacking := ", ".join(kind for kind in silent if kind not in earlier):
+    if lacking := ", ".join(each.label for each in silent if each.kind.name not in earlier):
         message += f" The target {name} lacks {lacking}, so an environment made for it may not work there."
-    if kept := ", ".join(kind for kind in silent if kind in earlier):
+    if kept := ", ".join(each.label for each in silent if each.kind.name in earlier):
         message += f" For {kept} it keeps the earlier entry, whose driver may have changed since."
     return warning(Cause.PARTIAL_DETECTION, message, "Run `provision cluster detect` again later.")
 
@@ -75,14 +75,15 @@ def verify(
     context: Context, request: Submission, name: str, *, deep: bool, require_gpu: bool
 ) -> Verification:
     found = open_environment(context.store.existing(name))
+    built = record.built_at(found.prefix)
     visits = tuple(visit(context, request, (name, DEEP) if deep else (name,), _VERIFY_MINUTES))
     reports = [
         each.report or Report("failed", str(found.prefix), findings=(each.fault,) if each.fault else ())
         for each in visits
     ]
     # Store the verdict only if every job checked this generation. A job that never ran says nothing about it,
-    # and another job may have seen a newer generation.
-    if all(each.report and each.report.prefix == str(found.prefix) for each in visits):
+    # and another job may have seen a newer generation, or one of the same path on the node's own disk.
+    if all(each.report and (each.report.prefix, each.built) == (str(found.prefix), built) for each in visits):
         with contextlib.suppress(OSError):  # Others may verify an environment that they cannot write.
             record.write_record(found.prefix, replace(found.record, report=_worst(reports)))
     if require_gpu:
@@ -103,6 +104,6 @@ def _findings(visits: Sequence[Visit], reports: Sequence[Report]) -> tuple[Findi
     return distinct(
         group[0].about(finding)
         if len(group) == 1
-        else replace(finding, message=f"{', '.join(each.kind.name for each in group)}: {finding.message}")
+        else replace(finding, message=f"{', '.join(each.label for each in group)}: {finding.message}")
         for finding, group in finders.items()
     )

@@ -3,7 +3,11 @@
 It uses no network. Several jobs run at once, so only the login node writes the environment's record.
 """
 
+import os
+import select
 import sys
+import threading
+from pathlib import Path
 
 import msgspec
 
@@ -14,6 +18,7 @@ from provisioner.core.causes import Cause
 from provisioner.core.errors import ProvisionError
 from provisioner.core.findings import error
 from provisioner.core.settings import load_settings
+from provisioner.envs import record
 from provisioner.target.machine import inspect_machine
 from provisioner.target.resolve import Target
 
@@ -23,8 +28,8 @@ def answer(name: str | None = None, *options: str) -> Answer:
     if machine.fault:
         return Answer(fault=machine.fault)
     if not machine.devices:
-        message = "Slurm lists a GPU on this node, but it has no NVIDIA driver."
-        remedy = "Tell an administrator. If its GPUs are of another make, name the other kinds with --kind."
+        message = "This node has no NVIDIA driver."
+        remedy = "If it has NVIDIA GPUs, tell an administrator. If not, choose others with --kind or --via."
         return Answer(fault=error(Cause.NO_DRIVER, message, remedy))
     if name is None:
         return Answer(machine.host)
@@ -38,8 +43,17 @@ def answer(name: str | None = None, *options: str) -> Answer:
         report = verify.verify(context, name, target, deep=DEEP in options, require_gpu=False)
     except ProvisionError as failure:
         return Answer(machine.host, fault=failure.findings[0])
-    return Answer(machine.host, report)
+    return Answer(machine.host, report, built=record.built_at(Path(report.prefix)))
+
+
+def _end_with_the_reader() -> None:
+    """Ends this process when nobody reads its output any more. ssh leaves it running otherwise."""
+    watch = select.poll()
+    watch.register(sys.stdout, select.POLLERR | select.POLLHUP)
+    watch.poll()
+    os._exit(1)
 
 
 if __name__ == "__main__":
+    threading.Thread(target=_end_with_the_reader, daemon=True).start()
     print(f"\n{MARK}{msgspec.json.encode(answer(*sys.argv[1:])).decode()}")

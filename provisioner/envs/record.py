@@ -94,6 +94,11 @@ def lock_folder(prefix: Path) -> Path:
     return prefix / OWN / "lock"
 
 
+def built_at(prefix: Path) -> int:
+    """When the generation got its lock, in whole seconds, on which the hosts that share a disk agree."""
+    return int(lock_folder(prefix).stat().st_mtime)
+
+
 def write_record(prefix: Path, record: Record, *, verified: bool = True) -> None:
     """Writes the record. `verified` says that its report is new, so its date is set to today."""
     record = replace(record, date=datetime.date.today()) if verified else record

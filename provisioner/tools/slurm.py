@@ -9,7 +9,7 @@ import re
 import secrets
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Literal
 
@@ -53,7 +53,7 @@ def flags(options: Slurm) -> dict[str, str]:
         if not value.isprintable():
             raise BadInput(f"The Slurm {name} {value!r} holds a control character.", "Remove it.")
     if options.time:
-        _seconds(options.time)
+        seconds(options.time)
     return given
 
 
@@ -62,8 +62,8 @@ def ask(program: str, *words: str) -> str:
         if shutil.which(needed) is None:
             raise BadInput(
                 f"Slurm's {needed} is not on PATH.",
-                "Run this on a login node. Without Slurm, run `provision detect` or `provision verify` "
-                "on each machine.",
+                "Run this on a login node. Without Slurm, give a command that reaches a GPU node, such as "
+                "--via 'ssh gpu01'.",
             )
     done = _query(program, *words)
     if not done.ok:
@@ -75,7 +75,7 @@ def ask(program: str, *words: str) -> str:
     return done.stdout
 
 
-def run_jobs(jobs: Sequence[Job], options: Slurm, patience: float, env: Mapping[str, str]) -> list[JobResult]:
+def run_jobs(jobs: Sequence[Job], options: Slurm, patience: float) -> list[JobResult]:
     """One result for each job. Those still queued after `patience` seconds are cancelled.
 
     An interruption cancels the unfinished jobs and shows in their results; it is not raised.
@@ -83,7 +83,7 @@ def run_jobs(jobs: Sequence[Job], options: Slurm, patience: float, env: Mapping[
     names = [f"provision-{secrets.token_hex(4)}" for _ in jobs]
     common = ["--nodes=1", "--ntasks=1", "--export=ALL", "--chdir=/"]
     common += [f"--{name}={value}" for name, value in flags(options).items()]
-    allowed = _seconds(options.time or "0")
+    allowed = seconds(options.time or "0")
     futures: dict[str, Future[process.Completed]] = {}
     queued: dict[str, str] = {}
     with _cancelling(names), ThreadPoolExecutor(len(jobs) or 1) as pool:
@@ -92,7 +92,7 @@ def run_jobs(jobs: Sequence[Job], options: Slurm, patience: float, env: Mapping[
                 futures[name] = pool.submit(
                     process.run,
                     ["srun", *common, *job.options, f"--job-name={name}", "/bin/sh", "-c", job.script],
-                    env={**_environment(), **env},
+                    env=_environment(),
                     timeout=patience + allowed + _PROLOG_TIME if allowed else None,
                 )
             timeout = patience
@@ -104,10 +104,11 @@ def run_jobs(jobs: Sequence[Job], options: Slurm, patience: float, env: Mapping[
             process.stop_all()
             if isinstance(failure, Exception):
                 raise
-    return [_result(futures.get(name), queued.get(name)) for name in names]
+    return [result_of(futures.get(name), queued.get(name)) for name in names]
 
 
-def _result(future: Future[process.Completed] | None, reason: str | None) -> JobResult:
+def result_of(future: Future[process.Completed] | None, reason: str | None = None) -> JobResult:
+    """`reason` says why the job was still queued, if it was cancelled for that."""
     if future is None or isinstance(future.exception(), KeyboardInterrupt):
         return JobResult("interrupted")
     done = future.result()
@@ -151,7 +152,7 @@ def _environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not _IGNORED.match(name)}
 
 
-def _seconds(time: str) -> int:
+def seconds(time: str) -> int:
     """Converts a Slurm time limit to seconds. 0 means no limit."""
     if time.lower() in ("infinite", "unlimited"):
         return 0

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.slurm import running_cluster
+from tests.support.sshd import running_sshd
 
 
 @pytest.fixture(scope="session")
@@ -13,3 +14,9 @@ def _cluster():
 def cluster(_cluster):
     yield _cluster
     _cluster.reset()
+
+
+@pytest.fixture(scope="session")
+def sshd():
+    with running_sshd() as server:
+        yield server

@@ -1,4 +1,6 @@
 import shlex
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -6,13 +8,12 @@ from tests.support.cli import causes, checks
 from tests.support.nvml import FakeGpu
 from tests.support.slurm import NODES
 
-# Passes on the login node. In a job, it passes only if the other node's check is running too.
+# Passes on the login node. In a job, it waits until the test hangs up on the port in MEET.
 MEETING = """
-import os, pathlib, sys, time
+import os, socket, sys
 if node := os.environ.get("SLURMD_NODENAME"):
-    pathlib.Path(node + ".here").touch()
-    while os.environ.get("MEET") and len(list(pathlib.Path().glob("*.here"))) < 2:
-        time.sleep(0.1)
+    if port := os.environ.get("MEET"):
+        socket.create_connection(("127.0.0.1", int(port))).recv(1)
     sys.exit(node == os.environ.get("BROKEN"))
 """
 
@@ -35,7 +36,13 @@ def user(new_provision, _cluster):
 
 @pytest.mark.network
 def test_the_kinds_are_verified_side_by_side(user, cluster):
-    found = user.json("cluster", "verify", "small", "--time", "1", env=cluster.env | {"MEET": "1"})
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as pool:
+        server.settimeout(120)
+        env = cluster.env | {"MEET": server.getsockname()[1]}
+        verifying = pool.submit(user.json, "cluster", "verify", "small", "--time", "1", env=env)
+        with server.accept()[0], server.accept()[0]:
+            pass
+        found = verifying.result()
     assert verdicts(found) == {"a100": "cpu-verified", "v100": "cpu-verified"}
     assert [(host["node"], host["driver"]) for host in found["hosts"]] == [
         ("ampere1", "580.65.06"),
@@ -96,3 +103,21 @@ def test_a_cuda_stack_is_never_gpu_verified_by_a_stand_in(provision, cluster):
     cluster.equip("ampere1", driver="470.82.01")
     found = provision.json("cluster", "verify", "jax", "--kind", "a100", env=cluster.env, status=1)
     assert "driver-too-old" in causes(found)
+
+
+@pytest.mark.network
+def test_a_command_of_the_users_verifies_too(user, cluster, sshd):
+    broken = "env BROKEN=volta1 srun --gres=gpu:v100:1"
+    words = ("cluster", "verify", "small", "--via", sshd.via("a100"))
+    found = user.json(*words, "--via", broken, env=cluster.env, status=1)
+    assert [(host["via"], host["verdict"], bool(host["job"])) for host in found["hosts"]] == [
+        (sshd.via("a100"), "cpu-verified", False),
+        (broken, "failed", True),
+    ]
+    assert "failed" in user("list").stdout
+    # As a node would answer that has its own environment at the same path.
+    elsewhere = """sh -c '"$@" | sed "s/\\(.built.:\\)[0-9]*/\\11/"' sh """ + sshd.via("a100")
+    assert user.json(*words[:-1], elsewhere)["verdict"] == "cpu-verified"
+    assert "failed" in user("list").stdout
+    user(*words)
+    assert "cpu-verified" in user("list").stdout
