@@ -1,8 +1,6 @@
-"""Points an editable install that was built in a copy back at the project.
+"""Adjusts the editable installs of the project's packages after uv has made them."""
 
-The compiled files stay in the generation.
-"""
-
+import ast
 import base64
 import csv
 import hashlib
@@ -12,6 +10,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from urllib.parse import unquote
 
 from msgspec import Struct
 
@@ -37,7 +36,10 @@ class Products(Struct, frozen=True):
 
 
 def redirect(prefix: Path, copy: BuildCopy, folder: Path) -> Products:
-    """Makes the package that was just installed from `copy` use the sources in the project's `folder`."""
+    """Makes the package that was just installed from `copy` use the sources in the project's `folder`.
+
+    The compiled files stay in the generation.
+    """
     package = _installed_from(prefix, copy)
     products = [path for path in copy.outputs if path.is_file() and not _is_intermediate(copy, path)]
     libraries = [path for path in copy.outputs if path.is_file() and _LIBRARY.fullmatch(path.name)]
@@ -52,6 +54,36 @@ def redirect(prefix: Path, copy: BuildCopy, folder: Path) -> Products:
     in_project = [copy.outer(path) for path in products if _offer(path, copy.outer(path))]
     copy.shrink()
     return Products(list(map(copy.outer, libraries)), in_project)
+
+
+def add_develop_path(prefix: Path, folder: Path) -> None:
+    """Puts the folder of a setup.py on `sys.path`, as `setup.py develop` and older pips did.
+
+    Since release 64, setuptools exposes only the packages that setup.py lists. Many projects also import
+    folders that it does not list, such as `tools/`.
+    """
+    if not os.path.isfile(folder / "setup.py") or not str(folder).isprintable():
+        return
+    for package in inventory.installed(prefix).values():
+        origin = inventory.direct_url(package)
+        if origin and unquote(origin.url) == unquote(folder.as_uri()) and _lies_flat(package, folder):
+            files.write_text(path := package.base / f"provision-develop-{package.name}.pth", f"{folder}\n")
+            _record(package, [path])
+
+
+def _lies_flat(package: Package, folder: Path) -> bool:
+    """Whether setuptools' import hook takes every module from its natural place directly under `folder`.
+
+    A src layout has no hook. If `package_dir` moves a package, a folder of the same name could hide it.
+    """
+    for file in package.files():
+        if re.fullmatch(r"__editable___\w+_finder\.py", file.path):
+            table = re.search(r"(?m)^MAPPING\b.*?= (\{.*\})$", files.read_text(package.base / file.path))
+            return table is not None and all(
+                place.endswith(f"/{folder.name}/{module.replace('.', '/')}")
+                for module, place in ast.literal_eval(table[1]).items()
+            )
+    return False
 
 
 def _installed_from(prefix: Path, copy: BuildCopy) -> Package:

@@ -68,6 +68,8 @@ class LocalPackages:
             # Cython and mypyc also compile plain Python.
             twins = (path.with_name(f"{path.name.partition('.')[0]}.py") for path in products.libraries)
             digests |= local_sources.digests_of(root, filter(Path.is_file, twins))
+        if package.editable:
+            editable.add_develop_path(self._prefix, folder)
         digests = digests if compiled or not package.editable else {}
         self.sources[package.path] = LocalSources(compiled, digests, generated)
 

@@ -93,9 +93,9 @@ def _broken_pins(
     """
     plan, added = stack.entry.plan, [specs.parse_with(text) for text in overrides.with_]
     outranked = {r.name for r in (*added, *(project.overrides if project else ()))}
-    written = (
-        [r for r in (*project.declared, *project.constraints) if r.name not in outranked] if project else []
-    )
+    # What was read from a setup.py that computes its requirements is a guess. The lock has the real ones.
+    declared = [r for r in project.declared if r.origin.file != project.setup_script] if project else []
+    written = [r for r in (*declared, *project.constraints) if r.name not in outranked] if project else []
     locked = {
         p.name: unquote(p.file).split("-")[1]
         if p.source == sources.EXTENSIONS and "-" in p.file

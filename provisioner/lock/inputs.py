@@ -15,6 +15,7 @@ from provisioner.request import specs
 from provisioner.request.model import applies
 
 _PROSE = re.compile(r"(?i)(.*/)?(readme[^/]*|[^/]*dockerfile[^/]*|[^/]*\.(md|rst|markdown|sh))")
+_COMPUTED = "the requirements computed by "
 _KINDS = re.compile(r"(python|conda|constraint|override|hint|index|channel|variable|package) (?![@])")
 
 
@@ -47,7 +48,7 @@ def differences(lock: Lock, project: Project) -> tuple[set[str], set[str]]:
     hinted = (_requirement(each) for each in (*project.declared, *project.hints))
     subjects = {_subject(each.line) for each in (*_every(project), *hinted)}
     # Removing a bound never makes a lock stale.
-    bounds = ("python ", "hint ", "constraint ", "its own lock ")
+    bounds = ("python ", "hint ", "constraint ", "its own lock ", _COMPUTED)
     gone = {line for line in had if _subject(line) not in subjects and not line.startswith(bounds)}
     return unmet, set() if lock.files is None and project.inferred else gone
 
@@ -76,6 +77,9 @@ def _every(project: Project) -> Iterator[Input]:
     yield from (Input(f"variable {k}={redact(v, every_login=True)}") for k, v in project.variables)
     if pins := tuple(each for each in project.constraints if not each.firm):
         yield Input(f"its own lock {digest(*sorted(_requirement(pin).line for pin in pins))[:12]}", pins)
+    if project.is_incomplete:  # Any edit of setup.py may change what it computes.
+        version = project.digests.get(project.setup_script, "")[:12]
+        yield Input(f"{_COMPUTED}{project.setup_script} {version}".strip())
     if project.installable:
         yield Input(f"package {project.name}".strip())
 
@@ -105,6 +109,8 @@ def _was_read_for(lock: Lock, project: Project, each: Input) -> bool:
 
     The oldest locks, which have no `documented`, lack whatever the docs led to or setup.py computed.
     """
+    if each.line.startswith(_COMPUTED):
+        return False
     if lock.documented is not None or not each.origin or each.line.startswith(("python ", "conda ")):
         return True
     beside = {_requirement(r).line for r in project.declared if r.origin.file == each.origin.file}

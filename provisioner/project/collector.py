@@ -10,7 +10,14 @@ from provisioner.core.errors import BadInput
 from provisioner.core.files import decode, read_text
 from provisioner.core.findings import Finding, error, info, warning
 from provisioner.core.redact import redact
-from provisioner.project.model import CondaRequirement, Index, Origin, PipRequirement, PythonRequirement
+from provisioner.project.model import (
+    CondaRequirement,
+    Index,
+    Origin,
+    PipRequirement,
+    PythonRequirement,
+    SetupArguments,
+)
 
 DEPTH_LIMIT = 32
 _PROBLEM_LIMIT = 100
@@ -43,6 +50,8 @@ class Collector(Struct):
     root: Path
     unsaved: dict[Path, bytes] = {}
     """Contents to read in place of what is on disk, by real path. `--save` writes them only at its end."""
+    computed: dict[Path, SetupArguments] = {}
+    """The results of running setup.py files, by path."""
     files: list[Path] = []
     pythons: list[PythonRequirement] = []
     requirements: list[PipRequirement] = []

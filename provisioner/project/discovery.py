@@ -12,10 +12,12 @@ from provisioner.project.code.extensions import compiles_cuda
 from provisioner.project.collector import Collector
 from provisioner.project.docs.hints import Hints
 from provisioner.project.formats.lists import Kind, kind_of, read_list
+from provisioner.project.formats.metadata import PACKAGING_FILES
 from provisioner.project.formats.package import FileEntry, PackageMetadata
 from provisioner.project.layout import LIST_FOLDERS, SETUP_FOLDERS, VENDORED, is_inside, listing, walk
 from provisioner.project.model import PipRequirement
 from provisioner.project.subfolders import Subfolders
+from provisioner.project.usage import Usage
 
 SIDE_WORDS = {
     *("dev", "develop", "development", "doc", "docs", "readthedocs", "test", "tests", "testing", "ci"),
@@ -74,9 +76,11 @@ class ChosenFiles(Struct):
     left: list[Candidate] = []
     package_folder: Path | None = None
     """A subfolder whose packaging files are read in place of the root's."""
+    used: list[str] = []
+    """If the root has no dependency file, the packages in subfolders that the docs' commands use."""
 
 
-def choose(collector: Collector, package: PackageMetadata, hints: Hints) -> ChosenFiles:
+def choose(collector: Collector, package: PackageMetadata, hints: Hints, usage: Usage) -> ChosenFiles:
     root = collector.root
     near, folders = listing(root)
     for folder in folders:
@@ -99,12 +103,17 @@ def choose(collector: Collector, package: PackageMetadata, hints: Hints) -> Chos
         if hints.optional_folders
         else nested
     )
-    home = None if package.installable else _package_folder(root, required)
-    if home and (not main or main[0].path.parent == home):
+    used = [] if package.installable else [f for f in usage.packages if f not in hints.optional_folders]
+    started = [root / f for f in used if f in usage.started and _may_be_main(root, f)]
+    home = None if package.installable else next(iter(started), None) or _package_folder(root, required)
+    if home and (started or not main or main[0].path.parent == home):
         main = [candidate for candidate in main if candidate.path.parent == home]
-        return replace(_best(main, found, collector), package_folder=home)
-    usable = [other for other in found if other.mention is not None or not other.words & SIDE_WORDS]
-    return _best(main or usable, found, collector)
+        return replace(_best(main, found, collector), package_folder=home, used=used)
+    usable = main or [other for other in found if other.mention is not None or not other.words & SIDE_WORDS]
+    if used:  # A list beside a package is that package's own, and is read only if the package is used.
+        homes = {file.parent for file in nested if file.name in PACKAGING_FILES}
+        usable = [candidate for candidate in usable if candidate.path.parent not in homes]
+    return replace(_best(usable, found, collector), used=used)
 
 
 def main_subfolder(hints: Hints, subfolders: Subfolders, choice: ChosenFiles) -> Path | None:
@@ -112,15 +121,16 @@ def main_subfolder(hints: Hints, subfolders: Subfolders, choice: ChosenFiles) ->
     urls = [subfolders.own_folder(p) for p in hints.packages if isinstance(p, PipRequirement)]
     folders = [folder for folder in urls if folder in subfolders.packages][:1]
     if not folders and (hints.installs_package or "." in urls):
-        folders = [
-            folder
-            for folder in subfolders.packages
-            if not (SIDE_WORDS | VENDORED).intersection(folder.lower().split("/"))
-            and folder not in hints.optional_folders
-            and not compiles_cuda(subfolders.root / folder)
-        ]
+        required = (folder for folder in subfolders.packages if folder not in hints.optional_folders)
+        folders = [folder for folder in required if _may_be_main(subfolders.root, folder)]
     home = subfolders.root / folders[0] if len(folders) == 1 and folders[0] else None
     return home if all(chosen.path.parent == home for chosen in choice.files) else None
+
+
+def _may_be_main(root: Path, folder: str) -> bool:
+    """Whether a package in a subfolder may be the project itself, and not an example or an extension."""
+    is_aside = (SIDE_WORDS | VENDORED).intersection(folder.lower().split("/"))
+    return not is_aside and not compiles_cuda(root / folder)
 
 
 def other_lists(collector: Collector, hints: Hints) -> list[Path]:

@@ -62,6 +62,8 @@ class PythonRequirement(Struct, frozen=True):
     """PEP 440, to be matched against a minor version: "==3.8.*", ">=3.9,<3.11"."""
     firm: bool
     origin: Origin
+    from_docs: bool = False
+    """True if only the docs or a Dockerfile state it. They may be older than the code."""
 
     @property
     def is_exact(self) -> bool:
@@ -95,6 +97,15 @@ class Index(Struct, frozen=True):
     """If any, the only packages that the project takes from this index."""
 
 
+class SetupArguments(Struct, frozen=True):
+    """What a setup.py passed to `setup()` when it was run."""
+
+    install_requires: list[str]
+    extras_require: dict[str, list[str]]
+    name: str = ""
+    python_requires: str = ""
+
+
 class Project(Struct, frozen=True, kw_only=True):
     root: Path
     file: Path | None = None
@@ -102,6 +113,12 @@ class Project(Struct, frozen=True, kw_only=True):
     name: str = ""
     """The distribution name, if the project is a package and states it."""
     installable: bool = False
+    setup_script: str = ""
+    """The setup.py, relative to the root, if it computes its requirements and has not been run yet."""
+    is_incomplete: bool = False
+    """True if some of those requirements could not even be guessed."""
+    unsaved: dict[Path, bytes] = {}
+    """The contents that were read in place of those on disk."""
     files: tuple[str, ...] = ()
     """The dependency files that were read, relative to the root."""
     digests: dict[str, str] = {}

@@ -24,10 +24,11 @@ from provisioner.project.formats.pythons import read_python_version
 from provisioner.project.formats.script import read_script
 from provisioner.project.history import read_history
 from provisioner.project.layout import enclosing_root, listing
-from provisioner.project.model import CudaHint, PipRequirement, Project
+from provisioner.project.model import CudaHint, PipRequirement, Project, SetupArguments
 from provisioner.project.recipe import Recipe
 from provisioner.project.subfolders import Subfolders
 from provisioner.project.submodules import empty_submodules, fill_command
+from provisioner.project.usage import Usage
 
 T = TypeVar("T")
 
@@ -40,10 +41,15 @@ def read_project(
     extras: Sequence[str] = (),
     groups: Sequence[str] = (),
     unsaved: Mapping[Path, bytes] | None = None,
+    computed: Mapping[Path, SetupArguments] | None = None,
 ) -> Project:
-    """Reads the project. `unsaved` maps files to new contents, which are read in place of those on disk."""
+    """Reads the project, and runs none of its code.
+
+    `unsaved` maps files to new contents, which are read in place of those on disk. `computed` holds what a
+    setup.py gave when the caller ran it.
+    """
     root, file = _locate(path)
-    collector = Collector(root, dict(unsaved or {}))
+    collector = Collector(root, dict(unsaved or {}), dict(computed or {}))
     if os.path.isfile(root / ".python-version"):
         read_python_version(collector, root / ".python-version")
     if file and file.suffix == ".py" and file.name not in PACKAGING_FILES:
@@ -51,7 +57,8 @@ def read_project(
     package, tool = read_metadata(collector, root)
     hints = read_hints(collector, package.name)
     subfolders = Subfolders(root, hints.folders)
-    choice = ChosenFiles() if file else choose(collector, package, hints)
+    usage = Usage(root, subfolders.packages, hints.commands)
+    choice = ChosenFiles() if file else choose(collector, package, hints, usage)
     is_told_where = False
     if not (file or choice.package_folder or package.installable or package.has_dependencies):
         choice.package_folder = main_subfolder(hints, subfolders, choice)
@@ -82,6 +89,8 @@ def read_project(
     if not file:
         instructions.follow_steps(inferred=inferred)
         instructions.add_default_groups()
+        instructions.add_used_packages(choice.used)
+        instructions.add_used_extras(usage)
     if with_package:
         instructions.add_machine_extras()
     instructions.note_compiled()
@@ -96,6 +105,8 @@ def read_project(
     project = replace(
         _project(collector, hints, file), inferred=inferred, declared=declared, optional=optional
     )
+    if package.computed_in and (with_package or extras):
+        project = replace(project, setup_script=package.computed_in.file, is_incomplete=package.has_unknowns)
     return replace(project, name=package.name, installable=True) if in_root else project
 
 
@@ -124,6 +135,7 @@ def _project(collector: Collector, hints: Hints, file: Path | None) -> Project:
     return Project(
         root=collector.root,
         file=file,
+        unsaved=collector.unsaved,
         digests=digests.of_files(collector, file),
         files=tuple(dict.fromkeys(map(collector.relative, collector.files))),
         changed=changed,

@@ -28,6 +28,7 @@ from provisioner.project.formats.selection import Selection
 from provisioner.project.layout import is_inside
 from provisioner.project.model import CondaRequirement, Machine, PipRequirement
 from provisioner.project.subfolders import Subfolders
+from provisioner.project.usage import Usage
 
 _PART_LIMIT = 100
 _NOT_PACKAGES = re.compile(
@@ -56,6 +57,8 @@ class Recipe:
         self.subfolders, self.catalog = subfolders, Catalog()
         self.compiled: list[PipRequirement] = []
         """Required packages that compile CUDA code. That takes long, so only a failed import adds them."""
+        self._extras: set[str] = set()
+        """The extras that have been required."""
         self._known = known_packages(self.catalog)
         self._machine_chosen = any(_machine(canonical(name)) for name in asked)
 
@@ -67,18 +70,51 @@ class Recipe:
 
     def follow_steps(self, *, inferred: bool) -> None:
         """Adds the required steps. With `inferred`, their packages have been added already."""
-        main = self._main_step()
-        if not main:
-            return
-        if self._installs_package(main):
-            self._require_parts(main)
-        for step in self.hints.steps:
-            if step is main or step.context.is_required_beside(main.context):
-                for file in step.files:
-                    self._require_list(self.collector.root / file)
-                self._require_folders(step)
-                if not inferred:
-                    self._require_packages(step)
+        main, steps = self._main_step(), self.hints.steps
+        beside = [s for s in steps if main and s is not main and s.context.is_required_beside(main.context)]
+        required = [main, *beside] if main else []
+        # Later commands that install the package again are alternatives, so only the first of a kind counts.
+        for step in [step for step in required if self._installs_package(step)][:1]:
+            self._require_parts(step)
+        for step in [step for step in steps if "/" in step.folders and not step.context.is_aside][:1]:
+            if step.context.is_unconditional and not self._extras:
+                self._require_parts(step)
+        for step in (step for step in steps if any(step is each for each in required)):
+            for file in step.files:
+                self._require_list(self.collector.root / file)
+            self._require_folders(step)
+            if not inferred:
+                self._require_packages(step)
+
+    def add_used_extras(self, usage: Usage) -> None:
+        """Adds an extra that the docs only offer, if their first command imports one of its packages."""
+        steps = (step for step in self.hints.steps if not step.context.is_aside)
+        offered = dict.fromkeys(extra for step in steps for extra in self._extras_of(step))
+        names = [extra for extra in offered if extra not in self._extras and not _machine(extra)]
+        parts = {name: self._part("extra", name).requirements for name in names[:_PART_LIMIT]}
+        for module in sorted(usage.first_imports) if parts else ():
+            package = canonical(self.catalog.packages.providers.get(module, module))
+            holders = [name for name, part in parts.items() if any(r.name == package for r in part)]
+            if holders and package not in {r.name for r in self.collector.requirements} | self._conda_names():
+                self._require_part("extra", min(holders, key=lambda name: len(parts[name])))
+
+    def add_used_packages(self, folders: Iterable[str]) -> None:
+        """Adds these packages in subfolders, and the other subfolder packages that they depend on."""
+        by_name = {package.name: folder for folder, package in self.subfolders.packages.items()}
+        pending, listless = list(folders), not self.collector.files
+        for folder in pending:  # The list grows as it is walked.
+            package = self.subfolders.packages[folder]
+            # A requirement on its name means this package, and not one of that name on PyPI.
+            self.collector.requirements = [
+                replace(package, extras=r.extras) if r.name == package.name and not (r.url or r.path) else r
+                for r in self.collector.requirements
+            ]
+            if self._require([package]):
+                self.collector.note(package.origin, f"The commands in the docs use ./{folder}.")
+                self.collector.files += [self.collector.root / package.origin.file] if listless else []
+            if not (needs := self.subfolders.dependencies(folder)):
+                self._require_list(self.collector.root / folder / "requirements.txt")
+            pending += [by_name[name] for name in needs if name in by_name and by_name[name] not in pending]
 
     def follow_bullets(self) -> None:
         """Adds the packages of a list in prose.
@@ -146,7 +182,7 @@ class Recipe:
             )
 
     def _main_step(self) -> Step | None:
-        """Returns the step that installs the dependency file or the package, or else the first one."""
+        """The step that installs the dependency file or the package, or else the first install step."""
         read = set(map(self.collector.relative, self.collector.files))
         steps = [step for step in self.hints.steps if not step.context.is_aside]
         mains = [step for step in steps if read.intersection(step.files) or self._installs_package(step)]
@@ -157,13 +193,19 @@ class Recipe:
     def _installs_package(self, step: Step) -> bool:
         return not {".", self.collector.relative(self.package.folder)}.isdisjoint(step.folders)
 
-    def _require_parts(self, step: Step) -> None:
-        """Adds the extras and groups of `pip install -e .[train]` and `uv sync --extra train`."""
-        extras = [*step.folders.get(".", ()), *step.command.values("--extra", "--extras", "-E")]
+    def _extras_of(self, step: Step) -> list[str]:
+        """The project's extras that a step installs, from the checkout or by the project's name."""
+        own = [f for f in step.folders if f in (".", "/", self.collector.relative(self.package.folder))]
+        extras = [extra for folder in own for extra in step.folders[folder]]
+        extras += step.command.values("--extra", "--extras", "-E")
         if "--all-extras" in step.command.options:
             extras += [extra for extra in self.package.extras if not _machine(extra)]
-        for extra in extras:
-            self._require_part("extra", canonical(extra))
+        return list(map(canonical, extras)) if own else []
+
+    def _require_parts(self, step: Step) -> None:
+        """Adds the extras and groups of `pip install -e .[train]` and `uv sync --extra train`."""
+        for extra in self._extras_of(step):
+            self._require_part("extra", extra)
         for group in step.command.values("--group", "--with"):
             self._require_part("group", canonical(group))
 
@@ -193,6 +235,7 @@ class Recipe:
         machine = _machine(name)
         if machine == "other" or (machine and self._machine_chosen):
             return
+        self._extras.update([name] if kind == "extra" else ())
         part = self._part(kind, name)
         if added := self._require(replace(r, machine=machine) for r in part.requirements):
             only = f" for a {machine.upper()} target" if machine else ""

@@ -15,6 +15,7 @@ from provisioner.core.versions import canonical
 from provisioner.project.collector import Collector, Malformed
 from provisioner.project.formats.metadata import read_metadata
 from provisioner.project.formats.pip_spec import locate
+from provisioner.project.formats.selection import Selection
 from provisioner.project.layout import VENDORED, listing, walk
 from provisioner.project.model import PipRequirement
 from provisioner.project.submodules import submodules
@@ -48,6 +49,14 @@ class Subfolders:
                     name=package.name, path=path, editable=True, origin=scratch.origin(file)
                 )
         return None
+
+    def dependencies(self, folder: str) -> list[str]:
+        """The names that the package in `folder` requires."""
+        scratch = Collector(self.root)
+        with contextlib.suppress(BadInput):
+            package = read_metadata(scratch, self.root / folder)[0]
+            Selection(scratch, package).add(package.dependencies or ())
+        return [requirement.name for requirement in scratch.requirements if requirement.name]
 
     @cached_property
     def repository_names(self) -> set[str]:

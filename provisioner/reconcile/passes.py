@@ -27,8 +27,8 @@ from provisioner.reconcile.releases import ReleaseTrials
 from provisioner.reconcile.reuse import Cached
 from provisioner.resolve import first_plans
 from provisioner.resolve.attempt import Attempt, starting_from
+from provisioner.resolve.computed_setup import planner_for
 from provisioner.resolve.lock_stages import LockStages
-from provisioner.resolve.planner import Planner
 from provisioner.resolve.previous import Previous
 from provisioner.target.host import Host
 
@@ -75,7 +75,7 @@ class Passes:
         for hosts in wanted.groups or (self._only_group(),):
             upgrade = frozenset(map(versions.canonical, wanted.upgrade))
             earlier = Previous(self._earlier(wanted.previous, hosts), upgrade, tuple(stacks))
-            planner = Planner(context, project, overrides, hosts, earlier)
+            planner = planner_for(context, project, overrides, hosts, earlier)
             request = planner.first_request()
             pipeline = Pipeline(LockStages(planner, request), self._builder_for(hosts, wanted), wanted.guard)
             attempt = starting_from(request, [*earlier.amendments(planner.decided), *wanted.temporary])

@@ -77,6 +77,8 @@ class Hints(Struct):
     steps: list[Step] = []
     """The install commands of the pages and of their scripts, but not those of Dockerfiles."""
     bullets: list[Bullet] = []
+    commands: list[tuple[str, ...]] = []
+    """The words of the pages' other commands, without a leading `uv run`."""
     uses_uv_run: bool = False
 
 
@@ -93,6 +95,8 @@ def read_hints(collector: Collector, own_name: str) -> Hints:
                 step = _step(hints, command, install, collector.root, own_name)
                 if not docker:
                     _add_step(hints, collector.root, step)
+            elif not docker and (own := words[2:] if words[:2] == ("uv", "run") else words):
+                hints.commands.append(own)
             if command.in_script and (install or {"venv", "virtualenv", "pyenv"}.intersection(words)):
                 lines.append(Line(command.origin, " ".join(words), command.context))
             hints.uses_uv_run |= not docker and words[:2] == ("uv", "run")
@@ -162,7 +166,7 @@ def _step(hints: Hints, command: Command, install: Install, root: Path, own_name
             if isinstance(package, PipRequirement) and package.path:
                 step.folders[_located(command, root, package.path, _is_package)] = package.extras
             elif own_name and own_name == (package.name or _repository_name(word)):
-                step.folders["/"] = ()
+                step.folders["/"] = package.extras if isinstance(package, PipRequirement) else ()
             elif package.name not in _INSTALLERS and "$" not in word:
                 step.packages.append(package)
     hints.packages += step.packages
@@ -211,6 +215,6 @@ def _add_versions(hints: Hints, lines: list[Line]) -> None:
         creates = re.search(r"(conda|mamba) create|venv|virtualenv|\bpyenv |\buv (sync|run|python) ", text)
         for specifier in prose.python_versions(text):
             with contextlib.suppress(InvalidSpecifier):
-                python = PythonRequirement(minor_range(specifier), False, origin)
+                python = PythonRequirement(minor_range(specifier), False, origin, from_docs=True)
                 (commanded if creates else mentioned).append(python)
     hints.pythons += commanded + sorted(mentioned, key=lambda python: python.specifier.startswith("!="))

@@ -46,12 +46,22 @@ class PackageMetadata(Struct):
     """None until a file declares them."""
     unparsed: Invalid | None = None
     """Set if setup.py has syntax that provision's own Python cannot parse."""
+    computed_in: Origin | None = None
+    """Set if setup.py computes requirements, so that what was read of them may be wrong or incomplete."""
+    computes_extras: bool = False
+    """Whether it may have more extras than `extras`."""
     extras: dict[str, list[Entry]] = {}
     groups: dict[str, list[Entry]] = {}
 
     @property
     def has_dependencies(self) -> bool:
         return any(not isinstance(entry, Unknown) for entry in self.dependencies or ())
+
+    @property
+    def has_unknowns(self) -> bool:
+        lists = (self.dependencies or (), *self.extras.values())
+        unread_extras = self.computes_extras and not self.extras
+        return unread_extras or any(isinstance(entry, Unknown) for entries in lists for entry in entries)
 
     def offer_name(self, name: str) -> None:
         if not self.name and is_name(name):

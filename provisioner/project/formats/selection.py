@@ -67,11 +67,13 @@ class Selection:
             case Invalid():
                 raise entry.failure
             case Unknown():
-                message = "Some requirements are computed when setup.py runs, and could not be read."
-                collector.warn(entry.origin, message, "Add any that are missing with --with.")
+                message = "Some requirements are computed when setup.py runs, so a plan does not show them."
+                collector.note(entry.origin, message, "`provision lock` and `provision create` run it.")
 
     def add_extra(self, written: str, marker: str = "") -> None:
         name = canonical(written.strip())
+        if name not in self._package.extras and self._package.computes_extras and self._package.computed_in:
+            self._package.offer_extra(name, [Unknown(self._package.computed_in)])
         if name not in self._package.extras:
             raise BadInput(
                 f"The project has no extra {quoted(written)}.", _choices("extra", self._package.extras)

@@ -1,5 +1,6 @@
-"""setup.py, from its syntax tree. It is never run."""
+"""Reads setup.py from its syntax tree, and corrects that with the results of a run if there are any."""
 
+import ast
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,14 +10,18 @@ from provisioner.project.collector import Collector, Malformed
 from provisioner.project.formats import markers
 from provisioner.project.formats.package import Entry, FileEntry, Invalid, PackageMetadata, Unknown, entry_of
 from provisioner.project.formats.requirements import logical_lines
-from provisioner.project.formats.setuptools.setup_values import Evaluator, File, Text, Value, leaves
-from provisioner.project.model import PipRequirement
+from provisioner.project.formats.setuptools.setup_values import Evaluator, File, Text, Value, is_setup, leaves
+from provisioner.project.model import PipRequirement, SetupArguments
+
+_KEYWORDS = ("install_requires", "extras_require")
+_LITERALS = (ast.Constant, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.Load)
 
 
 def read_setup_py(collector: Collector, path: Path, package: PackageMetadata) -> None:
     text, evaluator = collector.text(path), Evaluator(path.parent)
     try:
-        evaluator.run(parse(text).body)
+        tree = parse(text)
+        evaluator.run(tree.body)
     except SyntaxError as failure:
         problem = Malformed(
             f"This is not valid Python: {failure.msg}.", "Correct it, or name another file with --project."
@@ -27,11 +32,15 @@ def read_setup_py(collector: Collector, path: Path, package: PackageMetadata) ->
         evaluator.arguments = None
     # Some projects keep a script of this name that has nothing to do with packaging.
     package.installable |= evaluator.arguments is not None or "setuptools" in text or "distutils" in text
-    if evaluator.arguments is None:
+    arguments = evaluator.arguments
+    if ran := collector.computed.get(path):
+        arguments = _corrected(arguments or {}, ran)
+    elif package.installable and (keywords := _computed_keywords(tree, text)):
+        package.computed_in, package.computes_extras = collector.origin(path), "extras_require" in keywords
+    if arguments is None:
         if "install_requires" in text:
             package.offer_dependencies([Unknown(collector.origin(path))])
         return
-    arguments = evaluator.arguments
     if isinstance(name := arguments.get("name"), Text):
         package.offer_name(name.text)
     if isinstance(python := arguments.get("python_requires"), Text):
@@ -47,6 +56,43 @@ def read_setup_py(collector: Collector, path: Path, package: PackageMetadata) ->
             required += entries
     if required:
         package.offer_dependencies(required)
+
+
+def _computed_keywords(tree: ast.Module, text: str) -> set[str]:
+    """The keywords for requirements that `setup()` may get other than as a literal."""
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and is_setup(node)]
+    given = {word.arg: word.value for call in calls for word in call.keywords}
+    if not calls or None in given:  # A helper calls it, or it gets `**options`.
+        return {"install_requires", *(key for key in _KEYWORDS if key in text)}
+    return {
+        key
+        for key in _KEYWORDS
+        if key in given and not all(isinstance(node, _LITERALS) for node in ast.walk(given[key]))
+    }
+
+
+def _corrected(guessed: dict[str, Value], ran: SetupArguments) -> dict[str, Value]:
+    """Replaces the guessed arguments with the real ones.
+
+    Requirements files stay, because they also hold indexes and URLs that setup.py has to filter out.
+    """
+
+    def real(lines: list[str], guess: Value) -> Value:
+        known = list(leaves(guess))
+        places = {leaf.text: leaf.line for leaf in known if isinstance(leaf, Text)}
+        first = min((leaf.line for leaf in known), default=1)
+        files = [leaf for leaf in known if isinstance(leaf, File)]
+        return [*files, *(Text(line, places.get(line, first)) for line in lines)]
+
+    extras = table if isinstance(table := guessed.get("extras_require"), dict) else {}
+    return {
+        "name": Text(ran.name, 1),
+        "python_requires": Text(ran.python_requires, getattr(guessed.get("python_requires"), "line", 1)),
+        "install_requires": real(ran.install_requires, guessed.get("install_requires", [])),
+        "extras_require": {
+            key: real(lines, extras.get(key, [])) for key, lines in ran.extras_require.items()
+        },
+    }
 
 
 def _entries(collector: Collector, path: Path, value: Value) -> list[Entry]:

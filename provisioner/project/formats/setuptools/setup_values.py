@@ -93,7 +93,7 @@ class Evaluator:
         # The condition tests a line of a requirements file. Take both branches, so that the file is kept.
         if taken is None and any(_files(self._names.get(name, [])) for name in _names_in(node.test)):
             return self.run(node.body + node.orelse)
-        if taken is None and not node.orelse and any(map(_is_setup, ast.walk(node))):
+        if taken is None and not node.orelse and any(map(is_setup, ast.walk(node))):
             taken = True
         return self.run(node.body if taken else node.orelse)
 
@@ -188,9 +188,7 @@ class Evaluator:
             yield from self._rounds(loops[1:])
 
     def _by_name(self, source: ast.expr) -> dict[str, Value]:
-        """Guesses the result of a dict comprehension over requirements: each requirement under its package
-        name.
-        """
+        """Guesses that a dict comprehension over requirements files each one under its package's name."""
         lists = (self._names.get(name) for name in _names_in(source))
         texts = [
             leaf
@@ -335,7 +333,7 @@ def _called(node: ast.Call) -> str:
     return getattr(node.func, "id", None) or getattr(node.func, "attr", "")
 
 
-def _is_setup(node: ast.AST) -> bool:
+def is_setup(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and _called(node) == "setup"
 
 
