@@ -38,6 +38,7 @@ class Runtime(PackageRule, frozen=True):
 class Native(Table, frozen=True):
     compile_at_run_time: tuple[str, ...]
     rewritten: tuple[str, ...]
+    not_from_apt: tuple[str, ...]
     runtime: Runtime
     needs: tuple[NativeNeed, ...]
     defaults: tuple[VariableDefault, ...]

@@ -128,7 +128,14 @@ def graph(context: Context, found: Environment, project: Project | None) -> dict
     asked += [(("pip", package.name), "the project") for package in entry.local]
     asked += [(key, BY_HAND) for key in by_hand.unlocked(found)]
     known = {key for key, _ in asked}
-    adding = (Action.ADD, Action.ADD_WHEEL, Action.ADD_NATIVE, Action.ADD_PROGRAMS, Action.FROM_CONDA)
+    adding = (
+        Action.ADD,
+        Action.ADD_EXTRA,
+        Action.ADD_WHEEL,
+        Action.ADD_NATIVE,
+        Action.ADD_PROGRAMS,
+        Action.FROM_CONDA,
+    )
     mended = {key_of(each.package) for each in entry.amendments if each.action in adding}
     asked += [(key, "a repair") for key in mended - known]
     asked += [(key, "the project") for key in set(map(key_of, entry.direct)) - known - mended]

@@ -74,6 +74,17 @@ class Test(Struct, frozen=True):
     target: str = ""
 
 
+class Extra(Struct, frozen=True):
+    """An extra of an installed package."""
+
+    package: str
+    name: str
+    requirements: tuple[str, ...]
+    """Those that are not installed."""
+    is_named: bool = False
+    """Whether the error's message names it."""
+
+
 class Failure(Struct, frozen=True):
     kind: Kind
     message: str = ""
@@ -89,6 +100,8 @@ class Failure(Struct, frozen=True):
     """In a conflict, the packages whose fitting releases all came after the date."""
     modules: tuple[str, ...] = ()
     """The modules that were not found."""
+    extras: tuple[Extra, ...] = ()
+    """Those that may hold what is lacking."""
     libraries: tuple[str, ...] = ()
     """The shared libraries that were not found, by soname."""
     last_python: str = ""

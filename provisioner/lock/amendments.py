@@ -22,9 +22,10 @@ class Action(str, Enum):
     PREFER_RELEASE = "prefer"  # Requirements.
 
     ADD = "add"  # A requirement.
+    ADD_EXTRA = "add from an extra"  # A requirement.
     ADD_WHEEL = "add the library"  # Requirements.
     HOLD = "hold at"  # A specifier and, for a later release, its date.
-    ADD_NATIVE = "add the conda package"
+    ADD_NATIVE = "add the conda package"  # Its name, and perhaps a bound.
 
     UNDATE_CONDA = "let conda packages past the date"
     ALL_TO_PIP = "take every Python package from PyPI"
@@ -76,7 +77,8 @@ class Amendment(Struct, frozen=True, omit_defaults=True):
     def change(self) -> str:
         """For people."""
         first = self.values[0] if self.values else ""
-        return _WORDING[self.action].format(first=first, all=", ".join(self.values)).strip()
+        listed, words = ", ".join(self.values), " ".join(self.values)
+        return _WORDING[self.action].format(first=first, all=listed, words=words).strip()
 
     @property
     def is_well_formed(self) -> bool:
@@ -94,7 +96,8 @@ _FORMS = {
     Action.HOLD: rf"[<>]=\d[\w.!]*( {_DATE})?",
     Action.ADD: r"[\w.][^\n]*",
     Action.ADD_WHEEL: r"nvidia-[\w-]+(==[\d.]+)?( nvidia-[\w-]+(==[\d.]+)?)*",
-    Action.ADD_NATIVE: r"\w[\w.-]*",
+    Action.ADD_EXTRA: r"[a-z0-9][a-z0-9-]*(\[\w[\w.,-]*\])?([<>=!~]=?\d[\w.*+!]*(,[<>=!~]=?\d[\w.*+!]*)*)?",
+    Action.ADD_NATIVE: r"\w[\w.-]*( (<|==)\w[\w.!+]*)?",
     Action.FROM_CONDA: r"\d[\w.]* \w[\w.-]*",
     Action.BUILD_AS_OF: rf"{_DATE} \S+",
     Action.BUILD_TOOLS: r"\w[\w. -]*",
@@ -111,7 +114,8 @@ _WORDING = {
     Action.ADD: "add {all}",
     Action.ADD_WHEEL: "add the library {all}",
     Action.HOLD: "hold at {first}",
-    Action.ADD_NATIVE: "add the conda package {all}",
+    Action.ADD_NATIVE: "add the conda package {words}",
+    Action.ADD_EXTRA: "add {all}",
     Action.UNDATE_CONDA: "let conda packages past the date",
     Action.ALL_TO_PIP: "take every Python package from PyPI",
     Action.FREE_DUMP: "free the dump's versions",

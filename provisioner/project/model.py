@@ -88,6 +88,15 @@ class Mention(Struct, frozen=True):
     origin: Origin
 
 
+class SystemPackage(Struct, frozen=True):
+    """A package that an `apt install` line names."""
+
+    name: str
+    required: bool
+    """False if the line is in a Dockerfile, or the text makes it depend on something."""
+    origin: Origin
+
+
 class Index(Struct, frozen=True):
     kind: Literal["index", "find-links"]
     url: str
@@ -148,6 +157,7 @@ class Project(Struct, frozen=True, kw_only=True):
     indexes: tuple[Index, ...] = ()
     hints: tuple[PipRequirement | CondaRequirement, ...] = ()
     """What install lines in the README and the Dockerfile name, most trusted first. Never firm."""
+    system: tuple[SystemPackage, ...] = ()
     mentions: tuple[Mention, ...] = ()
     cuda_hints: tuple[CudaHint, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()

@@ -152,6 +152,7 @@ def _project(collector: Collector, hints: Hints, file: Path | None) -> Project:
         channels=tuple(dict.fromkeys(collector.channels)),
         indexes=_first_of_each(collector.indexes, lambda index: (index.kind, index.url, index.packages)),
         hints=_first_of_each(hints.packages, lambda hint: replace(hint, origin=None)),
+        system=_first_of_each(sorted(hints.system, key=lambda p: not p.required), lambda p: p.name),
         mentions=_first_of_each(hints.mentions, lambda mention: (mention.word, mention.exact)),
         cuda_hints=_first_of_each(_index_cuda(collector) + hints.cuda, lambda hint: hint.version),
         variables=tuple(collector.variables.items()),

@@ -18,7 +18,7 @@ REPLANNING = (
 """These lead to another plan, to which the layers' amendments so far may not apply."""
 LASTING = (
     *(Action.LIMIT_PYTHON, Action.DATE, Action.HOLD),
-    *(Action.ADD, Action.ADD_WHEEL, Action.ADD_NATIVE, Action.FROM_CONDA),
+    *(Action.ADD, Action.ADD_EXTRA, Action.ADD_WHEEL, Action.ADD_NATIVE, Action.FROM_CONDA),
 )
 """These took a build to find, so locking again starts from them."""
 

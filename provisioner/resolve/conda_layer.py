@@ -23,6 +23,7 @@ from provisioner.tools.conda.mamba import CondaRecord, closure, spec_name
 
 EASES = (Action.UNDATE_CONDA, Action.ALL_TO_PIP, Action.FREE_DUMP)
 """What can be given up to make the layer solve. Each includes those before it."""
+_REPAIRS = (Action.FROM_CONDA, Action.ADD_NATIVE)
 _UNDATED, _ALL_TO_PIP, _DUMP_FREED = 1, 2, 3
 
 
@@ -33,8 +34,8 @@ def ease_of(attempt: Attempt) -> int:
 
 
 def _is_dated(attempt: Attempt) -> bool:
-    """What stands in for a source build cannot go to PyPI, so its dependencies must always suit pip's."""
-    return not ease_of(attempt) or bool(attempt.made(Action.FROM_CONDA))
+    """What a repair took from conda cannot go to PyPI, so its dependencies must always suit pip's."""
+    return not ease_of(attempt) or bool(attempt.made(*_REPAIRS))
 
 
 class CondaLayer(Struct, frozen=True):
@@ -73,16 +74,16 @@ class CondaSolver:
         lacking = [r for r in movable if not self.offers.fitting(r.name, r.version)]
         moved = [r for r in movable if r in lacking or r.name in named or ease >= _ALL_TO_PIP]
         staying = [r for r in self.wanted if r not in moved]
-        staying += self.in_place_of_sources(attempt)
+        staying += self.from_repairs(attempt)
         from_nvidia = [spec for spec in self.plan.conda_stack if spec.startswith(f"{sources.NVIDIA}/")]
         listed = [
             *(spec for spec in self.plan.conda_stack if spec not in from_nvidia),
             *(
-                name if ease else f"{name} {self.major_of_the_time(name)}".strip()
+                name if ease else f"{name} {self.offers.major_of_the_time(name)}".strip()
                 for name in self.plan.programs
             ),
             *(self.spec(requirement, ease) for requirement in staying),
-            *attempt.values(Action.ADD_PROGRAMS, Action.ADD_NATIVE),
+            *attempt.values(Action.ADD_PROGRAMS),
         ]
         limits = attempt.values(Action.BOUND_CONDA) + (
             attempt.values(Action.CAP_CONDA) if _is_dated(attempt) else []
@@ -95,12 +96,12 @@ class CondaSolver:
         notes = tuple(self.notes(ease, lacking, moved, staying, records))
         return CondaLayer(records, tuple(staying), tuple(map(self.as_pip, moved)), notes)
 
-    def in_place_of_sources(self, attempt: Attempt) -> list[CondaRequirement]:
-        taken = [each.values for each in attempt.made(Action.FROM_CONDA)]
-        self.offers.look_up([name for _, name in taken])
+    def from_repairs(self, attempt: Attempt) -> list[CondaRequirement]:
+        taken = [(each.values[1], f"=={each.values[0]}") for each in attempt.made(Action.FROM_CONDA)]
+        taken += [(each.values[0], "".join(each.values[1:])) for each in attempt.made(Action.ADD_NATIVE)]
+        self.offers.look_up([name for name, _ in taken])
         return [
-            CondaRequirement(name=name, version=f"=={version}", origin=Origin("a repair"))
-            for version, name in taken
+            CondaRequirement(name=name, version=bound, origin=Origin("a repair")) for name, bound in taken
         ]
 
     def faults(self, attempt: Attempt, layer: CondaLayer) -> Iterator[Failure]:
@@ -139,14 +140,9 @@ class CondaSolver:
         if not (missing := sorted(programs - {*without, *(record.name for record in layer.records)})):
             return None
         self.offers.look_up(missing)
-        bounds = {name: self.major_of_the_time(name) for name in missing}
+        bounds = {name: self.offers.major_of_the_time(name) for name in missing}
         message = f"For {', '.join(users)}."
         return Failure(Kind.NEEDS_PROGRAM, message, packages=tuple(missing), versions=bounds)
-
-    def major_of_the_time(self, name: str) -> str:
-        """Programs drift too: a script written for one major release of ffmpeg may fail on the next."""
-        newest = self.offers.of_the_time(name)
-        return f"<{versions.major(newest) + 1}" if newest else ""
 
     def solved(self, listed: Sequence[str], freed: Sequence[str]) -> list[CondaRecord]:
         def solve(more: Iterable[str]) -> list[CondaRecord]:
@@ -197,7 +193,7 @@ class CondaSolver:
             *map(versions.split, self.plan.bounds),
             *((need.name, need.specifier) for need in self.plan.stack.needs),
         ]
-        if attempt.made(Action.FROM_CONDA):  # It brings its dependencies, which the project may have pinned.
+        if attempt.made(*_REPAIRS):  # They bring their dependencies, which the project may have pinned.
             bounds += [
                 (r.name, r.specifier) for r in self.plan.pip if r.firm and r.specifier and not r.marker
             ]

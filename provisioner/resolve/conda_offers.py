@@ -33,6 +33,14 @@ class Offers:
             for record in self._context.mamba.search(new, self.channels, self.platform):
                 self._records.setdefault(record.name, []).append(record)
 
+    def records(self, name: str) -> list[CondaRecord]:
+        return self._records[name]
+
+    def is_timely(self, record: CondaRecord) -> bool:
+        """Whether it existed at the plan's date. The oldest builds have no time."""
+        end = datetime.datetime.combine(self._summary.as_of, datetime.time.max, datetime.timezone.utc)
+        return record.timestamp <= end.timestamp()
+
     def could_come_from_pypi(self, name: str) -> bool:
         table, offered = self._context.catalog.conda, self._records[name]
         # Conda splits some packages into a library and its bindings, and the plain name brings both.
@@ -70,21 +78,23 @@ class Offers:
 
         Returns None if there was none yet, or if it is still the newest.
         """
-        end = datetime.datetime.combine(
-            self._summary.as_of, datetime.time.max, datetime.timezone.utc
-        ).timestamp()
         records = [record for record in self.fitting(name, wanted) if versions.numbers(record.version)]
         last = self._context.catalog.packages.preferred.get(name)
         timely = (
-            r.version
-            for r in records
-            if r.timestamp <= end and not (last and versions.older(last, r.version))
+            r.version for r in records if self.is_timely(r) and not (last and versions.older(last, r.version))
         )
         newest = max(timely, key=versions.parsed, default=None)
         later = newest and any(
             versions.parsed(record.version) > versions.parsed(newest) for record in records
         )
         return newest if later else None
+
+    def major_of_the_time(self, name: str) -> str:
+        """Programs drift too: a script written for one major release of ffmpeg may fail on the next."""
+        newest = self.of_the_time(name)
+        majors = (versions.numbers(record.version)[:1] for record in self.fitting(name))
+        has_moved_on = newest and max(majors) > versions.numbers(newest)[:1]
+        return f"<{versions.major(newest) + 1}" if newest and has_moved_on else ""
 
     def from_nvidia(self, specs: Sequence[str], beside: Sequence[CondaRecord]) -> tuple[CondaRecord, ...]:
         """Solves these packages separately, so that NVIDIA's channel supplies nothing else."""

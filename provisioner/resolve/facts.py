@@ -17,6 +17,7 @@ from provisioner.project.model import PipRequirement
 from provisioner.request.model import Request
 from provisioner.resolve.conda_offers import Offers
 from provisioner.resolve.pip_layer import PipLayer
+from provisioner.resolve.providers import Provider
 from provisioner.stack.plan import Plan, Summary
 from provisioner.tools import index
 
@@ -46,6 +47,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     sdist_date: datetime.date | None = None
     recorded_requirements: list[str] | None = None
     """Those that the sdist states without being built."""
+    providers: dict[str, tuple[Provider, ...]] = {}
+    """What conda-forge shows to hold each missing module, library or program."""
     conda_name: str | None = None
     """The conda-forge package that has the very release which does not build."""
 

@@ -33,6 +33,7 @@ from provisioner.resolve.maker_wheels import MakerWheels
 from provisioner.resolve.origins import with_origins
 from provisioner.resolve.pip_layer import PipSolver
 from provisioner.resolve.planner import Planner
+from provisioner.resolve.providers import MISSING, Providers
 from provisioner.resolve.wheel_pythons import without_wheel
 from provisioner.stack.plan import Plan
 from provisioner.tools.process import beside
@@ -43,11 +44,12 @@ class LockStages:
     """The result of the latest run that came to its end."""
     pip: PipSolver
     _facts: Facts
+    _providers: Providers
 
     def __init__(self, planner: Planner, request: Request) -> None:
         self.planner, self.context = planner, planner.context
         self._releases = Releases(self.context)
-        self._solvers: dict[str, tuple[CondaSolver, PipSolver]] = {}
+        self._solvers: dict[str, tuple[CondaSolver, PipSolver, Providers]] = {}
         self._wheels: dict[str, MakerWheels] = {}
         self._offers: Offers | None = None
         self._guess: Path | None = None
@@ -57,6 +59,9 @@ class LockStages:
         facts = self._facts
         if failure.kind in (Kind.PINS, Kind.NEEDS_COMPILING) and self._may_change_python:
             return replace(facts, files=self._releases.files(failure.versions))
+        if failure.kind in MISSING and self._offers:
+            named = [package.name for package in self.planner.project.system]
+            facts = replace(facts, providers=self._providers.of((failure, *failure.following), named))
         if failure.kind is Kind.MISSING_MODULE:
             return replace(facts, optional=tuple(r for r in self.planner.optional if not self._compiles(r)))
         return self._releases.added_to(facts, failure, self._offers)
@@ -79,6 +84,10 @@ class LockStages:
             self._facts = replace(self._facts, plan=plan)
             conda, layer = self._conda_layer(attempt, request, plan)
             yield from conda.faults(attempt, layer)
+            project = self.planner.project
+            yield from native_needs.documented(
+                project, self._providers, layer.records, conda.earlier, request
+            )
             if until > Stage.CONDA:
                 yield from self._pip_layer(attempt, request, plan, conda, layer, wheels)
         except PageUnavailable as failure:
@@ -179,11 +188,13 @@ class LockStages:
             self._guess = guess = (
                 None if plan.conda else likely_interpreter(self.context, plan.summary.python)
             )
+            conda = CondaSolver(self.context, plan, request.channels, previous.conda)
             self._solvers[key] = (
-                CondaSolver(self.context, plan, request.channels, previous.conda),
+                conda,
                 PipSolver(self.context, self.planner.project, request, plan, previous),
+                Providers(self.context, conda.offers, plan.summary),
             )
-        conda, self.pip = self._solvers[key]
+        conda, self.pip, self._providers = self._solvers[key]
         work = guess and partial(self.pip.solve, attempt, guess / "bin/python", {}, (), nullcontext)
         with beside(work) if work else nullcontext() as ahead:
             layer = conda.solve(attempt)

@@ -88,12 +88,13 @@ def _note(amendment: Amendment) -> Finding | None:
             return warning(Cause.CHANGED, amendment.reason, remedy)
         case Action.LATER_WHEEL | Action.LIMIT_PYTHON | Action.DATE | Action.ADD | Action.HOLD:
             return warning(Cause.CHANGED, amendment.reason)
+        case Action.ADD_EXTRA | Action.ADD_NATIVE:
+            return warning(Cause.CHANGED, amendment.reason)
         case (
             Action.PLAN_FRAMEWORK
             | Action.BOUND
             | Action.FLOOR
             | Action.PREFER_RELEASE
-            | Action.ADD_NATIVE
             | Action.FROM_CONDA
             | Action.ADD_WHEEL
         ):

@@ -158,7 +158,7 @@ class PipSolver:
             requirements=(
                 *(pin.requirement for pin in plan.pins if stack),
                 *map(self.line, requirements),
-                *attempt.values(Action.ADD_WHEEL),
+                *attempt.values(Action.ADD_WHEEL, Action.ADD_EXTRA),
                 *(name for name in packages.basics if name not in conda),
             ),
             constraints=(

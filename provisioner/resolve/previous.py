@@ -14,7 +14,7 @@ from provisioner.request.model import Bound, Request, RequiredFramework
 from provisioner.resolve.attempt import LASTING
 
 _EARLIER = Origin("the earlier lock")
-_ADDING = (Action.ADD, Action.ADD_WHEEL, Action.ADD_NATIVE)
+_ADDING = (Action.ADD, Action.ADD_EXTRA, Action.ADD_WHEEL, Action.ADD_NATIVE)
 
 
 class Previous(Struct, frozen=True):

@@ -159,6 +159,12 @@ def requirements(wheel: IndexFile) -> list[str]:
         return wheels.requirements(stream)
 
 
+def members(wheel: IndexFile) -> list[str]:
+    """The paths of the wheel's files."""
+    with _reading(wheel) as stream, zipfile.ZipFile(stream) as archive:
+        return archive.namelist()
+
+
 def mentions(wheel: IndexFile, dotted: str) -> bool:
     """Whether the wheel has this module, or its last part occurs in the source of the module before it."""
     path = dotted.replace(".", "/")

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.native import native
-from provisioner.core.failures import Failure, Kind, Stage, Test
+from provisioner.core.failures import Extra, Failure, Kind, Stage, Test
 from provisioner.core.redact import conceal
 from provisioner.envs import inventory
+from provisioner.envs.extras import extras_for
 from provisioner.explain.tracebacks import Raised, read_traceback
 from provisioner.project.layout import walk
 from provisioner.sandbox.sandbox import SandboxRun
@@ -60,6 +61,7 @@ class FailureReader:
         else:
             last_python = self.catalog.packages.last_python(said) or ""
             failure = replace(self._classified(test, raised), message=said + place, last_python=last_python)
+            failure = replace(failure, extras=self._extras(raised, failure.kind))
         frames = tuple(
             (f.file if f.file in _INLINE_CODE else os.path.relpath(self.absolute(f.file), self.root), f.line)
             for f in raised.frames
@@ -87,6 +89,12 @@ class FailureReader:
         path = self.absolute(file)
         inside = self.root and path.is_relative_to(self.root) and not path.is_relative_to(self.prefix)
         return bool(inside and "site-packages" not in file and os.path.isfile(path))
+
+    def _extras(self, raised: Raised, kind: Kind) -> tuple[Extra, ...]:
+        inner = next((frame for frame in reversed(raised.frames) if frame.package), None)
+        package, file = (self.owner(inner.package or "") or "", inner.file) if inner else ("", "")
+        is_missing = kind is Kind.MISSING_MODULE
+        return extras_for(self.prefix, raised.message, package, Path(file), is_missing=is_missing)
 
     def _classified(self, test: Test, raised: Raised) -> Failure:
         missing, kind = raised.missing, raised.type.rpartition(".")[2]

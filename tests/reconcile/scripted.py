@@ -7,12 +7,13 @@ do not, answers it: with `fails`, a failure's fields, or with `gives`.
 import datetime
 from types import SimpleNamespace
 
+import msgspec
 from msgspec.structs import replace
 
 from provisioner.context import Context
 from provisioner.core import versions
 from provisioner.core.errors import SourceUnavailable, Unresolvable
-from provisioner.core.failures import Failure, Kind, Stage, Test
+from provisioner.core.failures import Extra, Failure, Kind, Stage, Test
 from provisioner.core.report import Report
 from provisioner.core.settings import load_settings
 from provisioner.envs import inventory, missed_imports
@@ -25,6 +26,7 @@ from provisioner.request.model import Overrides
 from provisioner.resolve import lock_stages, source_builds
 from provisioner.target.host import Gpu, Host
 from provisioner.tools import index, wheels
+from provisioner.tools.conda import contents
 from provisioner.tools.conda.mamba import CondaRecord
 from provisioner.tools.private_packages import PrivatePackages
 from provisioner.tools.pylock import Resolved
@@ -37,6 +39,7 @@ TODAY = datetime.date(2025, 1, 1)
 
 def failure(fields, **more):
     plain = {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+    plain |= {"extras": tuple(msgspec.convert(fields.get("extras", []), list[Extra]))}
     return Failure(**plain | {"kind": Kind[fields["kind"]]} | more)
 
 
@@ -88,6 +91,9 @@ class Tools:
         given = {"python": specs[0].partition("=")[2] + ".0"} | answer(self.case.get("conda", ()), specs)
         return [conda_record(*item) for item in given.items()]
 
+    def channel_url(self, channel):
+        return f"{self.index_url}/{channel}"
+
     def search(self, names, channels, platform):
         offered = self.case.get("offers", {})
         return [conda_record(name, about) for name in names for about in offered.get(name, ())]
@@ -129,7 +135,7 @@ def run(case, folder, monkeypatch, tools=None):
     monkeypatch.setenv("PROVISION_HOME", str(folder / "home"))
     monkeypatch.setenv("PROVISION_CACHE", str(folder / "cache"))
     context, tools = Context(load_settings(), today=TODAY), tools or Tools(case)
-    for role in ("mamba", "uv", "conda_resolver", "pip_resolver", "pip_installer"):
+    for role in ("mamba", "uv", "conda_resolver", "conda_installer", "pip_resolver", "pip_installer"):
         setattr(context, role, tools)
     context.cache = folder / "cache"
     uploads = case.get("uploads", {}) | {
@@ -147,7 +153,11 @@ def run(case, folder, monkeypatch, tools=None):
         (
             index,
             "files",
-            lambda _, name: [index.IndexFile(f, "") for f in uploads if f.startswith(f"{name}-")],
+            lambda _, name: [
+                index.IndexFile(file, "", datetime.datetime.combine(day, datetime.time()))
+                for file, day in uploads.items()
+                if file.startswith(f"{name}-")
+            ],
         ),
         (index, "sdist", lambda _, name, version: sdist if name in case.get("sdists", ()) else None),
         (index, "declared_in_sdist", lambda _, name, version: case.get("recorded", {}).get(name)),
@@ -155,6 +165,8 @@ def run(case, folder, monkeypatch, tools=None):
         (index, "listing", lambda _: [index.IndexFile(file, "") for file in uploads]),
         (pip_layer.PipInstallation, "install_wheels", lambda _: None),
         (missed_imports, "start", lambda _: None),
+        (contents, "files_of", lambda url: case["holds"].get(url.rpartition("/")[2].rsplit("-", 1)[0], [])),
+        (index, "members", lambda wheel: case["holds"][wheel.filename]),
         (wheels, "requirements", lambda _: []),
         (environment, "check_buildable", lambda *_: None),
         (environment, "install_packages", lambda *_, refetch: installs.append(f"refetch={refetch}")),

@@ -40,3 +40,17 @@ def test_what_the_project_itself_imports_stays(provision):
     project = needing_yaml(provision, ["bystander"], {"train.py": "import yaml\n"})
     assert drop(provision, project, "bystander") == {"bystander": None}
     assert has(provision, project, "yaml")
+
+
+def test_a_module_outside_the_catalog_reaches_a_teammate_and_goes_with_its_user(provision, new_provision):
+    project = provision.project({"requirements.txt": "six\n./wheels/aaa-1.0-py3-none-any.whl\n"})
+    tiny_wheel(project / "wheels", "aaa", "1.0", code="import numexpr, ruamel_yaml")
+    options = ("--cpu", "--python", "3.10", "--as-of", "2024-01-01", "--sources", "pypi,conda-forge,project")
+    provision("lock", "--verify", *options, cwd=project)
+    teammate = new_provision()
+    made = teammate.json("create", "--cpu", *options[-2:], cwd=project)
+    assert {each["package"] for each in made["amendments"]} >= {"numexpr", "ruamel-yaml"}
+    assert has(teammate, project, "aaa")
+    drop(teammate, project, "aaa")
+    assert not has(teammate, project, "numexpr")
+    assert not has(teammate, project, "ruamel_yaml")

@@ -17,7 +17,7 @@ from provisioner.core.versions import canonical
 from provisioner.project.collector import Collector, Malformed
 from provisioner.project.docs import prose
 from provisioner.project.docs.bullets import Bullet, find_bullets
-from provisioner.project.docs.installs import Install, parse_install
+from provisioner.project.docs.installs import Install, apt_packages, parse_install
 from provisioner.project.docs.pages import DOCKERFILE, Command, Line, page_text, read_page
 from provisioner.project.docs.surroundings import Surroundings
 from provisioner.project.formats.conda_spec import checked_channel, parse_conda
@@ -32,6 +32,7 @@ from provisioner.project.model import (
     Origin,
     PipRequirement,
     PythonRequirement,
+    SystemPackage,
 )
 
 _PAGE = re.compile(r"(install(ation|ing)?|setup|getting[-_]started|get[-_]started)\.(md|rst|txt)|install")
@@ -61,6 +62,7 @@ class Step(Struct):
 
 class Hints(Struct):
     packages: list[PipRequirement | CondaRequirement] = []
+    system: list[SystemPackage] = []
     pythons: list[PythonRequirement] = []
     cuda: list[CudaHint] = []
     mentions: list[Mention] = []
@@ -95,6 +97,9 @@ def read_hints(collector: Collector, own_name: str) -> Hints:
                 step = _step(hints, command, install, collector.root, own_name)
                 if not docker:
                     _add_step(hints, collector.root, step)
+            elif named := apt_packages(command.shell.program, words[1:]):
+                required = not docker and command.context.is_unconditional and not command.context.is_aside
+                hints.system += [SystemPackage(name, required, command.origin) for name in named]
             elif not docker and (own := words[2:] if words[:2] == ("uv", "run") else words):
                 hints.commands.append(own)
             if command.in_script and (install or {"venv", "virtualenv", "pyenv"}.intersection(words)):

@@ -1,5 +1,6 @@
-"""Reads the arguments of a pip, uv, Poetry or conda command that installs something."""
+"""Reads the arguments of a pip, uv, Poetry, conda or apt command that installs something."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Literal
@@ -68,6 +69,15 @@ def parse_install(program: str, arguments: Sequence[str]) -> Install | None:
             install.packages.append(f"./{word}" if is_folder else word)
             option = ""
     return install
+
+
+def apt_packages(program: str, arguments: Sequence[str]) -> list[str]:
+    """The names after `apt install`, without any version or architecture. Empty for another command."""
+    if program not in ("apt", "apt-get") or "install" not in arguments:
+        return []
+    words = itertools.takewhile(lambda word: word not in _PROSE, arguments[arguments.index("install") + 1 :])
+    found = (re.fullmatch(r"([a-z0-9][a-z0-9.+-]{1,63})(?::\w+)?(?:=\S+)?", word) for word in words)
+    return [name[1] for name in found if name and not name[1].endswith((".deb", "-"))]
 
 
 def _add_option(install: Install, option: str, value: str) -> None:

@@ -51,6 +51,7 @@ REPAIRS: tuple[Repair, ...] = (
     imports.take_older_python,
     providers.add_missing_package,
     providers.add_missing_native,
+    providers.add_extra,
     imports.add_cuda_libraries,
     imports.move_release,
     imports.take_frameworks_date,

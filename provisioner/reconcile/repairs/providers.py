@@ -1,72 +1,48 @@
 """Repairs that add the package which provides a missing module, library or program."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
-from provisioner.catalog.catalog import Catalog
-from provisioner.catalog.tables import matches
 from provisioner.core import sources, versions
 from provisioner.core.failures import Failure, Kind
 from provisioner.core.redact import redact
 from provisioner.lock.amendments import Action, Amendment
-from provisioner.project.model import PipRequirement
 from provisioner.reconcile.candidates import (
     ANOTHER_PLAN,
     Candidate,
+    forbidding,
     on_trial,
 )
 from provisioner.request import specs
 from provisioner.request.model import applies
 from provisioner.resolve.attempt import Attempt, Revision
 from provisioner.resolve.facts import Facts
+from provisioner.resolve.providers import MISSING, in_catalog, package_of
+
+_NOT_FOR_CONDA = (*ANOTHER_PLAN, Action.TO_PIP, Action.ALL_TO_PIP, Action.FREE_DUMP)
+
+Addition = tuple[Revision, ...]
 
 
 def add_missing_package(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
-    """The one that the project names, or else the catalog. Anyone may publish under a module's name."""
+    """Asks the project, then the importing package's extras, then the catalog, and then conda-forge."""
     if failure.kind is not Kind.MISSING_MODULE:
         return
-
-    def is_worth_it(step: Revision) -> bool:
-        """A package at odds with the CUDA wheels may bring a framework, which another plan can hold."""
-        if step.amendment.action is Action.WITHOUT_STACK and step.failure:
-            return any(name in facts.catalog.library_of_wheel for name in step.failure.packages)
-        return step.amendment.action is not Action.SKIP_PYTHON
-
-    own = list(_additions(failure, facts))
-    best = (step for each in (failure, *failure.following) for step in islice(_additions(each, facts), 1))
-    together = {step.amendment.package: step for step in best}
-    if own and len(together) > 1:  # One build then serves them all.
-        yield Candidate(tuple(together.values()), is_worth_it)
-    yield from (Candidate((step,), is_worth_it) for step in own)
-
-
-def _additions(failure: Failure, facts: Facts) -> Iterator[Revision]:
-    request, plan = facts.request, facts.summary
-    assert request is not None
-    known = None if failure.in_project else _provider(failure.name, facts.catalog)
-    offered = [
-        (r.known_as, redact(specs.pip_text(r)), str(r.origin))
-        for r in facts.optional
-        if (r.known_as == known or _resembles(r, failure.name)) and (r.path or not failure.in_project)
-        if applies(r.marker, plan.python, plan.hosts[0].arch)
-        if not (r.url and sources.PROJECT not in request.sources)
-    ]
-    for name, text, origin in (*offered, *([(known, known, "the catalog")] if known else ())):
-        if name not in (*request.without, *facts.installed):
-            reason = f"{failure.evidence}. So {text} was added, from {origin}."
-            yield Revision(Amendment(Action.ADD, name, (text,), reason, _users(failure, facts)), failure)
+    own = list(_packages(failure, facts))
+    best = (steps for each in (failure, *failure.following) for steps in islice(_packages(each, facts), 1))
+    together = {step.amendment.package: step for steps in best for step in steps}
+    if own and len(together) > len(own[0]):  # One build then serves them all.
+        yield _candidate(tuple(together.values()), facts)
+    yield from (_candidate(steps, facts) for steps in own)
 
 
 def add_missing_native(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
-    """From conda-forge, or one of NVIDIA's wheels."""
+    """From an extra that the error names, from conda-forge, or one of NVIDIA's wheels."""
     if failure.kind not in (Kind.MISSING_LIBRARY, Kind.MISSING_PROGRAM) or not facts.request:
         return
-    table, cuda = facts.catalog.starting, facts.summary.cuda
-    known = table.libraries if failure.kind is Kind.MISSING_LIBRARY else table.programs
-    found = [
-        (Action.ADD_NATIVE, name) for pattern, name in known.items() if matches(failure.name, (pattern,))
-    ]
+    cuda = facts.summary.cuda
+    found = [(Action.ADD_NATIVE, known)] if (known := in_catalog(failure, facts.catalog)) else []
     found += [
         (Action.ADD_WHEEL, wheel)
         for library in facts.catalog.libraries.values()
@@ -74,30 +50,114 @@ def add_missing_native(attempt: Attempt, failure: Failure, facts: Facts) -> Iter
         and library.soname(cuda, facts.summary.cudnn) == failure.name
         and (wheel := library.wheel(cuda))
     ]
+    yield from (_candidate(steps, facts) for steps in _from_extras(failure, facts))
     for action, name in (pair for pair in found if pair[1] not in facts.request.without):
         reason = f"{failure.evidence}. So {name} was added."
         amendment = Amendment(action, name, (name,), reason, _users(failure, facts))
         yield on_trial(failure, amendment, *ANOTHER_PLAN)
+    yield from (_candidate(steps, facts) for steps in _looked_up(failure, facts))
+
+
+def add_extra(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """A package that lacks one of its optional dependencies may raise any error."""
+    if failure.kind not in MISSING and facts.request:
+        yield from (_candidate(steps, facts) for steps in _from_extras(failure, facts))
+
+
+def _candidate(steps: Addition, facts: Facts) -> Candidate:
+    def is_worth_it(step: Revision) -> bool:
+        """A package at odds with the CUDA wheels may bring a framework, which another plan can hold."""
+        if step.amendment.action is Action.WITHOUT_STACK and step.failure:
+            return any(name in facts.catalog.library_of_wheel for name in step.failure.packages)
+        return step.amendment.action is not Action.SKIP_PYTHON
+
+    in_conda = any(step.amendment.action is Action.ADD_NATIVE for step in steps)
+    return Candidate(steps, forbidding(*_NOT_FOR_CONDA) if in_conda else is_worth_it)
+
+
+def _packages(failure: Failure, facts: Facts) -> Iterator[Addition]:
+    request, plan = facts.request, facts.summary
+    assert request is not None
+    known = None if failure.in_project else package_of(failure.name, facts.catalog)
+    names = {known, *(each.distribution or each.name for each in facts.providers.get(failure.name, ()))}
+
+    def fits(name: str) -> bool:
+        return name in names or _resembles(name, failure.name)
+
+    def added(name: str, text: str, origin: str) -> Iterator[Addition]:
+        if _is_new(name, facts):
+            reason = f"{failure.evidence}. So {text} was added, from {origin}."
+            yield (Revision(Amendment(Action.ADD, name, (text,), reason, _users(failure, facts)), failure),)
+
+    for r in facts.optional:
+        is_allowed = not r.url or sources.PROJECT in request.sources
+        is_here = applies(r.marker, plan.python, plan.hosts[0].arch)
+        if fits(r.known_as) and (r.path or not failure.in_project) and is_allowed and is_here:
+            yield from added(r.known_as, redact(specs.pip_text(r)), str(r.origin))
+    if not failure.in_project:
+        yield from _from_extras(failure, facts, fits)
+        yield from added(known, known, "the catalog") if known else ()
+        yield from _looked_up(failure, facts)
+
+
+def _from_extras(
+    failure: Failure, facts: Facts, fits: Callable[[str], bool] | None = None
+) -> Iterator[Addition]:
+    """An extra's requirements are added, and not the extra, so that they go when its package does.
+
+    Of an extra that the error does not name, only the requirement that `fits` a missing module is taken.
+    """
+    for extra in failure.extras:
+        lines = {re.split(r"[^\w-]", line)[0]: line for line in extra.requirements}
+        if fits and not extra.is_named:
+            lines = {name: line for name, line in lines.items() if fits(name)}
+        source = f"{extra.package}[{extra.name}]"
+        amendments = [
+            Amendment(
+                Action.ADD_EXTRA,
+                name,
+                (line,),
+                f"{failure.evidence}. So {line} was added, from {source}.",
+                (extra.package,),
+            )
+            for name, line in lines.items()
+            if _is_new(name, facts) and name not in facts.catalog.packages.extensions
+        ]
+        if steps := tuple(Revision(each, failure) for each in amendments if each.is_well_formed):
+            yield steps
+
+
+def _looked_up(failure: Failure, facts: Facts) -> Iterator[Addition]:
+    for provider in facts.providers.get(failure.name, ()):
+        name, source = versions.canonical(provider.name), "conda-forge" if provider.in_conda else "PyPI"
+        if _is_new(provider.distribution, facts) and _is_new(name, facts, in_pip=not provider.in_conda):
+            amendment = Amendment(
+                Action.ADD_NATIVE if provider.in_conda else Action.ADD,
+                name,
+                tuple(filter(None, (provider.name, provider.bound))),
+                f"{failure.evidence}. So {provider.name} was added, from {source}.",
+                _users(failure, facts),
+            )
+            yield (Revision(amendment, failure),)
+
+
+def _is_new(name: str, facts: Facts, *, in_pip: bool = True) -> bool:
+    """Whether it is neither installed nor refused. A conda package may share its name with another in pip."""
+    assert facts.request is not None
+    return name not in facts.request.without and not (in_pip and name in facts.installed)
 
 
 def _users(failure: Failure, facts: Facts) -> tuple[str, ...]:
     """The packages on the way to what is missing, with the one whose import was being tried."""
     module = failure.test.target if failure.test and failure.test.kind == "import" else ""
-    imported = _provider(module, facts.catalog) or versions.canonical(module.partition(".")[0])
+    imported = package_of(module, facts.catalog) or versions.canonical(module.partition(".")[0])
     known = [imported] if imported in facts.installed else []
     return tuple(dict.fromkeys((*failure.packages, *known)))
 
 
-def _provider(module: str, catalog: Catalog) -> str | None:
-    name = versions.canonical(module.partition(".")[0])
-    framework = any(name in (t.module, *t.companions, *t.implied_by) for t in catalog.frameworks.values())
-    found = catalog.packages.provider(module) or (name if framework else None)
-    return versions.canonical(found) if found and found not in catalog.packages.extensions else None
-
-
-def _resembles(requirement: PipRequirement, module: str) -> bool:
-    """Loosely, which is safe because the project itself names the package."""
-    name, top = requirement.known_as, versions.canonical(module.partition(".")[0])
+def _resembles(name: str, module: str) -> bool:
+    """Loosely, which is safe because the project or one of its packages names the package."""
+    top = versions.canonical(module.partition(".")[0])
     ours, theirs = (
         re.sub(r"^(python-|py-?|dm-)|-(python|py|pytorch|torch|core|lib)$", "", each) for each in (name, top)
     )
