@@ -25,6 +25,18 @@ class Drivers(Table, frozen=True):
     several_mig_from: str
 
 
+class CompatRelease(Table, frozen=True):
+    conda: str
+    driver: str
+    branches: tuple[str, ...]
+
+
+class ForwardCompat(Table, frozen=True):
+    folder: str
+    libraries: tuple[str, ...]
+    releases: dict[str, CompatRelease]
+
+
 class Architecture(Table, frozen=True):
     family: str
     first: str
@@ -82,6 +94,7 @@ class Nvcc(Table, frozen=True):
 
 class Hardware(Table, frozen=True):
     drivers: Drivers
+    forward_compat: ForwardCompat
     architectures: Architectures
     cudnn: tuple[CudnnRange, ...]
     defects: tuple[Defect, ...]

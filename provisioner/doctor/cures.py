@@ -7,6 +7,7 @@ from pathlib import Path
 
 from provisioner.core.causes import Cause
 from provisioner.envs.environment import Environment
+from provisioner.target.gpus import as_option
 from provisioner.target.host import Host
 from provisioner.target.resolve import Target
 
@@ -29,6 +30,5 @@ def cure(prefix: Path, ours: Environment | None, target: Target | None, cause: C
 def _target_flags(hosts: Sequence[Host]) -> str:
     if len(hosts) > 1:
         return " (with the same target options)"
-    capabilities = dict.fromkeys(gpu.compute_capability for gpu in hosts[0].gpus)
-    gpus = "".join(f" --gpu {capability}" for capability in capabilities)
+    gpus = "".join(f" --gpu {shlex.quote(each)}" for each in dict.fromkeys(map(as_option, hosts[0].gpus)))
     return f" --driver {hosts[0].driver}{gpus}" if gpus else " --cpu"

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from provisioner.core import files
 from provisioner.core.causes import Cause
@@ -22,6 +23,9 @@ from provisioner.envs.store import OWN, open_to_all
 
 SHELLS = {"bash": "sh", "zsh": "sh", "sh": "sh", "dash": "sh", "fish": "fish", "tcsh": "csh", "csh": "csh"}
 """The language of each shell, which is also the suffix of its files."""
+
+COMPAT_TEST = f"{OWN}/forward-compat.py"
+"""The script that tells whether a machine is to use the environment's cuda-compat."""
 
 # The name sorts last, so this hook runs after those of other packages and overrides them.
 _HOOK = "zz-provision"
@@ -68,6 +72,19 @@ class CudaHome(Struct, frozen=True):
     folder: str
 
 
+class Compat(Struct, frozen=True):
+    """A folder with a newer driver's libcuda, which is used only on some machines.
+
+    Their driver is of one of the `branches`. The name of each of their GPUs matches `gpus`, and its compute
+    capability is above `dropped`.
+    """
+
+    folder: str
+    branches: tuple[str, ...]
+    gpus: str
+    dropped: tuple[int, ...]
+
+
 class Activation(Struct, frozen=True):
     prefix: Path
     name: str
@@ -83,7 +100,8 @@ class Activation(Struct, frozen=True):
     defaults: tuple[Default, ...] = ()
     folders: tuple[LibraryFolder, ...] = ()
     cuda_home: CudaHome | None = None
-    """`defaults`, `folders` and `cuda_home` depend on the machine, so each activation evaluates them anew."""
+    compat: Compat | None = None
+    """`defaults` and the fields after it depend on the machine, so each activation evaluates them anew."""
 
 
 def check_variable(name: str) -> None:
@@ -125,7 +143,11 @@ def write_activation(activation: Activation) -> None:
         defaults=activation.defaults,
         folders=activation.folders,
         cuda_home=activation.cuda_home,
+        compat=activation.compat,
+        compat_test=prefix / COMPAT_TEST,
     )
+    if activation.compat:
+        files.write_text(prefix / COMPAT_TEST, render("forward-compat.py", **asdict(activation.compat)))
     files.write_text(engine, text)
     entries = (Path(entry) for variable, entry in activation.prepend if variable == "PATH")
     private = (entry for entry in entries if entry.is_relative_to(prefix) and entry != prefix / "bin")

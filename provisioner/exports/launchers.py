@@ -19,7 +19,7 @@ _OTHERS = "/provision-other-entries"
 
 def modulefile(name: str, prefix: Path, plan: Summary) -> Document:
     """Lmod cannot run the activation, so the module records its effect, including other packages' hooks."""
-    base = dict.fromkeys(_LISTS, _OTHERS) | {"PATH": f"{_OTHERS}:{os.defpath}"}
+    base = dict.fromkeys(_LISTS, _OTHERS) | {"PATH": f"{_OTHERS}:{os.defpath}", "_PROVISION_NO_COMPAT": "1"}
     changed = {
         variable: value
         for variable, value in sorted(activated_environ(prefix, base).items())
@@ -32,6 +32,7 @@ def modulefile(name: str, prefix: Path, plan: Summary) -> Document:
     ]
     # Lmod passes a line break to the shell unquoted.
     effect, notes = limits.shareable(Activation(prefix, name, (), tuple(changed.items())), line_breaks=False)
+    notes += limits.of_compat(plan)
     message = f"The module names the generation {prefix.name}, and takes no lease on it."
     notes.append(info(limits.CAUSE, message, "Export it again after each create, rebuild or rollback."))
     text = render(

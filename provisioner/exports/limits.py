@@ -11,6 +11,7 @@ from provisioner.core.redact import conceal, is_secret
 from provisioner.envs.activation import Activation
 from provisioner.exports.model import Source
 from provisioner.lock.placeholders import VARIABLE
+from provisioner.stack.plan import Summary
 
 CAUSE = Cause.NOT_EXPORTED
 
@@ -20,6 +21,7 @@ def of_packages(source: Source, *, expands: bool = True) -> Iterator[Finding]:
 
     `expands` says whether the tools that read this format expand `${NAME}` in a URL.
     """
+    yield from of_compat(source.stack.entry.plan)
     if used := sorted({name for package in source.stack.pip for name in VARIABLE.findall(package.url)}):
         message = f"Some URLs hold the variables {', '.join(used)}"
         if expands:
@@ -37,6 +39,15 @@ def of_packages(source: Source, *, expands: bool = True) -> Iterator[Finding]:
     if (compiler := source.stack.entry.compiler) and compiler.packages:
         message = f"Other tools may fail to compile the CUDA extensions of {', '.join(compiler.packages)}."
         remedy = "Install those last, with `pip install --no-build-isolation`, or use `provision bundle`."
+        yield warning(CAUSE, message, remedy)
+
+
+def of_compat(plan: Summary) -> Iterator[Finding]:
+    if plan.forward_compat:
+        message = (
+            f"This does not activate cuda-compat {plan.forward_compat}, which the target's driver needs."
+        )
+        remedy = "On those machines alone, put the environment's cuda-compat folder on LD_LIBRARY_PATH."
         yield warning(CAUSE, message, remedy)
 
 

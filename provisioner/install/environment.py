@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.native import native, rows_for
 from provisioner.context import Context
 from provisioner.core import versions
@@ -14,6 +15,7 @@ from provisioner.core.errors import BadInput, NoStack
 from provisioner.envs import space
 from provisioner.envs.activation import (
     Activation,
+    Compat,
     CudaHome,
     Default,
     LibraryFolder,
@@ -28,6 +30,7 @@ from provisioner.install.pip_layer import PipInstallation
 from provisioner.lock import variables as brought
 from provisioner.lock.model import LockedStack
 from provisioner.stack import bundled_ptxas, extensions
+from provisioner.target.gpus import gpu_table
 from provisioner.target.machine import bare_host
 from provisioner.target.site_toolkit import toolkit_release
 from provisioner.tools.process import beside
@@ -130,6 +133,23 @@ def activation_of(
         ),
         tuple(LibraryFolder(row.path, row.named_by, row.inside) for row in rows_for(needs.folders, packages)),
         CudaHome(versions.major(cuda), str(toolkit_folder(prefix))) if cuda else None,
+        compat_of(stack.entry.plan.forward_compat, prefix, context.catalog),
+    )
+
+
+def compat_of(release: str | None, prefix: Path, catalog: Catalog) -> Compat | None:
+    if release is None:
+        return None
+    table = catalog.hardware.forward_compat
+    if (package := table.releases.get(release)) is None:
+        raise BadInput(f"The lock has cuda-compat {release}, which the catalog lacks.", "Upgrade provision.")
+    dropped = (
+        tuple(versions.numbers(capability))
+        for capability, row in catalog.hardware.architectures.capability.items()
+        if row.last_driver and versions.older(row.last_driver, catalog.hardware.branch(package.driver))
+    )
+    return Compat(
+        str(prefix / table.folder), package.branches, gpu_table().data_centre, max(dropped, default=())
     )
 
 

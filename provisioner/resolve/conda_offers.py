@@ -19,7 +19,7 @@ class Offers:
         self._context, self._summary = context, plan.summary
         own = [requirement.channel for requirement in plan.conda if requirement.channel]
         self.channels = list(dict.fromkeys([sources.CONDA_FORGE, *channels, *own]))
-        hosts = plan.summary.hosts
+        hosts = plan.summary.loaded_hosts(context.catalog)
         glibc = plan.summary.oldest_glibc
         self.platform = Platform(hosts[0].arch, glibc, host_rules.oldest_native_cuda(hosts, context.catalog))
         self._nvidia: dict[CondaRecord, str] = {}

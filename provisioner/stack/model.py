@@ -55,6 +55,8 @@ class Stack(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The versions of `python` and of Python packages. tensorflow-gpu, say, is listed as tensorflow."""
     needs: tuple[Need, ...] = ()
     arch: str | None = None
+    forward_compat: str | None = None
+    """The release of cuda-compat that activation uses on the machines that need it, such as "13.2"."""
     planned: bool = False
     """Whether nothing is built yet. The rules then also reject combinations that are only risky."""
 

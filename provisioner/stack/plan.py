@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import Series
@@ -15,6 +16,7 @@ from provisioner.project.model import CondaRequirement, PipRequirement
 from provisioner.request.model import SETTLING, applies
 from provisioner.stack import package_notes, rules
 from provisioner.stack.extensions import Compiler, Support
+from provisioner.stack.forward_compat import as_loaded
 from provisioner.stack.model import Stack
 from provisioner.stack.rules import consistency_rules, host_rules
 from provisioner.stack.solver import options
@@ -57,8 +59,14 @@ class Summary(Struct, frozen=True, kw_only=True):
     cuda: str | None = None
     cudnn: str | None = None
     ptxas: str | None = None
+    forward_compat: str | None = None
+    """The release of cuda-compat, if the driver of some host is too old for the CUDA."""
     hosts: tuple[Host, ...]
     reasons: tuple[Reason, ...]
+
+    def loaded_hosts(self, catalog: Catalog) -> tuple[Host, ...]:
+        """The hosts, each with the driver whose libcuda loads there."""
+        return as_loaded(self.hosts, self.forward_compat, catalog)
 
     @property
     def oldest_glibc(self) -> str:
@@ -86,6 +94,41 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 def plan_of(choice: Choice, search: Search) -> Plan:
+    if not (release := choice.stack.forward_compat) or not search.with_compat:
+        return _plan_of(choice, search)
+    plan, package = (
+        _plan_of(choice, search.with_compat),
+        search.catalog.hardware.forward_compat.releases[release],
+    )
+    old = [host for host in search.hosts if host not in search.with_compat.hosts]
+    drivers = " and ".join(dict.fromkeys(str(host.driver) for host in old))
+    why = f"driver {drivers} is too old for this CUDA, so the libcuda of {package.driver} is used there"
+    *reasons, date = plan.summary.reasons
+    summary = replace(
+        plan.summary,
+        forward_compat=release,
+        hosts=tuple(search.hosts),
+        reasons=(*reasons, Reason("cuda-compat", release, why), date),
+    )
+    message = (
+        f"No build that fits runs on driver {drivers}, so the plan has cuda-compat {release}, NVIDIA's "
+        "forward-compatibility package. provision's use of it has not been confirmed on a GPU."
+    )
+    barred = (
+        r.faults for r in search.rejections if {f.cause for f in r.faults} == {Cause.SOURCE_UNAVAILABLE}
+    )
+    remedy = "Confirm it with `provision verify --require-gpu` on such a machine."
+    if faults := next(barred, None):
+        remedy += f" Or do without it: {faults[0].message} {faults[0].remedy}"
+    return replace(
+        plan,
+        summary=summary,
+        conda_stack=(*plan.conda_stack, package.conda),
+        findings=(warning(Cause.UNCONFIRMED, message, remedy), *plan.findings),
+    )
+
+
+def _plan_of(choice: Choice, search: Search) -> Plan:
     request, catalog = search.request, search.catalog
 
     def applying(requirements: tuple[PipRequirement, ...]) -> tuple[PipRequirement, ...]:
@@ -288,6 +331,7 @@ def _reasons(choice: Choice, search: Search, support: Support) -> Iterator[Reaso
             if native
             else f"runs on this CUDA {search.native} driver, same major"
         )
+        driver = "runs through cuda-compat" if choice.stack.forward_compat else driver
         yield Reason("CUDA", libraries.cuda, f"{driver}; {libraries.provider}")
         built = max(
             (o.build.cudnn for o in choice.options if o.build.cudnn), key=versions.numbers, default=None

@@ -27,6 +27,7 @@ class GpuTable(Struct, frozen=True, forbid_unknown_fields=True):
     noise: frozenset[str]
     series: frozenset[str]
     joined: tuple[str, ...]
+    data_centre: str
     sources: dict[str, str]
     families: dict[str, tuple[str, ...]]
     gpus: tuple[GpuModel, ...]
@@ -70,6 +71,19 @@ def matching_gpus(name: str) -> tuple[Gpu, ...]:
 
 def is_truncated(name: str) -> bool:
     return name.endswith(_ELLIPSIS)
+
+
+def is_data_centre(gpu: Gpu) -> bool:
+    return re.match(gpu_table().data_centre, gpu.name) is not None
+
+
+def as_option(gpu: Gpu) -> str:
+    """The value of --gpu that gives the same plans: its capability, or its model where that matters."""
+    capability = gpu.compute_capability
+    models = [each for each in matching_gpus(gpu.name) if each.compute_capability == capability]
+    if models and is_data_centre(gpu) and not is_data_centre(_of_capability(capability)):
+        return models[0].name
+    return capability
 
 
 def required_arch(gpu: Gpu) -> str | None:

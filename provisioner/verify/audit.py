@@ -10,6 +10,7 @@ from provisioner.core import versions
 from provisioner.core.causes import Cause
 from provisioner.core.failures import Failure, Kind, Stage, Test
 from provisioner.core.findings import Check, Finding, error, info, judged, listed, warning
+from provisioner.stack.forward_compat import as_loaded
 from provisioner.stack.model import Stack
 from provisioner.stack.rules import device_code
 from provisioner.target.host import Host
@@ -61,7 +62,7 @@ def audit(
         sound = [b for each in choices for b in each if not b.lacks and not _in(b, absent)]
         usable += [package.name] if sound else []
         findings += _borrowed(label, package, [binary for binary in best if binary in sound])
-        findings += _unfit(label, sound, hosts, catalog)
+        findings += _unfit(label, sound, as_loaded(hosts, stack.forward_compat, catalog), catalog)
     details = [f"all that is needed is there for {listed(usable, 8)}"] if usable else []
     details += [f"unchecked: {listed(unchecked, 4)}"] if unchecked else []
     return Audit(judged("binaries", findings, "; ".join(details)), tuple(failures), tuple(usable))

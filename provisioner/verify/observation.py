@@ -1,5 +1,6 @@
 """Measures the stack that an environment really loads."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.tables import matches
 from provisioner.core import versions
 from provisioner.envs import inventory
+from provisioner.envs.activation import COMPAT_TEST
 from provisioner.envs.inventory import Package
 from provisioner.stack import installed
 from provisioner.stack.model import Component, Framework, Stack
@@ -93,8 +95,21 @@ def observe(
         *_compiler(frameworks, said, interpreter.environ, hosts, catalog),
     ]
     stack = installed.stack_of(frameworks, tuple(components), packages, catalog)
+    stack = replace(stack, forward_compat=usable_compat(interpreter.prefix, catalog))
     failures = {name: answer for name, answer in said.items() if "error" in answer}
     return Observation(stack=stack, failures=failures, mapped=mapped, distributions=found)
+
+
+def usable_compat(prefix: Path, catalog: Catalog) -> str | None:
+    """The release of cuda-compat that activation can use, if its libraries are whole. None is loaded."""
+    table = catalog.hardware.forward_compat
+    if not (prefix / COMPAT_TEST).is_file():
+        return None
+    paths = [Path(os.path.realpath(prefix / table.folder / name)) for name in table.libraries]
+    for release, package in table.releases.items():
+        if all(path.name.endswith(f".so.{package.driver}") and elf.needed(path) for path in paths):
+            return release
+    return None
 
 
 def find_packages(interpreter: Interpreter) -> tuple[dict[str, Package], dict[str, str]]:

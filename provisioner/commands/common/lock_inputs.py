@@ -22,6 +22,7 @@ from provisioner.project.model import Project
 from provisioner.project.reader import NothingListed, read_project
 from provisioner.request import additions, specs
 from provisioner.request.model import Overrides
+from provisioner.target.gpus import as_option
 from provisioner.target.host import Host
 
 _NONE = Overrides()
@@ -163,7 +164,7 @@ def relock_command(name: str, path: Path, output: Path | None, given: Overrides 
 def extending(relock: str, host: Host) -> str:
     """The commands that add a machine to a lock. `relock` is the one that locks it again."""
     capabilities = dict.fromkeys(gpu.compute_capability for gpu in host.gpus)
-    gpus = (word for capability in capabilities for word in ("--gpu", capability))
+    gpus = (word for each in dict.fromkeys(map(as_option, host.gpus)) for word in ("--gpu", each))
     machine = ["--driver", host.driver, *gpus] if host.gpus and host.driver else ["--cpu"]
     profile = f"sm{next(iter(capabilities))}-driver{host.driver}" if host.gpus else "cpu"
     words = ["provision", "detect", *machine, "--glibc", host.glibc, "--arch", host.arch, "--save", profile]

@@ -39,7 +39,8 @@ def add_cuda_libraries(attempt: Attempt, failure: Failure, facts: Facts) -> Iter
     plan = facts.summary
     if failure.kind is not Kind.MISSING_CUDA_LIBRARY or not plan.cuda or not facts.plan:
         return
-    pins = supply.wheels_for(failure.libraries, plan.cuda, plan.cudnn, plan.hosts, plan.as_of, facts.catalog)
+    hosts = plan.loaded_hosts(facts.catalog)
+    pins = supply.wheels_for(failure.libraries, plan.cuda, plan.cudnn, hosts, plan.as_of, facts.catalog)
     own = {library.wheel(plan.cuda) for library in facts.catalog.libraries.values()}
     # The wheels of two majors overwrite each other's headers, which a compiler would read.
     if not pins or (facts.plan.compiler and not own.issuperset(versions.split(pin)[0] for pin in pins)):

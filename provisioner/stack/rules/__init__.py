@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.core.findings import Check, Finding, distinct, judged
+from provisioner.stack.forward_compat import as_loaded
 from provisioner.stack.model import Stack
 from provisioner.stack.rules import consistency_rules, host_rules, newer_gpus
 from provisioner.target.host import Host
@@ -30,6 +31,8 @@ RULES: tuple[Rule, ...] = (
 
 def judge(stack: Stack, hosts: Sequence[Host], catalog: Catalog) -> tuple[Check, ...]:
     """One check for each rule, over all the hosts."""
+    if stack.forward_compat:
+        hosts = as_loaded(hosts, stack.forward_compat, catalog)
     return tuple(_merged([rule(stack, host, catalog) for host in hosts]) for rule in RULES)
 
 

@@ -41,7 +41,9 @@ def driver_runs_cuda(stack: Stack, host: Host, catalog: Catalog) -> Check:
         for label, cuda in users
         if (lowest := catalog.hardware.lowest_driver(cuda)) and versions.older(host.driver, lowest)
     ]
-    return judged("driver", findings, f"{host.driver} runs CUDA {versions.major(users[0][1])}")
+    compat = stack.forward_compat and host.driver_api == stack.forward_compat
+    runner = f"the libcuda of {host.driver}" if compat else host.driver
+    return judged("driver", findings, f"{runner} runs CUDA {versions.major(users[0][1])}")
 
 
 def driver_knows_gpu(stack: Stack, host: Host, catalog: Catalog) -> Check:

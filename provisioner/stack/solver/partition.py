@@ -28,8 +28,10 @@ def partition(request: Request, hosts: Sequence[Host], catalog: Catalog) -> list
     def servable(group: _Group) -> bool:
         chosen = [members[kind][0] for kind in group]
         search = Search(request, chosen, catalog)
-        if next(iter(search), None):
-            return True
+        if choice := next(iter(search), None):
+            # More stacks that run natively are better than one that needs cuda-compat.
+            alone = (Search(request, [host], catalog).native_choices() for host in chosen)
+            return not choice.stack.forward_compat or not all(next(each, None) for each in alone)
         if len(group) == 1:
             raise refuse(search)
         return False

@@ -16,6 +16,7 @@ from provisioner.request import specs
 from provisioner.request.model import SETTLING, Bound, Request, RequiredFramework, applies
 from provisioner.stack import rules
 from provisioner.stack.extensions import Extensions
+from provisioner.stack.forward_compat import as_loaded
 from provisioner.stack.model import Component, Need, Stack
 from provisioner.stack.rules import host_rules
 from provisioner.stack.solver import libraries, options
@@ -64,12 +65,30 @@ class Search:
         self.native = host_rules.oldest_native_cuda(hosts, catalog)
         self.packages = GpuPackageSearch(request, hosts, catalog)
         self.rejections: list[Rejection] = []
+        self.with_compat: Search | None = None
+        """The search that gave the choices, if they need cuda-compat. Its hosts have the newer driver."""
         self._columns: dict[tuple[str, tuple[Bound, ...], str], _Column] = {}
         self._alone: dict[tuple[Option, tuple[Need, ...]], tuple[Finding, ...]] = {}
         self._libraries: dict[tuple[Option, ...], Libraries | tuple[Finding, ...]] = {}
         self._needs: dict[str, tuple[Need, ...]] = {}
 
     def __iter__(self) -> Iterator[Choice]:
+        """Only if nothing runs on the drivers as they are does it give choices that need cuda-compat."""
+        found = False
+        for choice in self.native_choices():
+            found = True
+            yield choice
+        if found or not any(f.cause == Cause.DRIVER_TOO_OLD for r in self.rejections for f in r.faults):
+            return
+        for release in self.catalog.hardware.forward_compat.releases:
+            hosts = as_loaded(self.hosts, release, self.catalog)
+            if not self.with_compat and hosts != tuple(self.hosts):
+                search = Search(self.request, hosts, self.catalog)
+                for choice in search.native_choices():
+                    self.with_compat = search
+                    yield replace(choice, stack=replace(choice.stack, forward_compat=release))
+
+    def native_choices(self) -> Iterator[Choice]:
         # Each group is a grid with one sorted column for each framework. Ranks only grow along a column,
         # so walking outward from each corner visits the combinations in order without listing them all.
         groups = [(python, columns) for python in self.pythons() for columns in self.grids(python)]
