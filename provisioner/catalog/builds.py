@@ -11,6 +11,7 @@ from provisioner.catalog.published import Release, Wheels
 from provisioner.catalog.tables import FrameworkTable, Series
 from provisioner.catalog.toolkits import METAPACKAGE
 from provisioner.core import versions
+from provisioner.core.sources import CONDA_FORGE
 
 Releases = Callable[[str], dict[str, Release]]
 
@@ -39,6 +40,10 @@ class Build(Struct, frozen=True, eq=False):
     @property
     def full_version(self) -> str:
         return f"{self.version}+{self.series.local}" if self.series.local else self.version
+
+    @property
+    def is_conda(self) -> bool:
+        return self.series.source == CONDA_FORGE
 
     @property
     def label(self) -> str:

@@ -111,7 +111,7 @@ def choose(collector: Collector, package: PackageMetadata, hints: Hints, usage: 
         return replace(_best(main, found, collector), package_folder=home, used=used)
     usable = main or [other for other in found if other.mention is not None or not other.words & SIDE_WORDS]
     if used:  # A list beside a package is that package's own, and is read only if the package is used.
-        homes = {file.parent for file in nested if file.name in PACKAGING_FILES}
+        homes = {file.parent for file in nested if file.name in PACKAGING_FILES} - {root / f for f in used}
         usable = [candidate for candidate in usable if candidate.path.parent not in homes]
     return replace(_best(usable, found, collector), used=used)
 

@@ -112,8 +112,8 @@ class Recipe:
             if self._require([package]):
                 self.collector.note(package.origin, f"The commands in the docs use ./{folder}.")
                 self.collector.files += [self.collector.root / package.origin.file] if listless else []
-            if not (needs := self.subfolders.dependencies(folder)):
-                self._require_list(self.collector.root / folder / "requirements.txt")
+            self._require_list(self.collector.root / folder / "requirements.txt")
+            needs = self.subfolders.dependencies(folder)
             pending += [by_name[name] for name in needs if name in by_name and by_name[name] not in pending]
 
     def follow_bullets(self) -> None:

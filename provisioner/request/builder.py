@@ -87,6 +87,9 @@ class _Sorter:
         self.notes += finder.notes
         self.note_unlisted(declared, hints)
         indexes = self.indexes(allowed)
+        # The solver plans these from conda-forge itself, so nothing replaces them.
+        cores = {self.catalog.frameworks[each.framework].core for each in frameworks if each.from_conda}
+        conda = [r for r in conda if r.name not in cores]
         return Request(
             frameworks=frameworks,
             gpu_packages=required_packages(

@@ -9,8 +9,10 @@ from provisioner.catalog.catalog import Catalog
 from provisioner.core import versions
 from provisioner.core.causes import Cause
 from provisioner.core.findings import Finding, info, warning
+from provisioner.core.sources import CONDA_FORGE
 from provisioner.project.model import CondaRequirement, PipRequirement, Project, PythonRequirement
 from provisioner.request.model import Bound, RequiredFramework
+from provisioner.request.specs import WITH
 from provisioner.request.stated import Requirement, cited, framework_of, name_of, specifier_of
 
 
@@ -87,7 +89,12 @@ class FrameworkFinder:
             bounds = self.bounds(
                 framework, companions, [r for r in stated if framework_of(r, self.catalog) == framework]
             )
-            frameworks.append(RequiredFramework(framework, ours[0].origin, yields, bounds, companions))
+            from_conda = any(series.source == CONDA_FORGE for series in table.builds) and any(
+                isinstance(r, CondaRequirement) and (r.origin, r.name) == (WITH, table.core) for r in ours
+            )
+            frameworks.append(
+                RequiredFramework(framework, ours[0].origin, yields, bounds, companions, from_conda)
+            )
             self.notes += [
                 warning(
                     Cause.CHANGED,

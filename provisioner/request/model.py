@@ -54,6 +54,8 @@ class RequiredFramework(Struct, frozen=True):
     only_loads_data: bool
     bounds: tuple[Bound, ...]
     companions: tuple[str, ...]
+    from_conda: bool = False
+    """Whether the user asked for conda-forge's build of its core, as in `--with conda-forge::jaxlib`."""
 
 
 class RequiredPackage(Struct, frozen=True):
@@ -98,6 +100,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """The release of the toolkit that --cuda-home names."""
     nvcc: tuple[str, ...] = ()
     """What compiles kernels at run time: "--nvcc" if the user asked, else packages; "." is the project."""
+    conda_builds: dict[str, set[tuple[str, str]]] = {}
+    """For each framework that has been looked up, the pairs of release and Python that conda-forge has."""
     channels: tuple[str, ...]
     indexes: tuple[Index, ...]
     notes: tuple[Finding, ...]

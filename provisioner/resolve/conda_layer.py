@@ -33,11 +33,6 @@ def ease_of(attempt: Attempt) -> int:
     return max([*given_up, _ALL_TO_PIP if attempt.made(Action.WITHOUT_STACK) else 0])
 
 
-def _is_dated(attempt: Attempt) -> bool:
-    """What a repair took from conda cannot go to PyPI, so its dependencies must always suit pip's."""
-    return not ease_of(attempt) or bool(attempt.made(*_REPAIRS))
-
-
 class CondaLayer(Struct, frozen=True):
     records: tuple[CondaRecord, ...]
     declared: tuple[CondaRequirement, ...]
@@ -58,6 +53,8 @@ class CondaSolver:
         self.earlier = earlier
         self._answers: Answers[list[CondaRecord]] = Answers()
         self.context, self.plan, self.table = context, plan, context.catalog.conda
+        self.cores = [spec for spec in plan.conda_stack if context.catalog.framework_of(spec_name(spec))]
+        """The frameworks' compiled packages that the plan takes from conda, such as jaxlib."""
         self.offers = Offers(context, plan, channels)
         self.offers.look_up([*(requirement.name for requirement in plan.conda), *plan.programs])
         # The pip section of a conda file is installed last, so its pin is the one that the author had.
@@ -86,8 +83,10 @@ class CondaSolver:
             *attempt.values(Action.ADD_PROGRAMS),
         ]
         limits = attempt.values(Action.BOUND_CONDA) + (
-            attempt.values(Action.CAP_CONDA) if _is_dated(attempt) else []
+            attempt.values(Action.CAP_CONDA) if self.is_dated(attempt) else []
         )
+        if self.cores and attempt.made(Action.WITHOUT_STACK):
+            listed, limits = [spec for spec in listed if spec not in self.cores], []
         solved = self.solved([*listed, *limits], attempt.values(Action.FREE_CONDA))
         # A limit asks for its package, which the releases that it led to may no longer need.
         needed = closure(map(spec_name, listed), solved)
@@ -95,6 +94,10 @@ class CondaSolver:
         records += self.offers.from_nvidia(tuple(from_nvidia), records)
         notes = tuple(self.notes(ease, lacking, moved, staying, records))
         return CondaLayer(records, tuple(staying), tuple(map(self.as_pip, moved)), notes)
+
+    def is_dated(self, attempt: Attempt) -> bool:
+        """A core or a repair's package cannot go to PyPI, so its dependencies must always suit pip's."""
+        return not ease_of(attempt) or bool(self.cores or attempt.made(*_REPAIRS))
 
     def from_repairs(self, attempt: Attempt) -> list[CondaRequirement]:
         taken = [(each.values[1], f"=={each.values[0]}") for each in attempt.made(Action.FROM_CONDA)]
@@ -121,12 +124,13 @@ class CondaSolver:
             )
         for name, bound in self.broken_bounds(attempt, layer.records):
             yield Failure(Kind.CONDA_BREAKS_BOUND, stage=Stage.CONDA, versions={name: bound})
-        if _is_dated(attempt):
+        if self.is_dated(attempt):
             self.offers.look_up([record.name for record in layer.python_packages])
             caps = {
                 record.name: f"<={newest}"
                 for record in layer.python_packages
-                if (newest := self.offers.of_the_time(record.name))
+                if record.name not in map(spec_name, self.cores)
+                and (newest := self.offers.of_the_time(record.name))
                 and versions.parsed(newest) < versions.parsed(record.version)
             }
             yield from [Failure(Kind.CONDA_TOO_NEW, stage=Stage.CONDA, versions=caps)] if caps else ()
@@ -193,7 +197,8 @@ class CondaSolver:
             *map(versions.split, self.plan.bounds),
             *((need.name, need.specifier) for need in self.plan.stack.needs),
         ]
-        if attempt.made(*_REPAIRS):  # They bring their dependencies, which the project may have pinned.
+        # These bring their dependencies, which the project may have pinned.
+        if self.cores or attempt.made(*_REPAIRS):
             bounds += [
                 (r.name, r.specifier) for r in self.plan.pip if r.firm and r.specifier and not r.marker
             ]

@@ -17,6 +17,7 @@ from provisioner.request import additions, specs
 from provisioner.request.model import SETTLING, Bound, Overrides, Request
 from provisioner.resolve import first_plans
 from provisioner.resolve.attempt import REPLANNING, Attempt
+from provisioner.resolve.conda_builds import CondaBuilds
 from provisioner.resolve.previous import Previous
 from provisioner.stack.plan import Plan, Summary, plan_of
 from provisioner.stack.solver.refusal import refuse
@@ -43,6 +44,7 @@ class Planner:
         self.context, self.project, self.overrides = context, project, overrides
         self.hosts, self.previous = hosts, previous
         self.python_stated = bool(overrides.python) or any(python.is_exact for python in project.pythons)
+        self._conda_builds = CondaBuilds(context, hosts)
         self._plans: dict[object, tuple[Request, Plan]] = {}
 
     def first_request(self) -> Request:
@@ -97,7 +99,8 @@ class Planner:
             else r
             for r in request.gpu_packages
         )
-        return self.previous.preferred_in(replace(request, gpu_packages=packages), self.context.catalog)
+        request = self.previous.preferred_in(replace(request, gpu_packages=packages), self.context.catalog)
+        return self._conda_builds.looked_up(request)
 
     def _amended(self, attempt: Attempt) -> Request:
         request = attempt.request
@@ -152,7 +155,12 @@ class Planner:
         if len(skipped) + len(pythons) >= _MOST_PLANS or len(pythons) >= (1 if stated else _MOST_PYTHONS):
             raise NoStack("No plan resolves.")
         search = Search(request, self.hosts, self.context.catalog)
-        for plan in (plan_of(choice, search) for choice in search if choice.python not in pythons):
+        searches = [search]
+        if skipped and request.conda_builds:  # conda-forge may lack the project's pins, so try wheels first.
+            wheels = replace(request, conda_builds={name: set() for name in request.conda_builds})
+            searches.insert(0, Search(wheels, self.hosts, self.context.catalog))
+        choices = ((choice, each) for each in searches for choice in each if choice.python not in pythons)
+        for plan in (plan_of(*pair) for pair in choices):
             if name_of_plan(plan.summary) not in skipped:
                 return plan
         raise NoStack("No plan resolves.") if skipped or pythons else refuse(search)

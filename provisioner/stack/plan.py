@@ -157,6 +157,7 @@ def _plan_of(choice: Choice, search: Search) -> Plan:
     support = search.extensions(choice.python, choice.options).support(choice.libraries.cuda)
     pins += map(Pin, catalog.packages.with_frameworks if choice.options else ())
     pins += map(Pin, support.pip)
+    cores = [f"{o.build.package}=={o.build.version}" for o in choice.options if o.build.is_conda]
     beside = [option for option in choice.options if option.required.only_loads_data]
     return Plan(
         summary=Summary(
@@ -186,7 +187,7 @@ def _plan_of(choice: Choice, search: Search) -> Plan:
         pip=pip,
         constraints=applying(request.constraints),
         overrides=applying(request.overrides),
-        conda_stack=(f"python={choice.python}", *choice.libraries.conda, *support.conda),
+        conda_stack=(f"python={choice.python}", *cores, *choice.libraries.conda, *support.conda),
         programs=tuple(sorted(programs)),
         conda=request.conda,
         compiler=support.compiler,
@@ -258,9 +259,9 @@ def _avoided(option: Option, python: str, search: Search) -> Finding | None:
 def _pins(option: Option, search: Search) -> Iterator[Pin]:
     build, series = option.build, option.build.series
     companions = search.catalog.frameworks[build.framework].companions
-    yield Pin(
-        f"{build.package}=={build.full_version}", series.source, series.page.format(package=build.package)
-    )
+    if not build.is_conda:
+        page = series.page.format(package=build.package)
+        yield Pin(f"{build.package}=={build.full_version}", series.source, page)
     yield from (Pin(f"{plugin}=={build.version}") for plugin in series.plugins)
     for pairing in option.companions:
         requirement = f"{pairing.package}=={pairing.release.version}"
@@ -314,7 +315,7 @@ def _reasons(choice: Choice, search: Search, support: Support) -> Iterator[Reaso
         if option.required.only_loads_data:
             why += "; CPU build, as it only loads data"
         parts = [f"{p.package} {p.release.version}" for p in option.companions]
-        label = build.label + ("" if build.cuda else " (CPU)")
+        label = build.label + ("" if build.cuda else f" (CPU{', from conda-forge' * build.is_conda})")
         yield Reason(
             table.title,
             ", ".join([*parts[:1], label] if table.reported != table.core else [label, *parts]),
@@ -376,6 +377,9 @@ def _notices(choice: Choice, search: Search) -> Iterator[Finding]:
             yield changed(bound.name + bound.specifier, bound.origin, option.versions(catalog)[bound.name])
         if avoided := _avoided(option, choice.python, search):
             yield avoided
+        if option.required.from_conda and not build.is_conda:
+            message = f"conda-forge's {build.package} is used only for the CPU; the plan has {build.label}."
+            yield warning(Cause.CHANGED, message)
         if build.yanked:
             yield warning(
                 Cause.PYTHON_PACKAGE_DRIFT,

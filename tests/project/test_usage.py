@@ -97,7 +97,9 @@ def test_a_console_script_names_its_package(repo):
 
 def test_a_script_in_the_root_gets_the_packages_that_it_imports(repo):
     files = {"README.md": block("python run.py"), "run.py": "import plots"}
-    assert repo.lines(MONOREPO | files) == ["-e plots @ libs/plots", "termcolor"]
+    assert repo.lines(MONOREPO | files) == ["termcolor", "-e plots @ libs/plots"]
+    declaring = {"libs/plots/setup.py": "setup(name='plots', install_requires=['six'])"}
+    assert repo.lines(declaring) == ["termcolor", "-e plots @ libs/plots"]
 
 
 def test_a_dependency_file_in_the_root_decides_alone(repo):

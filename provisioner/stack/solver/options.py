@@ -12,6 +12,7 @@ from provisioner.catalog.builds import Build, Pairing
 from provisioner.catalog.catalog import Catalog
 from provisioner.core import versions
 from provisioner.core.findings import Finding
+from provisioner.core.sources import PYPI
 from provisioner.project.model import CudaHint
 from provisioner.request.model import SETTLING, Bound, Request, RequiredFramework
 from provisioner.stack.model import Component, Framework, Need, Stack
@@ -99,6 +100,11 @@ def options(
     }
     core_is_bound = any(bound.name == table.core for bound in bounds)
     leads = [(p, _own_core(p, cores)) for p in admitted.pop(table.reported, [])]
+    on_pypi = {build.version for build in builds if build.series.source == PYPI and not build.cuda}
+    if required.from_conda and not gpu:
+        builds = tuple(build for build in builds if build.is_conda)
+    else:
+        builds = tuple(build for build in builds if not (build.is_conda and build.version in on_pypi))
     found = []
     for build in builds:
         if (build.cuda is not None) != gpu or not _admitted(table.core, build.version, build.yanked, bounds):

@@ -166,6 +166,9 @@ class Search:
     def supports(self, option: Option, python: str) -> bool:
         if option.build.pythons and python not in option.build.pythons:
             return False
+        offered = self.request.conda_builds.get(option.build.framework) if option.build.is_conda else None
+        if offered is not None and (option.build.version, python) not in offered:
+            return False
         for pairing in option.companions:
             wheels = pairing.release.wheels
             if wheels and (self.arch not in wheels or python not in (wheels[self.arch].pythons or (python,))):
