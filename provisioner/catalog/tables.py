@@ -321,6 +321,7 @@ class Conda(Table, frozen=True):
 class Packages(Table, frozen=True):
     basics: tuple[str, ...]
     with_frameworks: tuple[str, ...]
+    slow_to_compile: tuple[str, ...]
     editable_from: dict[str, datetime.date]
     not_discovered: tuple[str, ...]
     extensions: tuple[str, ...]
@@ -367,6 +368,8 @@ class StartFacts(Table, frozen=True):
     sandbox: SandboxRules
     variables: dict[str, str]
     needs: dict[str, tuple[str, ...]]
+    drift: tuple[str, ...]
+    first_pythons: dict[str, str]
     about: dict[str, tuple[str, ...]]
     libraries: dict[str, str]
     programs: dict[str, str]

@@ -16,7 +16,7 @@ from provisioner.cli.option_groups import register
 # The functions of each module, in the order of --help.
 _COMMANDS = {
     "projects": ("create", "plan", "lock"),
-    "packages": ("add", "drop"),
+    "packages": ("add", "drop", "mend"),
     "show": ("show",),
     "environments": ("run", "activate", "verify", "rebuild", "list_", "rollback", "remove", "clean"),
     "machines": ("detect",),

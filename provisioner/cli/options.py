@@ -255,6 +255,8 @@ def with_optional_values(arguments: Sequence[str]) -> list[str]:
     words = list(arguments)
     if words[:2] == ["run", "--"]:
         return ["run", NO_NAME, *words[1:]]
+    if words[:1] == ["mend"] and "--" in words:  # The marker is the name, or else it comes after the name.
+        return [*words[: words.index("--") + 1], NO_NAME, *words[words.index("--") + 1 :]]
     for n, following in enumerate([*words[1:], "-"] if words[:1] == ["lock"] else ()):
         if words[n] == "--upgrade" and following.startswith("-"):
             words[n] = "--upgrade=*"

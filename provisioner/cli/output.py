@@ -133,7 +133,11 @@ def report(
             "checks": checks,
             "findings": result.findings,
         }
-        fields |= {"project": {"status": start.status, "entries": start.entries}} if project else {}
+        fields |= (
+            {"project": {"status": start.status, "entries": start.entries, "run": start.run}}
+            if project
+            else {}
+        )
         document({**fields, **(more or {}), "log": log_path()})
     else:
         # The table says only "see below" for a failure, because the findings give it in full.
@@ -169,23 +173,29 @@ def project_line(result: Report) -> str:
         [each for each in start.entries if each.status == status] for status in ("pass", "fail")
     )
     tried = f"{len(passed)} of {len(passed) + len(failed)} entry points"
-    if start.status == "unchecked":
-        return "The project was not started" + (
-            ": none of its entry points can be tried here." if start.entries else "."
-        )
+    run = start.run
+    command = f"`{conceal(run.command)}`"
+    if run.status == "failed":
+        return f"The project does not run: {command} fails."
     if start.status == "broken":
         return "The project does not start."
-    said = (
-        f"The project starts ({tried})."
-        if start.status == "starts"
-        else f"The project starts in part ({tried})."
-    )
-    if start.proposed_check is None:
-        return said
-    example = f"a short run like: --check {shlex.quote(start.proposed_check)}"
-    return (
-        f"{said} To prove a real step, add {example if start.proposed_check else '--check with a command.'}"
-    )
+    if run.status in ("finished", "running"):
+        said = f"The project runs: {command} {run.detail}."
+        return f"{said} {len(failed)} of its other entry points do not start." if failed else said
+    if start.status == "unchecked":
+        said = "The project was not started" + (
+            ": none of its entry points can be tried here." if start.entries else "."
+        )
+    else:
+        said = f"The project starts{' in part' if failed else ''} ({tried})."
+    if run.status == "stopped":
+        again = f"With that in place, run: provision mend -- {_as_words(run.command)}"
+        return f"{said} {command} stopped, as it {conceal(run.detail)}. {again}"
+    return f"{said} Nothing was run further, as {run.detail}." if run.detail else said
+
+
+def _as_words(command: str) -> str:
+    return conceal(command if re.fullmatch(r"[\w ./=:,+@-]*", command) else shlex.quote(command))
 
 
 def failure(found: Sequence[Finding], *, as_json: bool, status: int) -> None:

@@ -5,20 +5,25 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from provisioner.cli import output
 from provisioner.cli.options import (
+    NO_NAME,
     Json,
     Many,
     NameOption,
     NoVerify,
     RequireGpu,
+    RunName,
     SourceOptions,
     Verbose,
     check_text,
     environment_name,
 )
 from provisioner.cli.progress import keep_log
-from provisioner.cli.projects import MendOptions, show_outcome
+from provisioner.cli.projects import Budget, MendOptions, show_outcome
 from provisioner.core.errors import BadInput
+from provisioner.core.redact import conceal
+from provisioner.core.report import RunResult
 
 if TYPE_CHECKING:
     from provisioner.reconcile.goal import Goal
@@ -83,6 +88,43 @@ def drop(
         name, MendOptions(no_mend=True), verify=not no_verify, require_gpu=require_gpu, start=not no_entry
     )
     return show_outcome(name, add_command.drop(context, goal, packages, save=save), json, verbose=verbose)
+
+
+def mend(
+    name: RunName,
+    command: Annotated[list[str], Argument(metavar="-- CMD...")],
+    sources: SourceOptions,
+    budget: Budget = "10m",
+    verbose: Verbose = False,
+    json: Json = False,
+) -> int:
+    """Run your real command in the sandbox, and change packages until it gets past its error.
+
+    Examples:
+      provision mend -- python train.py --data /scratch/imagenet
+      provision mend my-env --budget 30m -- 'cd tools && python fit.py'
+    """
+    from provisioner.commands import mend as mend_command
+
+    if NO_NAME not in (name, command[0]) or command == [NO_NAME]:
+        raise BadInput("The command must follow `--`.", "For example: provision mend -- python train.py")
+    command = [word for word in command if word != NO_NAME]
+    check_text(*command)
+    line = command[0] if len(command) == 1 else shlex.join(command)
+    found, context = environment_name(
+        None if name == NO_NAME else name, f"mend {{}} -- {shlex.join(command)}", sources, of_project=True
+    )
+    keep_log(context.settings.home, found)
+    goal = _goal(found, MendOptions(budget=budget), verify=True, require_gpu=False, start=True)
+    outcome = mend_command.mend(context, goal, line)
+    if not isinstance(outcome, RunResult):
+        return show_outcome(found, outcome, json, verbose=verbose)
+    if json:
+        output.document({"name": found, "project": {"run": outcome}, "changes": [], "findings": []})
+    else:
+        how = f"stopped, as it {outcome.detail}" if outcome.status == "stopped" else outcome.detail
+        output.line(conceal(f"`{line}` {how}. Nothing was changed."))
+    return int(outcome.status == "stopped")
 
 
 def _usage(command: str, words: list[str]) -> str:

@@ -51,7 +51,7 @@ class ResolverOptions:
 class EntryOptions:
     entry: Annotated[
         Many,
-        Option(metavar="SCRIPT|MODULE", help="An entry point to start, in place of those found. Repeats."),
+        Option(metavar="SCRIPT|MODULE|CMD", help="What to start or run, in place of what is found. Repeats."),
     ] = None
     no_entry: Annotated[bool, Option("--no-entry", help="Do not start the project.")] = False
 

@@ -15,7 +15,7 @@ class Stage(IntEnum):
     LOCK = auto()
     BUILD = auto()
     START = auto()
-    """The project's entry points are started."""
+    """The project's command is run, its other entry points are started, and its code is read."""
     VERIFY = auto()
 
 
@@ -52,7 +52,7 @@ class Kind(Enum):
     MISSING_MODULE = auto()
     """No installed package has the module `name`."""
     MISSING_NAME = auto()
-    """The first of `packages` lacks the module or attribute `name`."""
+    """The first of `packages` lacks the module or attribute `name`, or does not take that call."""
     RAISED = auto()
     """One of `packages` raised."""
     MISSING_LIBRARY = auto()
@@ -60,17 +60,27 @@ class Kind(Enum):
     MISSING_CUDA_LIBRARY = auto()
     """The first of `packages` links or loads `libraries`, which the environment lacks."""
     OWN_CODE = auto()
+    """The traceback shows no installed package."""
+    STOPPED = auto()
+    """The run lacks its data or another input. That is no fault, but it shows how far the run got."""
     OTHER = auto()
 
 
 DEAD_ENDS = (Kind.CONDA_CONFLICT, Kind.PIP_CONFLICT, Kind.BUILD)
-MENDABLE = (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.RAISED, Kind.MISSING_LIBRARY, Kind.MISSING_PROGRAM)
+MENDABLE = (
+    Kind.MISSING_MODULE,
+    Kind.MISSING_NAME,
+    Kind.RAISED,
+    Kind.MISSING_LIBRARY,
+    Kind.MISSING_PROGRAM,
+    Kind.OWN_CODE,
+)
 
 
 class Test(Struct, frozen=True):
     """Something that passes or fails in a built environment. `environment` stands for its other checks."""
 
-    kind: Literal["entry", "import", "name", "check", "environment"]
+    kind: Literal["run", "entry", "reading", "import", "name", "check", "environment"]
     target: str = ""
 
 
@@ -106,6 +116,8 @@ class Failure(Struct, frozen=True):
     """The shared libraries that were not found, by soname."""
     last_python: str = ""
     """The newest Python on which this is known not to happen."""
+    first_python: str = ""
+    """The oldest Python on which it may not happen."""
     test: Test | None = None
     name: str = ""
     """What is missing, or else the type of the exception."""
@@ -132,7 +144,9 @@ class Failure(Struct, frozen=True):
     def evidence(self) -> str:
         """The message, with the entry point that it is about."""
         return (
-            f"{self.test.target}: {self.message}" if self.test and self.test.kind == "entry" else self.message
+            f"{self.test.target}: {self.message}"
+            if self.test and self.test.kind in ("run", "entry")
+            else self.message
         )
 
     @property

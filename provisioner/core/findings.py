@@ -25,6 +25,8 @@ class Check(Struct, frozen=True):
     status: Status
     detail: str
     findings: tuple[Finding, ...] = ()
+    is_stored: bool = False
+    """Whether it was taken over from an earlier verification, whose date `detail` then gives."""
 
 
 def error(cause: Cause, message: str, remedy: str = "") -> Finding:

@@ -18,11 +18,21 @@ class EntryResult(Struct, frozen=True):
     detail: str
 
 
+RunStatus = Literal["finished", "running", "stopped", "failed", "skipped"]
+
+
+class RunResult(Struct, frozen=True):
+    """How far the project's own command got."""
+
+    command: str = ""
+    status: RunStatus = "skipped"
+    detail: str = ""
+
+
 class ProjectStart(Struct, frozen=True):
     status: Literal["starts", "partly", "broken", "unchecked"] = "unchecked"
     entries: tuple[EntryResult, ...] = ()
-    proposed_check: str | None = None
-    """A command from the README to suggest for --check, or "" if there is none. None if a check is set."""
+    run: RunResult = RunResult()
 
 
 class Report(Struct, frozen=True):

@@ -44,6 +44,8 @@ class StoredStart(msgspec.Struct, frozen=True):
     code: str
     project: ProjectStart
     findings: tuple[Finding, ...]
+    is_final: bool = False
+    """Whether asking again could change nothing: the run lacked no input, and all failures were searched."""
 
 
 class MissedImports(msgspec.Struct, frozen=True):
@@ -80,8 +82,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         """Each marked with the date on which it was made. The project's own check is never taken over."""
         return [
             check
-            if "(stored, of " in check.detail
-            else replace(check, detail=f"{check.detail} (stored, of {self.date})")
+            if check.is_stored
+            else replace(check, detail=f"{check.detail} (stored, of {self.date})", is_stored=True)
             for check in self.report.checks
             if check.name != "check"
         ]

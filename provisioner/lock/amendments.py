@@ -14,6 +14,7 @@ class Action(str, Enum):
 
     PREFER_PYTHON = "prefer Python"  # The specifier and its origin.
     LIMIT_PYTHON = "Python at most"
+    LEAST_PYTHON = "Python at least"
     DATE = "resolve as of"
     PLAN_FRAMEWORK = "plan"  # Requirements.
     SKIP_PLAN = "skip the plan"  # The plan, and the requirements to prefer instead.
@@ -92,6 +93,7 @@ class Amendment(Struct, frozen=True, omit_defaults=True):
 _DATE = r"2\d{3}-(0\d|1[012])-[0-3]\d"
 _FORMS = {
     Action.LIMIT_PYTHON: r"3\.\d{1,2}",
+    Action.LEAST_PYTHON: r"3\.\d{1,2}",
     Action.DATE: _DATE,
     Action.HOLD: rf"[<>]=\d[\w.!]*( {_DATE})?",
     Action.ADD: r"[\w.][^\n]*",
@@ -105,6 +107,7 @@ _FORMS = {
 _WORDING = {
     Action.PREFER_PYTHON: "prefer Python {first}",
     Action.LIMIT_PYTHON: "Python at most {all}",
+    Action.LEAST_PYTHON: "Python at least {all}",
     Action.DATE: "resolve as of {all}",
     Action.PLAN_FRAMEWORK: "plan {all}",
     Action.SKIP_PLAN: "skip the plan {first}",

@@ -10,7 +10,7 @@ import sys
 import traceback
 from typing import Any, Callable
 
-from . import compilers, entries, libraries, names, renderers
+from . import compilers, libraries, names, renderers
 from .skip import Skipped
 
 
@@ -30,11 +30,6 @@ def find(modules: list[str]) -> dict[str, Any]:
             name for name in modules if name not in sys.modules and not importlib.util.find_spec(name)
         ]
     }
-
-
-def look_up(name: str) -> dict[str, Any]:
-    importlib.import_module(name.partition(".")[0])
-    return {"missing": bool(names.lacking(name, lambda _: True, strict=True))}
 
 
 def describe(framework: str) -> dict[str, Any]:
@@ -63,8 +58,7 @@ _OPERATIONS: dict[str, Callable[..., dict[str, Any]]] = {
     "interpreter": interpreter,
     "import": import_module,
     "find": find,
-    "start": entries.start,
-    "look_up": look_up,
+    "look_up": names.fault,
     "describe": describe,
     "preload": preload,
     "load": libraries.load,

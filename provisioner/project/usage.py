@@ -53,7 +53,7 @@ class Usage:
 
     @cached_property
     def _entries(self) -> list[Entry]:
-        found = [each for each in find_entries(self._root, (), ()) if each.documented or each.kind == "code"]
+        found = [each for each in find_entries(self._root, (), {}) if each.documented or each.kind == "code"]
         # `find_entries` knows only the modules that run without any package being installed.
         pairs = dict.fromkeys(pair for words in self._commands for pair in itertools.pairwise(words))
         modules = [word for before, word in pairs if before == "-m" and self._located(word, self._bases)]

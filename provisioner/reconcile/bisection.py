@@ -20,12 +20,13 @@ def nearest_passing(
     outcome: Callable[[str], TrialResult],
     *,
     quick: bool = False,
+    windows: bool = True,
 ) -> str | None:
     """`first` and `second` lead away from the failing release, in its two directions.
 
     `hint` is a place in `first` that is likely to pass. `outcome` must remember its answers. If the failure
     simply ends at some release, 60 of them take at most 8 trials. `quick` gives up unless the hint or an
-    end passes.
+    end passes. `windows` also looks for a few passing releases between failing ones.
     """
 
     def boundary(side: Sequence[str], low: int, high: int) -> str | None:
@@ -58,6 +59,6 @@ def nearest_passing(
         return found
     # A name may have been there only for a while, and be missing at both ends.
     for side, at in ((side, at) for at in _WINDOW_PROBES for side in (first, second) if at < len(side)):
-        if outcome(side[at]) is TrialResult.PASSES:
+        if windows and outcome(side[at]) is TrialResult.PASSES:
             return boundary(side, -1, at)
     return None

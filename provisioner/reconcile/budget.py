@@ -12,9 +12,18 @@ class Budget:
         self._left = seconds
         self._since: float | None = None
 
+    def __str__(self) -> str:
+        return (
+            f"{max(0, self.left) / 60:.0f} min left" if self.left > 90 else f"{max(0, self.left):.0f} s left"
+        )
+
+    @property
+    def left(self) -> float:
+        return self._left - (0 if self._since is None else time.monotonic() - self._since)
+
     @property
     def is_spent(self) -> bool:
-        return self._left <= (0 if self._since is None else time.monotonic() - self._since)
+        return self.left <= 0
 
     @contextlib.contextmanager
     def spending(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """The stages from a locked stack to a verified prefix: install, build from source, start, verify."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.errors import ProvisionError
-from provisioner.core.failures import Failure, Stage, Test
+from provisioner.core.failures import MENDABLE, Failure, Stage, Test
 from provisioner.core.report import Report
 from provisioner.envs import by_hand, missed_imports
 from provisioner.envs.environment import Environment, current
@@ -62,7 +62,8 @@ class Builder:
         self._whole: object = None
         """The key of the stack that the prefix holds in full."""
         self._proofs: dict[object, Proof | None] = {}
-        self._failures: dict[tuple[object, Stage], list[Failure]] = {}
+        self._failures: dict[tuple[object, Test], list[Failure]] = {}
+        self._failed_last: Test | None = None
         self._elsewhere: dict[object, Environment] = {}
         self._missed: set[str] = set()
 
@@ -75,18 +76,33 @@ class Builder:
         key, self._latest = _key(attempt, stack), (attempt, stack)
         if key not in self._proofs:
             self._install(attempt, stack)
-        for stage in (Stage.START, Stage.VERIFY):
-            if stage <= until and (proof := self._proofs[key]):
-                if (key, stage) not in self._failures:
-                    self._install(attempt, stack)
-                    self._failures[key, stage] = proof.failures(stage)
-                yield from self._failures[key, stage]
+        if not (proof := self._proofs[key]):
+            return
+        # The test that failed last is the likeliest to fail again.
+        for stage, test in sorted(proof.tests, key=lambda each: each[1] != self._failed_last):
+            if stage <= until:
+                found = self._test(key, test, partial(proof.failures, test), (attempt, stack))
+                self._failed_last = (
+                    test if any(each.kind in MENDABLE for each in found) else self._failed_last
+                )
+                yield from found
 
     def retry(self, test: Test) -> list[Failure]:
         assert self._latest is not None
-        self._install(*self._latest)
-        proof = self._proofs[_key(*self._latest)]
-        return proof.retry(test) if proof else []
+        proof = self._proofs[key := _key(*self._latest)]
+        return (
+            self._test((key, "alone"), test, partial(proof.failures, test, alone=True), self._latest)
+            if proof
+            else []
+        )
+
+    def _test(
+        self, key: object, test: Test, make: Callable[[], list[Failure]], wanted: tuple[Attempt, LockedStack]
+    ) -> list[Failure]:
+        if (key, test) not in self._failures:
+            self._install(*wanted)
+            self._failures[key, test] = make()
+        return self._failures[key, test]
 
     def finish(self, attempt: Attempt, stack: LockedStack) -> Built:
         """Leaves the prefix with this stack, whatever was tried last."""

@@ -1,11 +1,14 @@
 """What a repair proposes."""
 
+import datetime
 from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from provisioner.core.failures import Failure
+from provisioner.core import versions
+from provisioner.core.failures import Failure, Test
 from provisioner.lock.amendments import Action, Amendment
+from provisioner.lock.model import LockedStack
 from provisioner.resolve.attempt import Attempt, Revision
 from provisioner.resolve.facts import Facts
 
@@ -42,7 +45,19 @@ class ReleaseSearch(Struct, frozen=True):
         return self.package
 
 
-Proposal = Candidate | ReleaseSearch
+class DateSearch(Struct, frozen=True):
+    """The packages of another time may help."""
+
+    moves_frameworks: bool
+
+    @property
+    def key(self) -> object:
+        return self.moves_frameworks
+
+
+Proposal = Candidate | ReleaseSearch | DateSearch
+Trial = Callable[[Candidate, Test], tuple[LockedStack, list[Failure]] | None]
+"""Builds the environment with the candidate, and runs the test there. None if it cannot be built."""
 Repair = Callable[[Attempt, Failure, Facts], Iterable[Proposal]]
 """A pure function. It gives its proposals for a failure, the best first, or none."""
 
@@ -59,6 +74,26 @@ def correction(failure: Failure, amendment: Amendment) -> Candidate:
 def on_trial(failure: Failure, amendment: Amendment, *forbidden: Action) -> Candidate:
     """It is not worth any of the `forbidden` changes."""
     return Candidate((Revision(amendment, failure),), forbidding(*forbidden))
+
+
+def together(failure: Failure, amendments: Iterable[Amendment], *forbidden: Action) -> Candidate:
+    return Candidate(tuple(Revision(each, failure) for each in amendments), forbidding(*forbidden))
+
+
+def python_move(now: str, python: str, reason: str) -> list[Amendment]:
+    """Empty if the Python stays."""
+    action = Action.LIMIT_PYTHON if versions.older(python, now) else Action.LEAST_PYTHON
+    return [] if python == now else [Amendment(action, "python", (python,), reason)]
+
+
+def hold(name: str, now: str, version: str, date: datetime.date | None, reason: str) -> Amendment:
+    """A later release may be past the project's date, so it brings its own."""
+    values = (
+        (f">={version}", *([str(date)] if date else []))
+        if versions.older(now, version)
+        else (f"<={version}",)
+    )
+    return Amendment(Action.HOLD, name, values, reason)
 
 
 def forbidding(*actions: Action) -> Permission:

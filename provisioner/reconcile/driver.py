@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -15,10 +15,11 @@ from provisioner.lock.amendments import Action
 from provisioner.lock.model import LockedStack
 from provisioner.reconcile import progress
 from provisioner.reconcile.budget import Budget
-from provisioner.reconcile.candidates import Candidate, Permission, Proposal, ReleaseSearch, Repair
-from provisioner.reconcile.releases import ReleaseTrials, Trial
+from provisioner.reconcile.candidates import Candidate, Permission, Proposal, Repair, Trial
+from provisioner.reconcile.searches import Searches
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.facts import Facts
+from provisioner.tools import process
 from provisioner.tools.disk import DiskFull
 
 log = logging.getLogger(__name__)
@@ -79,13 +80,12 @@ class Driver:
         self,
         stages: Stages,
         repairs: Sequence[Repair],
-        releases: ReleaseTrials,
+        searches: Searches,
         budget: Budget,
-        known_failures: Collection[str] = (),
+        may_repair: Callable[[Failure], bool],
     ) -> None:
-        """The symptoms in `known_failures` were searched before, and are not searched again."""
-        self.stages, self.repairs, self.releases, self.budget = stages, repairs, releases, budget
-        self.known_failures = known_failures
+        self.stages, self.repairs, self.searches, self.budget = stages, repairs, searches, budget
+        self.may_repair = may_repair
         self.untried: set[str] = set()
         """The symptoms with a candidate for which no time was left."""
         self._rejected: set[object] = set()
@@ -99,7 +99,7 @@ class Driver:
 
     def advice(self, run: Run, failure: Failure, facts: Facts) -> Finding | None:
         """For a failure that stays. This may run the stages again, for other attempts."""
-        return self.releases.advice(failure, facts, self._trial(run.attempt, Scope()))
+        return self.searches.advice(failure, facts, self._trial(run.attempt, Scope()))
 
     def _settle(self, attempt: Attempt, scope: Scope) -> Run:
         """Repairs one failure after another, until there is no new proposal."""
@@ -112,7 +112,7 @@ class Driver:
                 attempt = better
             else:
                 log.info("That did not help against: %s", failure.message or failure.kind.name)
-            if not better or isinstance(proposal, ReleaseSearch):
+            if not better or not isinstance(proposal, Candidate):
                 self._rejected.add((failure.symptom, proposal.key))
 
     def _run(self, attempt: Attempt, scope: Scope) -> tuple[Run, tuple[Failure, Facts, Proposal] | None]:
@@ -135,7 +135,7 @@ class Driver:
         self, attempt: Attempt, scope: Scope, failure: Failure
     ) -> tuple[Failure, Facts, Proposal] | None:
         is_unknown = failure.kind is Kind.OTHER and not failure.test
-        if is_unknown or failure.stage > scope.until or failure.symptom in self.known_failures:
+        if is_unknown or failure.stage > scope.until or not self.may_repair(failure):
             return None
         facts = self.stages.facts(failure)
         for proposal in (each for repair in self.repairs for each in repair(attempt, failure, facts)):
@@ -153,8 +153,8 @@ class Driver:
         self, run: Run, scope: Scope, failure: Failure, facts: Facts, proposal: Proposal
     ) -> Attempt | None:
         """The attempt to go on with. None if the proposal does not help."""
-        if isinstance(proposal, ReleaseSearch):
-            found = self.releases.search(failure, facts, proposal.package, self._trial(run.attempt, scope))
+        if not isinstance(proposal, Candidate):
+            found = self.searches.search(failure, facts, proposal, self._trial(run.attempt, scope))
             self.untried |= {failure.symptom} if not found and self.budget.is_spent else set()
             return self._try(run, scope, failure, facts, found) if found else None
         for amendment in (revision.amendment for revision in proposal.revisions):
@@ -185,7 +185,9 @@ class Driver:
     def _trial(self, attempt: Attempt, scope: Scope) -> Trial:
         def trial(candidate: Candidate, test: Test) -> tuple[LockedStack, list[Failure]] | None:
             with self.budget.spending():
-                if self._settle(candidate.applied_to(attempt), scope.trying(candidate, Stage.BUILD)).error:
+                with process.deadline(self.budget.left):
+                    built = self._settle(candidate.applied_to(attempt), scope.trying(candidate, Stage.BUILD))
+                if built.error:
                     return None
                 return self.stages.stack, self.stages.retry(test)
 

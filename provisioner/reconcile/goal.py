@@ -1,6 +1,7 @@
 """What a command asks of `reconcile`, and what it gets back."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -15,6 +16,10 @@ from provisioner.project.model import Project
 from provisioner.request.model import Overrides
 from provisioner.target.host import Host
 from provisioner.target.resolve import Target
+
+if TYPE_CHECKING:
+    from provisioner.verify.start.starter import UsersCommand
+    from provisioner.verify.verification import Proof
 
 Unmended = dict[str, Finding | None]
 """The symptoms that a search did not mend, each with any advice."""
@@ -32,6 +37,8 @@ class Goal(Struct, frozen=True, kw_only=True):
     verify: bool = True
     require_gpu: bool = False
     start: bool = True
+    command: "UsersCommand | None" = None
+    """If given, it is the run, and only its failures are mended."""
     mend: bool = True
     budget: float = 600.0
     """How many seconds mending may take."""
@@ -68,6 +75,8 @@ class Resolution(Struct, frozen=True, kw_only=True):
     """Sees each stack before it is built, and may refuse it."""
     base: Environment | None = None
     """The generation that is being edited. What was found out about it still counts where it can."""
+    proof: "Proof | None" = None
+    """The verification of `base`, if the command has begun it."""
 
 
 class Build(Struct, frozen=True):
@@ -77,8 +86,16 @@ class Build(Struct, frozen=True):
     missed_imports: frozenset[str] = frozenset()
     reused: Environment | None = None
     """The existing generation that has this stack, if nothing was built."""
+    symptoms: frozenset[str] = frozenset()
+    """Of the failures that are left, whether they were searched or not."""
+    is_mended: bool = False
+    """Whether a change was kept because a test got further with it."""
     is_stored: bool = False
     """Whether the project's start was taken from that generation's record."""
+
+    @property
+    def has_new_failure(self) -> bool:
+        return not self.symptoms <= self.unmended.keys()
 
 
 class Result(Struct, frozen=True):

@@ -9,7 +9,7 @@ from provisioner.context import Context
 from provisioner.core import versions
 from provisioner.core.causes import Cause
 from provisioner.core.errors import NoStack
-from provisioner.core.failures import MENDABLE
+from provisioner.core.failures import MENDABLE, Failure
 from provisioner.core.findings import Finding, distinct, listed, warning
 from provisioner.core.report import noting
 from provisioner.lock import freshness, reasons
@@ -23,8 +23,8 @@ from provisioner.reconcile.candidates import Repair
 from provisioner.reconcile.driver import Driver
 from provisioner.reconcile.goal import Build, Goal, Resolution, Result, Unmended
 from provisioner.reconcile.pipeline import FixedStack, Pipeline
-from provisioner.reconcile.releases import ReleaseTrials
 from provisioner.reconcile.reuse import Cached
+from provisioner.reconcile.searches import Searches
 from provisioner.resolve import first_plans
 from provisioner.resolve.attempt import Attempt, starting_from
 from provisioner.resolve.computed_setup import planner_for
@@ -40,7 +40,6 @@ class Passes:
 
     def __init__(self, context: Context, goal: Goal, prefix: Path | None, cached: Cached) -> None:
         self.context, self.goal, self.prefix, self.cached = context, goal, prefix, cached
-        self.has_new_failure = False
         self._budget = Budget(goal.budget)
         self._builder: Builder | None = None
 
@@ -59,8 +58,7 @@ class Passes:
         pipeline = Pipeline(FixedStack(self.context, stack), self._builder)
         _, built, _ = self._drive(pipeline, starting_from(None, known), repairs.OF_BUILDS, {})
         assert built is not None
-        self.has_new_failure = bool(built.symptoms)
-        return Build(chosen, built.report, {}, built.missed_imports)
+        return Build(chosen, built.report, {}, built.missed_imports, symptoms=built.symptoms)
 
     def resolve(self, wanted: Resolution) -> Result:
         context, goal, project = self.context, self.goal, self.goal.project
@@ -71,7 +69,7 @@ class Passes:
         context.keep_private(wanted.previous)
         stacks: list[LockedStack] = []
         notes: list[Finding] = []
-        builds: list[tuple[LockedStack, Hosts, Built, Unmended]] = []
+        builds: list[tuple[LockedStack, Hosts, Built, Unmended, bool]] = []
         for hosts in wanted.groups or (self._only_group(),):
             upgrade = frozenset(map(versions.canonical, wanted.upgrade))
             earlier = Previous(self._earlier(wanted.previous, hosts), upgrade, tuple(stacks))
@@ -84,7 +82,11 @@ class Passes:
             )
             notes += planner.plan(attempt)[0].notes
             stacks.append(self._for_the_lock(stack, wanted, stacks))
-            builds += [(stacks[-1], goal.target.hosts or hosts, built, unmended)] if built else []
+            builds += (
+                [(stacks[-1], goal.target.hosts or hosts, built, unmended, bool(attempt.mends))]
+                if built
+                else []
+            )
         lock = freshness.sealed(project, overrides, stacks)
         # After an edit, only the warnings are repeated. `create` gave the rest.
         said = distinct(note for note in notes if not wanted.base or note.severity != "info")
@@ -98,8 +100,10 @@ class Passes:
                     unmended,
                     built.missed_imports,
                     built.reused,
+                    built.symptoms,
+                    is_mended,
                 )
-                for stack, hosts, built, unmended in builds
+                for stack, hosts, built, unmended, is_mended in builds
             ),
             said,
         )
@@ -107,8 +111,13 @@ class Passes:
     def _drive(
         self, pipeline: Pipeline, attempt: Attempt, using: Sequence[Repair], known: Unmended
     ) -> tuple[tuple[Attempt, LockedStack], Built | None, Unmended]:
-        releases = ReleaseTrials(self.context, self._budget)
-        driver = Driver(pipeline, using, releases, self._budget, known)
+        def may_repair(failure: Failure) -> bool:
+            """Failures in `known` were searched before. A user's command is searched whenever they ask."""
+            if self.goal.command and failure.test:
+                return failure.test.kind == "run"
+            return failure.symptom not in known
+
+        driver = Driver(pipeline, using, Searches(self.context, self._budget), self._budget, may_repair)
         run = driver.drive(attempt)
         stack = pipeline.stack
         was_searched = using is repairs.REPAIRS
@@ -116,8 +125,11 @@ class Passes:
         untried = [left.pop(symptom).evidence for symptom in list(left) if symptom in driver.untried]
         facts = {symptom: pipeline.facts(failure) for symptom, failure in left.items()}
         unmended = {
-            symptom: known[symptom] if symptom in known else driver.advice(run, failure, facts[symptom])
+            symptom: driver.advice(run, failure, facts[symptom])
+            if may_repair(failure)
+            else known.get(symptom)
             for symptom, failure in left.items()
+            if may_repair(failure) or symptom in known
         }
         built = pipeline.builder.finish(run.attempt, stack) if pipeline.builder else None
         if built:
@@ -138,6 +150,8 @@ class Passes:
         builder = Builder(self.context, self.goal, self.goal.target.hosts or hosts, self.prefix, wanted.base)
         if self.cached.build and self.cached.build.reused and self.cached.proof:
             builder.know(self.cached.build.reused, self.cached.proof)
+        if wanted.base and wanted.proof:
+            builder.know(wanted.base, wanted.proof)
         return builder
 
     def _only_group(self) -> Hosts:

@@ -37,6 +37,14 @@ def is_further(failure: Failure, before: Sequence[Failure], after: Sequence[Fail
     )
 
 
+def gets_past(failure: Failure, found: Sequence[Failure]) -> bool:
+    """Whether a test that had this failure now passes, or ends later in the program."""
+    if not found:
+        return True
+    order = compare(failure, found[0])
+    return order > 0 or (order == 0 and found[0].kind is Kind.STOPPED)
+
+
 def compare(before: Failure, after: Failure) -> int:
     """Positive if the program failed later in its code than before, negative if earlier, and else 0.
 
@@ -55,8 +63,8 @@ def compare(before: Failure, after: Failure) -> int:
 
 
 def _is_no_worse(before: Sequence[Failure], after: Sequence[Failure]) -> bool:
-    if order := compare(before[0], after[0]):
-        return order > 0
+    if compare(before[0], after[0]) or after[0].kind is Kind.STOPPED:
+        return gets_past(before[0], after)
     # One import may lack several things, which show one after another.
     return before[0].kind in _ABSENT or {each.symptom for each in after} <= {each.symptom for each in before}
 

@@ -56,6 +56,7 @@ def proof_of(
         project=goal.project.root if goal.project else None,
         check=overrides.check,
         entries=(overrides.entries or _script(goal.project)) if goal.start else None,
+        command=goal.command,
         remedy=goal.remedy or (_SEARCHED if goal.mend else _NOT_SEARCHED),
         stored=stored,
         unchanged=unchanged,

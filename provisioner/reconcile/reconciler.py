@@ -15,7 +15,7 @@ def reconcile(context: Context, goal: Goal, wanted: Chosen | Resolution, prefix:
     """
     cached = reuse.look_up(context, goal, wanted) if goal.reuse else reuse.nothing(wanted)
     may_mend = isinstance(wanted, Resolution) and goal.mend
-    if cached.build and not (may_mend and cached.has_new_failure):
+    if cached.build and not (may_mend and cached.build.has_new_failure):
         return Result(cached.build.chosen.lock, (cached.build,))
 
     # The rest takes longer to import than a cached answer takes to give.
@@ -24,7 +24,7 @@ def reconcile(context: Context, goal: Goal, wanted: Chosen | Resolution, prefix:
     passes = Passes(context, goal, prefix, cached)
     if cached.chosen and not cached.build:
         build = passes.build_as_locked(cached.chosen)
-        if not (may_mend and passes.has_new_failure):
+        if not (may_mend and build.has_new_failure):
             return Result(build.chosen.lock, (build,))
     assert isinstance(wanted, Resolution)
     return passes.resolve(wanted)

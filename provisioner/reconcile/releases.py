@@ -1,7 +1,7 @@
 """Searches the releases of a package for one that ends a failure. Each is tried in the real environment."""
 
 import datetime
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from provisioner.context import Context
 from provisioner.core import versions
@@ -9,11 +9,10 @@ from provisioner.core.causes import Cause
 from provisioner.core.failures import MENDABLE, Failure, Kind, Test
 from provisioner.core.findings import Finding, listed, warning
 from provisioner.lock.amendments import Action, Amendment
-from provisioner.lock.model import LockedStack
 from provisioner.reconcile import progress
 from provisioner.reconcile.bisection import TrialResult, nearest_passing
 from provisioner.reconcile.budget import Budget
-from provisioner.reconcile.candidates import ANOTHER_PLAN, Candidate, on_trial
+from provisioner.reconcile.candidates import ANOTHER_PLAN, Candidate, Trial, hold, python_move, together
 from provisioner.reconcile.release_files import TrialRelease, worth_trying
 from provisioner.request import specs
 from provisioner.request.model import SETTLING
@@ -21,9 +20,7 @@ from provisioner.resolve.facts import Facts
 from provisioner.resolve.planner import MENDING
 from provisioner.tools import index
 
-Trial = Callable[[Candidate, Test], tuple[LockedStack, list[Failure]] | None]
-"""Builds the environment with the candidate, and runs the test there. None if it cannot be built."""
-
+_MOST_ALONG = 2
 _USUAL_LAG = datetime.timedelta(days=730)
 """How much older a release to try first, if no other package suggests a time."""
 
@@ -33,6 +30,8 @@ class ReleaseTrials:
         self.context, self.catalog, self.budget = context, context.catalog, budget
         self._tried: dict[tuple[str, str], set[str]] = {}
         """By symptom and package, the releases that were really installed and tested."""
+        self._along: dict[str, list[str]] = {}
+        """By package, the others that have to go back with it, as NumPy does with pandas 1."""
 
     def search(self, failure: Failure, facts: Facts, name: str, trial: Trial) -> Candidate | None:
         """A release near the installed one that gets past the failure, within the firm bounds."""
@@ -44,40 +43,24 @@ class ReleaseTrials:
         now = specs.without_local(facts.installed.get(name, ""))
 
         def holding(release: TrialRelease, got: str = "") -> Candidate:
-            values: tuple[str, ...] = (f"<={release.version}",)
-            if versions.older(now, release.version):
-                values = (f">={release.version}", *([str(release.date)] if release.date else []))
             reason = f"{failure.evidence}. {name} {got} gets past that, and {now} does not."
-            return on_trial(failure, Amendment(Action.HOLD, name, values, reason), *ANOTHER_PLAN)
+            held = hold(name, now, release.version, release.date, reason)
+            return together(failure, [held, *self._with(failure, facts, name, release)], *ANOTHER_PLAN)
 
         found = self._nearest(failure, facts, name, allowed, holding, trial)
         return holding(*found) if found else None
 
-    def advice(self, failure: Failure, facts: Facts, trial: Trial) -> Finding | None:
-        """For a failure that stays: the option that mends it, or else what was tried."""
-        if failure.latent or failure.in_project:
-            return None
-        if failure.kind is Kind.MISSING_MODULE and not failure.packages:
-            message = f"No package that the project or the catalog names could be added for `{failure.name}`."
-            return warning(Cause.UNDECLARED_IMPORT, message, "If you know its package, name it with --with.")
+    def offer(self, failure: Failure, facts: Facts, trial: Trial) -> Finding | None:
+        """The --with that mends it, if only a firm pin is in the way."""
         blamed = failure.packages if failure.kind in (Kind.MISSING_NAME, Kind.RAISED) else ()
-        if offer := next(
-            filter(None, (self._past_pins(failure, facts, name, trial) for name in blamed)), None
-        ):
-            return offer
-        tried = [
+        return next(filter(None, (self._past_pins(failure, facts, name, trial) for name in blamed)), None)
+
+    def tried(self, failure: Failure) -> list[str]:
+        return [
             f"{name} {listed(sorted(releases, key=versions.parsed), 12)}"
             for name in failure.packages
             if (releases := self._tried.get((failure.symptom, name)))
         ]
-        if not tried:
-            return None
-        parties = " and ".join(
-            f"{name} {facts.installed.get(name, '')}".strip() for name in failure.packages[:2]
-        )
-        verb = "disagree" if len(failure.packages) > 1 else "does not suit the project"
-        message = f"{parties} {verb}. These releases were tried, and none was kept: {'; '.join(tried)}."
-        return warning(Cause.PYTHON_PACKAGE_DRIFT, message)
 
     def _past_pins(self, failure: Failure, facts: Facts, name: str, trial: Trial) -> Finding | None:
         """Looks at the releases that the project or the user has ruled out."""
@@ -88,7 +71,7 @@ class ReleaseTrials:
 
         def outranking(release: TrialRelease) -> Candidate:
             amendment = Amendment(Action.OUTRANK, name, (f"{name}=={release.version}",))
-            return on_trial(failure, amendment, *ANOTHER_PLAN)
+            return together(failure, [amendment, *self._with(failure, facts, name, release)], *ANOTHER_PLAN)
 
         if not (found := self._nearest(failure, facts, name, ruled_out, outranking, trial)):
             return None
@@ -106,31 +89,38 @@ class ReleaseTrials:
         trial: Trial,
     ) -> tuple[TrialRelease, str] | None:
         """The release, and the version that asking for it installs."""
+        now = specs.without_local(facts.installed.get(name, "0"))
+        releases = _last_patches(releases, now)
         by_version = {release.version: release for release in releases}
         results: dict[str, tuple[TrialResult, str]] = {}
 
         def outcome(version: str) -> TrialResult:
             if version not in results and not self.budget.is_spent:
                 release = by_version[version]
-                with self.context.step(f"Trying {name} {version} against {failure.name}"):
-                    results[version] = self._try(failure, name, release, candidate_for(release), trial)
+                with self.context.step(f"Trying {name} {version} against {failure.name} ({self.budget})"):
+                    results[version] = self._try(failure, name, release, candidate_for, trial)
             return results.get(version, (TrialResult.UNUSABLE, ""))[0]
 
-        now = specs.without_local(facts.installed.get(name, "0"))
         older = [version for version in reversed(by_version) if versions.older(version, now)]
         newer = [version for version in by_version if versions.older(now, version)]
         likely = _likely(failure, facts, name, releases)
         first, second = (newer, older) if likely in newer else (older, newer)
         hint = first.index(likely) if likely in first else None
-        found = nearest_passing(first, second, hint, outcome, quick=failure.latent)
+        found = nearest_passing(
+            first, second, hint, outcome, quick=failure.latent, windows=failure.kind is not Kind.RAISED
+        )
         return (by_version[found], results[found][1]) if found else None
 
     def _try(
-        self, failure: Failure, name: str, release: TrialRelease, candidate: Candidate, trial: Trial
+        self,
+        failure: Failure,
+        name: str,
+        release: TrialRelease,
+        candidate_for: Callable[[TrialRelease], Candidate],
+        trial: Trial,
     ) -> tuple[TrialResult, str]:
-        if self._is_large(
-            name
-        ):  # Parts of its wheel are read instead. The one that is chosen gets a full trial.
+        if self._is_large(name):
+            # Parts of its wheel are read instead. The one that is chosen gets a full trial.
             if not release.file.filename.endswith(".whl"):
                 return TrialResult.UNUSABLE, ""
             mentioned = index.mentions(release.file, failure.name)
@@ -138,11 +128,38 @@ class ReleaseTrials:
         # Looking a name up is much quicker than starting the project.
         test = Test("name", failure.name) if _lacks_name(failure, name) else failure.test
         assert test is not None
-        if not (tried := trial(candidate, test)):
+        if not (tried := trial(candidate := candidate_for(release), test)):
             return TrialResult.UNUSABLE, ""
         got = specs.without_local(tried[0].versions.get(name, release.version))
         self._tried.setdefault((failure.symptom, name), set()).add(got)
-        return _judged(failure, name, [each for each in tried[1] if not each.latent]), got
+        found = [each for each in tried[1] if not each.latent]
+        result, along = _judged(failure, name, found), self._along.setdefault(name, [])
+        others = found[0].packages if result is TrialResult.OTHER and len(along) < _MOST_ALONG else ()
+        new = (each for each in others if each not in (name, *along) and not self.catalog.framework_of(each))
+        if other := next(new, None):
+            along.append(other)
+            if candidate_for(release).key != candidate.key:
+                return self._try(failure, name, release, candidate_for, trial)
+        return result, got
+
+    def _with(self, failure: Failure, facts: Facts, name: str, release: TrialRelease) -> Iterator[Amendment]:
+        """What must move with this release: Python, and the packages of its time that it needs."""
+        python, said = facts.summary.python, f"{name} {release.version}"
+        for other in self._along.get(name, ()) if release.date else ():
+            assert release.date is not None
+            now, then = specs.without_local(facts.installed.get(other, "0")), release.date + SETTLING
+            pins = [pin for pin, _ in self._pins(facts, other)]
+            earlier = [
+                each.version
+                for each in self._releases(failure, facts, other)
+                if each.date and each.date <= then and all(versions.admits(pin, each.version) for pin in pins)
+            ]
+            if earlier and versions.older(earlier[-1], now):
+                yield hold(
+                    other, now, earlier[-1], None, f"{other} {earlier[-1]} was taken to go with {said}."
+                )
+        reason = f"{said} has no wheel for Python {python}, so Python {release.python} was taken."
+        yield from python_move(python, release.python, reason)
 
     def _is_large(self, name: str) -> bool:
         framework = self.catalog.framework_of(name)
@@ -168,7 +185,12 @@ class ReleaseTrials:
             if facts.plan
             else []
         )
-        every = worth_trying(name, files, facts.summary)
+        # The frameworks stay, unless this is one.
+        plan = facts.summary
+        staying = {each: v for each, v in plan.frameworks.items() if each != self.catalog.framework_of(name)}
+        since = min(self.catalog.pythons.released.values()) - _USUAL_LAG
+        compiles = name not in self.catalog.packages.slow_to_compile
+        every = worth_trying(name, files, plan, facts.pythons_with(staying), since, compiles=compiles)
         return [each for each in every if all(versions.admits(bound, each.version) for bound in held)]
 
     def _pins(self, facts: Facts, name: str) -> list[tuple[str, object]]:
@@ -191,6 +213,16 @@ class ReleaseTrials:
         ]
 
 
+def _last_patches(releases: list[TrialRelease], now: str) -> list[TrialRelease]:
+    """From 1.0 on, a patch release keeps the interface. So the last of each other series stands for it."""
+
+    def series(release: TrialRelease) -> str:
+        minor = versions.first(release.version, 2)
+        return release.version if minor.startswith("0.") or minor == versions.first(now, 2) else minor
+
+    return list({series(release): release for release in releases}.values())
+
+
 def _lacks_name(failure: Failure, name: str) -> bool:
     return failure.kind is Kind.MISSING_NAME and name == failure.package
 
@@ -210,8 +242,10 @@ def _judged(failure: Failure, name: str, found: list[Failure]) -> TrialResult:
     if not found:
         return TrialResult.PASSES
     first = found[0]
-    order = 0 if _lacks_name(failure, name) else progress.compare(failure, first)
-    is_elsewhere = not _lacks_name(failure, name) and first.kind in MENDABLE and name not in first.packages
-    if order > 0 or (order == 0 and is_elsewhere):
-        return TrialResult.PASSES
+    if not _lacks_name(failure, name):
+        is_elsewhere = (
+            first.kind in MENDABLE and first.kind is not Kind.OWN_CODE and name not in first.packages
+        )
+        if progress.gets_past(failure, found) or (progress.compare(failure, first) == 0 and is_elsewhere):
+            return TrialResult.PASSES
     return TrialResult.SAME if (first.kind, first.name) == (failure.kind, failure.name) else TrialResult.OTHER

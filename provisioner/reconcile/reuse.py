@@ -3,9 +3,9 @@
 - A lock, by the project's dependency files, the options and the machines.
 - A generation, by its lock and the project's sources that it compiled.
 - The environment's checks, by the installed packages and the machines.
-- The project's start, by those and the project's code.
+- The project's start and its run, by those and the project's code.
 
-A generation's files are always looked at, and a --check always runs.
+A generation's files are always looked at, a --check always runs, and so does a run that lacked an input.
 """
 
 import contextlib
@@ -44,10 +44,6 @@ class Cached(Struct, frozen=True):
     proof: "Proof | None" = None
     """Its verification, if there may be something to mend."""
 
-    @property
-    def has_new_failure(self) -> bool:
-        return bool(self.build and self.proof and self.proof.symptoms - self.build.unmended.keys())
-
 
 def nothing(wanted: Chosen | Resolution) -> Cached:
     return Cached(wanted if isinstance(wanted, Chosen) else None)
@@ -65,7 +61,12 @@ def look_up(context: Context, goal: Goal, wanted: Chosen | Resolution) -> Cached
         return _hit(context, goal, chosen, in_use) if _has_stack(goal, chosen, in_use) else Cached(chosen)
     for found in _kept(context, goal, wanted):
         if (chosen := choice(found)) and _has_stack(goal, chosen, found):
-            build = _hit(context, goal, chosen, found, is_kept=True).build
+            build = _hit(
+                context,
+                goal,
+                chosen,
+                found,
+            ).build
             if build and not build.report.is_bad:
                 return Cached(chosen, build)
             break
@@ -114,9 +115,7 @@ def _has_stack(goal: Goal, chosen: Chosen, found: Environment) -> bool:
     )
 
 
-def _hit(
-    context: Context, goal: Goal, chosen: Chosen, found: Environment, *, is_kept: bool = False
-) -> Cached:
+def _hit(context: Context, goal: Goal, chosen: Chosen, found: Environment) -> Cached:
     """For a generation with this very lock. The result has no build if building it again could help."""
     stored = found.record
     if integrity.has_damaged_packages(
@@ -127,7 +126,7 @@ def _hit(
     if not goal.verify:
         build = Build(chosen, Report("unverified", str(found.prefix)), reused=found)
         return Cached(chosen, None if stored.report.verdict == "failed" else build)
-    if is_kept and (report := _stored_report(context, goal, chosen, found)):
+    if report := _stored_report(context, goal, chosen, found):
         return Cached(chosen, Build(chosen, report, stored.unmended, reused=found, is_stored=True))
 
     as_built = stored.installed == proofs.installed(found.prefix)
@@ -152,7 +151,7 @@ def _hit(
         return Cached(chosen)
     unmended = {symptom: advice for symptom, advice in stored.unmended.items() if symptom in proof.symptoms}
     report = noting(report, filter(None, unmended.values()))
-    return Cached(chosen, Build(chosen, report, unmended, reused=found), proof)
+    return Cached(chosen, Build(chosen, report, unmended, reused=found, symptoms=proof.symptoms), proof)
 
 
 def _stored_report(context: Context, goal: Goal, chosen: Chosen, found: Environment) -> Report | None:
@@ -161,6 +160,7 @@ def _stored_report(context: Context, goal: Goal, chosen: Chosen, found: Environm
         return None
     if (
         start.project.status != stored.report.project.status
+        or not start.is_final
         or not proofs.is_settled(goal, found, chosen.hosts)
         or start.code != code_digest(goal.project.root, context.started)
     ):

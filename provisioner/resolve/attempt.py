@@ -11,13 +11,13 @@ from provisioner.lock.amendments import Action, Amendment
 from provisioner.request.model import Request
 
 REPLANNING = (
-    *(Action.PREFER_PYTHON, Action.LIMIT_PYTHON, Action.DATE),
+    *(Action.PREFER_PYTHON, Action.LIMIT_PYTHON, Action.LEAST_PYTHON, Action.DATE),
     *(Action.PLAN_FRAMEWORK, Action.SKIP_PLAN, Action.SKIP_PYTHON),
     *(Action.PREFER_RELEASE, Action.LIMIT_RELEASE),
 )
 """These lead to another plan, to which the layers' amendments so far may not apply."""
 LASTING = (
-    *(Action.LIMIT_PYTHON, Action.DATE, Action.HOLD),
+    *(Action.LIMIT_PYTHON, Action.LEAST_PYTHON, Action.DATE, Action.HOLD),
     *(Action.ADD, Action.ADD_EXTRA, Action.ADD_WHEEL, Action.ADD_NATIVE, Action.FROM_CONDA),
 )
 """These took a build to find, so locking again starts from them."""
@@ -52,6 +52,11 @@ class Attempt(Struct, frozen=True):
         return [
             step.amendment for step in self.steps if not step.failure and step.amendment.action in LASTING
         ]
+
+    @property
+    def mends(self) -> list[Action]:
+        """The actions that were taken because a test failed."""
+        return [step.amendment.action for step in self.steps if step.failure and step.failure.test]
 
     def made(self, *actions: Action) -> list[Amendment]:
         """The amendments in force that have one of these actions. With none given, all."""

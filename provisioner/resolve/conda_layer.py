@@ -47,11 +47,16 @@ class CondaLayer(Struct, frozen=True):
 
 class CondaSolver:
     def __init__(
-        self, context: Context, plan: Plan, channels: Sequence[str], earlier: Mapping[str, str]
+        self,
+        context: Context,
+        plan: Plan,
+        channels: Sequence[str],
+        earlier: Mapping[str, str],
+        answers: Answers[list[CondaRecord]],
     ) -> None:
         """`earlier` holds the specs of an earlier lock's packages, kept where they still solve."""
         self.earlier = earlier
-        self._answers: Answers[list[CondaRecord]] = Answers()
+        self._answers = answers
         self.context, self.plan, self.table = context, plan, context.catalog.conda
         self.cores = [spec for spec in plan.conda_stack if context.catalog.framework_of(spec_name(spec))]
         """The frameworks' compiled packages that the plan takes from conda, such as jaxlib."""

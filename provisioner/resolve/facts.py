@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
@@ -37,7 +37,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     """The version of each Python package. This and `layer` are known once the stack has resolved."""
     optional: tuple[PipRequirement, ...] = ()
     """What the project offers for this target and does not require, unless it compiles CUDA."""
-    python_stated: bool = False
+    pythons: tuple[str, ...] = ()
+    """Those that mending may move to, oldest first. Only the planned one if a file or an option fixes it."""
     date_given: bool = False
 
     # The rest is about the packages that the failure names.
@@ -51,6 +52,19 @@ class Facts(Struct, frozen=True, kw_only=True):
     """What conda-forge shows to hold each missing module, library or program."""
     conda_name: str | None = None
     """The conda-forge package that has the very release which does not build."""
+
+    def pythons_with(self, frameworks: Mapping[str, str]) -> list[str]:
+        """Those of `pythons` on which these releases of the frameworks run."""
+        arch = self.summary.hosts[0].arch
+        builds = [
+            [each for each in self.catalog.builds(name, arch) if each.version == version.partition("+")[0]]
+            for name, version in frameworks.items()
+        ]
+        return [
+            python
+            for python in self.pythons
+            if all(any(python in (each.pythons or (python,)) for each in own) for own in builds if own)
+        ]
 
 
 class Releases:

@@ -23,6 +23,7 @@ from provisioner.request.gpu_packages import to_plan
 from provisioner.request.model import Request
 from provisioner.request.stated import name_of
 from provisioner.resolve import first_plans, native_needs
+from provisioner.resolve.answers import Answers
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.conda_layer import CondaLayer, CondaSolver
 from provisioner.resolve.conda_offers import Offers
@@ -36,6 +37,8 @@ from provisioner.resolve.planner import Planner
 from provisioner.resolve.providers import MISSING, Providers
 from provisioner.resolve.wheel_pythons import without_wheel
 from provisioner.stack.plan import Plan
+from provisioner.stack.solver.search import Search
+from provisioner.tools.conda.mamba import CondaRecord
 from provisioner.tools.process import beside
 
 
@@ -50,6 +53,7 @@ class LockStages:
         self.planner, self.context = planner, planner.context
         self._releases = Releases(self.context)
         self._solvers: dict[str, tuple[CondaSolver, PipSolver, Providers]] = {}
+        self._conda_answers: Answers[list[CondaRecord]] = Answers()
         self._wheels: dict[str, MakerWheels] = {}
         self._offers: Offers | None = None
         self._guess: Path | None = None
@@ -116,7 +120,9 @@ class LockStages:
             summary=plan.summary,
             request=request,
             plan=plan,
-            python_stated=self.planner.python_stated,
+            pythons=(plan.summary.python,)
+            if self.planner.python_fixed
+            else tuple(Search(request, plan.summary.hosts, self.context.catalog).pythons()),
             date_given=bool(self.planner.overrides.as_of),
         )
         return request, plan
@@ -188,7 +194,7 @@ class LockStages:
             self._guess = guess = (
                 None if plan.conda else likely_interpreter(self.context, plan.summary.python)
             )
-            conda = CondaSolver(self.context, plan, request.channels, previous.conda)
+            conda = CondaSolver(self.context, plan, request.channels, previous.conda, self._conda_answers)
             self._solvers[key] = (
                 conda,
                 PipSolver(self.context, self.planner.project, request, plan, previous),

@@ -86,7 +86,14 @@ def _note(amendment: Amendment) -> Finding | None:
         case Action.LEAVE_OUT:
             remedy = f"If you need it, add --with '{amendment.package} @ URL'."
             return warning(Cause.CHANGED, amendment.reason, remedy)
-        case Action.LATER_WHEEL | Action.LIMIT_PYTHON | Action.DATE | Action.ADD | Action.HOLD:
+        case (
+            Action.LATER_WHEEL
+            | Action.LIMIT_PYTHON
+            | Action.LEAST_PYTHON
+            | Action.DATE
+            | Action.ADD
+            | Action.HOLD
+        ):
             return warning(Cause.CHANGED, amendment.reason)
         case Action.ADD_EXTRA | Action.ADD_NATIVE:
             return warning(Cause.CHANGED, amendment.reason)

@@ -93,10 +93,12 @@ class PipSolver:
         requirements = self.requirements(attempt, from_conda)
         question = self.question(attempt, requirements, conda)
         plain = self.where(python, requirements, conda, stack=not attempt.made(Action.WITHOUT_STACK))
+        slow = self.context.catalog.packages.slow_to_compile if attempt.mends else ()
         dated = replace(
             plain,
             as_of=date_of(attempt, self.plan.summary),
             cutoffs=plain.cutoffs | cutoffs_of(attempt, self.plan.summary),
+            only_wheels=tuple(name for name in slow if name not in plain.undated),
         )
         where = self.builds.applied(attempt, dated, question.python)
         first = self.question(Attempt(None), self.plan.pip, conda)
@@ -154,6 +156,7 @@ class PipSolver:
         # A release that a trial found is the one to take, not the newest within its bound.
         found = (step.amendment for step in attempt.in_force if step.failure)
         kept |= {each.package: each.values[0][2:] for each in found if each.action is Action.HOLD}
+        earlier = {} if Action.DATE in attempt.mends else self.previous.pip
         return Question(
             requirements=(
                 *(pin.requirement for pin in plan.pins if stack),
@@ -174,7 +177,7 @@ class PipSolver:
                 *(plan.excluded if stack else self.request.without),
                 *filter(None, [self.project.name]),
             ),
-            preferences=packages.preferred | shared | self.previous.pip | preferred | kept,
+            preferences=packages.preferred | shared | earlier | preferred | kept,
             supplied=tuple(conda),
             python=plan.summary.python,
             arch=plan.summary.hosts[0].arch,

@@ -44,6 +44,10 @@ class Planner:
         self.context, self.project, self.overrides = context, project, overrides
         self.hosts, self.previous = hosts, previous
         self.python_stated = bool(overrides.python) or any(python.is_exact for python in project.pythons)
+        self.python_fixed = bool(overrides.python) or any(
+            each.is_exact and each.firm for each in project.pythons
+        )
+        """Whether an option or a dependency file names it. One that only the docs state may give way."""
         self._conda_builds = CondaBuilds(context, hosts)
         self._plans: dict[object, tuple[Request, Plan]] = {}
 
@@ -75,7 +79,7 @@ class Planner:
         added = map(specs.parse_with, self.overrides.with_)
         pinned = (r for r in self.project.requirements if r.firm and versions.exact(r.specifier))
         names = {*(r.name for r in (*added, *pinned)), *map(versions.canonical, self.overrides.without)}
-        return names | ({"python"} if self.python_stated else set())
+        return names | ({"python"} if self.python_fixed else set())
 
     @property
     def optional(self) -> tuple[PipRequirement, ...]:
@@ -87,11 +91,15 @@ class Planner:
         discovered: Sequence[PipRequirement],
         project: Project | None = None,
         outranking: Sequence[str] = (),
+        *,
+        afresh: bool = False,
     ) -> Request:
         overrides = additions.adding(self.overrides, outranking) if outranking else self.overrides
         request = first_plans.request_for(
             self.context, project or self.project, overrides, self.hosts, discovered
         )
+        if afresh:
+            return request
         earlier = self.previous.pip
         packages = tuple(
             replace(r, bounds=(*r.bounds, Bound(r.name, f"=={earlier[r.name]}", False, _EARLIER)))
@@ -119,13 +127,16 @@ class Planner:
             constraints=(*self.project.constraints, *held),
         )
         outranking = attempt.values(Action.OUTRANK)
-        if pins or outranking or project != self.project:
+        afresh = Action.DATE in attempt.mends  # What the earlier lock chose would hold the new date back.
+        if pins or outranking or afresh or project != self.project:
             found = [
                 PipRequirement(name=name, specifier=pin, firm=False, origin=_DEPENDENCIES)
                 for name, pin in dict(map(versions.split, reversed(pins))).items()
             ]
             request = replace(
-                self._request(found, project, outranking), date=request.date, date_reason=request.date_reason
+                self._request(found, project, outranking, afresh=afresh),
+                date=request.date,
+                date_reason=request.date_reason,
             )
         for preferred in attempt.made(Action.PREFER_PYTHON)[-1:]:
             python = PythonRequirement(preferred.values[0], False, Origin(preferred.values[1]))
@@ -133,8 +144,15 @@ class Planner:
         for last in attempt.values(Action.LIMIT_PYTHON):
             python = PythonRequirement(f"<={last}.99", True, Origin("an import that failed on a later one"))
             request = replace(request, pythons=(python, *request.pythons))
+        for first in attempt.values(Action.LEAST_PYTHON):
+            origin = Origin("code that failed on an earlier one")
+            least, nearest = (
+                PythonRequirement(f">={first}", True, origin),
+                PythonRequirement(f"=={first}.*", False, origin),
+            )
+            request = replace(request, pythons=(nearest, least, *request.pythons))
         for date in map(datetime.date.fromisoformat, attempt.values(Action.DATE)):
-            request = replace(request, date=date, date_reason="the time of its framework")
+            request = replace(request, date=date, date_reason="the project fails as of its own date")
         return request
 
     def _added(self, text: str) -> PipRequirement | None:

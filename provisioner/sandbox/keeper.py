@@ -19,7 +19,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from provisioner.sandbox import copies, landlock, libc, namespaces, processes, seccomp, supervisor
+from provisioner.sandbox import copies, landlock, libc, namespaces, processes, seccomp, supervisor, watch
 from provisioner.sandbox.copies import Budget
 from provisioner.sandbox.spec import RESULT_FILE, SPEC_FILE, KeeperResult, Spec, copy_of
 
@@ -80,14 +80,14 @@ def _keep(spec: Spec, launcher_gone: int) -> KeeperResult | None:
         partial(_in_namespaces, spec, run, supervised=guards.supervisor) if guards.namespaces else run
     )
     os.close(running)
-    in_time = select.select([ended, launcher_gone], [], [], spec.seconds)[0]
+    cut_short = watch.wait(spec, [ended, launcher_gone])
     processes.end_descendants()
     created = Path(spec.scratch, supervisor.CREATED_FILE)
     # With namespaces, the command had a private /tmp, so there is nothing to remove.
     if created.exists() and not guards.namespaces:
         for path in created.read_bytes().split(b"\0")[:-1]:
             remove(os.fsdecode(path))
-    return None if in_time else KeeperResult(status=-9, timed_out=True)
+    return cut_short
 
 
 def _offered_guards(spec: Spec) -> Guards:
@@ -145,6 +145,8 @@ def _in_namespaces(spec: Spec, work: Callable[[], None], *, supervised: bool) ->
 def _run(spec: Spec, guards: Guards) -> KeeperResult:
     def start() -> None:
         os.setsid()
+        if spec.work_seconds:
+            processes.lower_priority()
         os.chdir(spec.environ["PWD"])
         if guards.landlock:
             # Landlock cannot tell a new file in /tmp from an old one. The supervisor can.

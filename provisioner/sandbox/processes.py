@@ -5,7 +5,9 @@ import os
 import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
+
+_NICENESS = 3
 
 
 def fork(work: Callable[[], int | None]) -> int:
@@ -42,6 +44,13 @@ def become(command: list[str], environ: dict[str, str]) -> NoReturn:
         os._exit(127)
 
 
+def lower_priority() -> None:
+    """Where Linux shares the processor between sessions, only the session's niceness counts."""
+    os.nice(_NICENESS)
+    with contextlib.suppress(OSError):
+        Path("/proc/self/autogroup").write_text(str(_NICENESS))
+
+
 def end_descendants() -> None:
     """Kills every descendant.
 
@@ -65,6 +74,29 @@ def is_descendant(pid: int) -> bool:
 
 def has_foreign_member(group: int) -> bool:
     return any(its_group == group and not is_descendant(pid) for pid, _, its_group in _everyone())
+
+
+class Usage(NamedTuple):
+    is_running: bool
+    ticks: int
+    """The processor time so far, in hundredths of a second."""
+    memory: int
+    """In bytes, without mapped files."""
+
+
+def usage_of_descendants() -> Usage:
+    children: dict[int, list[int]] = {}
+    for pid, parent, _ in _everyone():
+        children.setdefault(parent, []).append(pid)
+    is_running, ticks, pages, pending = False, 0, 0, list(children.get(os.getpid(), ()))
+    while pending:
+        pending += children.get(pid := pending.pop(), ())
+        with contextlib.suppress(OSError):
+            state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            _, resident, mapped, *_ = map(int, Path(f"/proc/{pid}/statm").read_bytes().split())
+            is_running |= state in (b"R", b"D")
+            ticks, pages = ticks + sum(map(int, fields[10:14])), pages + resident - mapped
+    return Usage(is_running, ticks, pages * os.sysconf("SC_PAGE_SIZE"))
 
 
 def _everyone() -> Iterator[tuple[int, int, int]]:

@@ -1,5 +1,6 @@
 """Runs one command of a project, in a copy of the project that is thrown away afterwards."""
 
+import ast
 import contextlib
 import json
 import os
@@ -7,7 +8,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,7 +19,7 @@ from provisioner.core.errors import InstallFailed
 from provisioner.core.render import render
 from provisioner.envs import inventory, missed_imports
 from provisioner.sandbox import keeper
-from provisioner.sandbox.spec import RESULT_FILE, SPEC_FILE, KeeperResult, Spec, copy_of, is_below
+from provisioner.sandbox.spec import RESULT_FILE, SPEC_FILE, KeeperResult, Spec, Stop, copy_of, is_below
 from provisioner.tools import process
 
 _KEEPER = """import sys
@@ -26,18 +27,43 @@ sys.path.append(sys.argv[1])
 from provisioner.sandbox import keeper
 keeper.main(sys.argv[2])"""
 _ENTRIES, _ENTRIES_WITH_DATA = 20_000, 200_000
-_TRACE = "trace.txt"
+_OBSERVER = Path(__file__).parents[1] / "probe" / "observer.py"
 
 
 class NoGuard(Exception):
     """The command was not run, because this machine offers no guard."""
 
 
+class Notes(msgspec.Struct, frozen=True):
+    """What the command's Python processes noted themselves. probe/observer.py writes these."""
+
+    trace: str = ""
+    """The tracebacks that ended them."""
+    suspects: tuple[str, ...] = ()
+    """The modules of the functions and classes that an exception's message names."""
+    missed: tuple[str, ...] = ()
+    """The files and patterns that were read just before the end, and gave nothing."""
+    libraries: tuple[str, ...] = ()
+    """The names that ctypes last looked for in vain."""
+    loaded: tuple[str, ...] = ()
+
+
 class SandboxRun(process.Completed, frozen=True):
     refused: str = ""
     """The last path that the command was not allowed to change, if that is known."""
-    trace: str = ""
-    """The tracebacks that ended its Python processes, as those wrote them down."""
+    stopped: Stop = ""
+    notes: Notes = Notes()
+
+
+class Watch(msgspec.Struct, frozen=True):
+    """When to stop a command that works. It also gets low priority, and limited memory and space."""
+
+    seconds: float
+    """Not counting its imports of installed packages."""
+    steps: int = 0
+    idle_seconds: float = 0
+    frameworks: tuple[str, ...] = ()
+    """The modules whose order of loading is noted."""
 
 
 class Sandbox(msgspec.Struct, frozen=True):
@@ -49,11 +75,17 @@ class Sandbox(msgspec.Struct, frozen=True):
     downloads: Path | None = None
     """Where downloads are kept. With None, the command has no network beyond loopback."""
 
-    def run(self, command: Sequence[str | Path], environ: Mapping[str, str], seconds: float) -> SandboxRun:
+    def run(
+        self,
+        command: Sequence[str | Path],
+        environ: Mapping[str, str],
+        seconds: float,
+        watch: Watch | None = None,
+    ) -> SandboxRun:
         """Runs `command` in the project's copy. Paths in its output are changed back to the real ones."""
         scratch = os.path.realpath(tempfile.mkdtemp(prefix="provision-"))
         try:
-            spec = self._spec(scratch, [str(word) for word in command], environ, seconds)
+            spec = self._spec(scratch, [str(word) for word in command], environ, seconds, watch or Watch(0))
             # msgspec would reject a variable that is not valid UTF-8, so use the standard `json`.
             Path(scratch, SPEC_FILE).write_text(json.dumps(vars(spec)))
             package = Path(__file__).parents[2]
@@ -61,7 +93,7 @@ class Sandbox(msgspec.Struct, frozen=True):
             result = KeeperResult(error=f"its process {done.ending()}")
             if Path(scratch, RESULT_FILE).is_file():
                 result = KeeperResult(**json.loads(Path(scratch, RESULT_FILE).read_bytes()))
-            trace = Path(spec.work, _TRACE).read_text(errors="replace")
+            noted = Path(spec.notes, "notes").read_text(errors="replace")
             self._keep_bytecode(Path(spec.work, "bytecode"))
         finally:
             keeper.remove(scratch)
@@ -84,20 +116,24 @@ class Sandbox(msgspec.Struct, frozen=True):
             real(done.stderr),
             result.timed_out,
             real(result.refused),
-            real(trace),
+            result.stopped,
+            _notes(noted, real),
         )
 
-    def _spec(self, scratch: str, command: list[str], environ: Mapping[str, str], seconds: float) -> Spec:
+    def _spec(
+        self, scratch: str, command: list[str], environ: Mapping[str, str], seconds: float, watch: Watch
+    ) -> Spec:
         project = os.path.realpath(self.project) if self.project else None
         work, prefix = Path(scratch, "work"), os.path.realpath(self.prefix)
         (work / "tmp").mkdir(parents=True)
-        (work / _TRACE).touch()
+        (work / "notes" / "importing").mkdir(parents=True)
+        (work / "notes" / "notes").touch()
         downloads = self._download_folders(environ)
         own = {
             "TMPDIR": str(work / "tmp"),
             "PATH": self._refusing_path(work / "bin", self._moved(scratch, environ.get("PATH", os.defpath))),
             "PWD": copy_of(scratch, project) if project else str(work / "tmp"),
-            "PYTHONUSERBASE": self._user_site(work, copy_of(scratch, project) if project else None),
+            "PYTHONUSERBASE": self._user_site(work, copy_of(scratch, project) if project else None, watch),
         }
         left_out = {"PYTHONNOUSERSITE", *own, *(() if self.downloads else self.rules.proxy_variables)}
         inherited = {name: value for name, value in environ.items() if name.upper() not in left_out}
@@ -109,6 +145,8 @@ class Sandbox(msgspec.Struct, frozen=True):
             command=[self._moved(scratch, word) for word in command],
             environ={name: self._moved(scratch, value) for name, value in inherited.items()} | own,
             seconds=seconds,
+            work_seconds=watch.seconds,
+            idle_seconds=watch.idle_seconds,
             network=bool(self.downloads),
             needs_guard=not self.asked_for,
             project=project,
@@ -172,7 +210,7 @@ class Sandbox(msgspec.Struct, frozen=True):
                 (folder / name).chmod(0o755)
         return f"{folder}{os.pathsep}{path}"
 
-    def _user_site(self, work: Path, copy: str | None) -> str:
+    def _user_site(self, work: Path, copy: str | None, watch: Watch) -> str:
         """Creates a user site folder with the sandbox's start-up hook.
 
         PYTHONPATH would not do, because commands often overwrite it.
@@ -184,7 +222,10 @@ class Sandbox(msgspec.Struct, frozen=True):
             project=project or "",
             copy=copy or "",
             bytecode=work / "bytecode",
-            trace=work / _TRACE,
+            observer=_OBSERVER.read_text(encoding="utf-8"),
+            notes=work / "notes",
+            steps=watch.steps,
+            frameworks=" ".join(watch.frameworks),
         )
         for folder in inventory.site_packages(self.prefix):
             site = work / "user" / "lib" / folder.parent.name / "site-packages"
@@ -201,3 +242,14 @@ class Sandbox(msgspec.Struct, frozen=True):
                 staged = target.with_suffix(f".{os.getpid()}")
                 shutil.move(file, staged)
                 staged.replace(target)
+
+
+def _notes(text: str, real: Callable[[str], str]) -> Notes:
+    found: dict[str, list[str]] = {}
+    for line in text.splitlines():
+        with contextlib.suppress(SyntaxError, ValueError):  # A process may be killed while it writes.
+            for key, value in ast.literal_eval(line).items():
+                found.setdefault(key, []).extend(map(real, [value] if isinstance(value, str) else value))
+    return Notes(
+        "".join(found.pop("trace", ())), **{key: tuple(dict.fromkeys(each)) for key, each in found.items()}
+    )

@@ -2,8 +2,11 @@
 
 import dataclasses
 import os
+from typing import Literal
 
 SPEC_FILE, RESULT_FILE = "spec.json", "work/result.json"
+Stop = Literal["", "steps", "time", "idle", "memory", "space"]
+"""Why the keeper stopped a command before its time limit."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,11 +29,20 @@ class Spec:
     """Files and folders outside the scratch folder that the command may really change."""
     needed: list[str]
     """Paths that must stay visible when /tmp is replaced."""
+    work_seconds: float = 0
+    """If set, the command is stopped after this long, not counting its imports of installed packages."""
+    idle_seconds: float = 0
+    """If set, it is stopped when it has neither computed nor printed for this long."""
 
     @property
     def work(self) -> str:
         """The part of the scratch folder that the command may write."""
         return os.path.join(self.scratch, "work")
+
+    @property
+    def notes(self) -> str:
+        """Where the observer in each Python of the command leaves its notes."""
+        return os.path.join(self.work, "notes")
 
     @property
     def may_write(self) -> list[str]:
@@ -41,6 +53,7 @@ class Spec:
 class KeeperResult:
     status: int = 0
     timed_out: bool = False
+    stopped: Stop = ""
     unguarded: bool = False
     """True if the command was not run, because it needs a guard and the machine has none."""
     refused: str = ""

@@ -1,5 +1,7 @@
 """Recognises the login node of a Slurm cluster that has GPUs."""
 
+import functools
+import os
 import re
 import shutil
 
@@ -17,3 +19,9 @@ def gpu_partitions() -> tuple[str, ...] | None:
         return None
     lines = (line for line in done.stdout.splitlines() if re.search(r"[\s,|/]gpu:", line))
     return tuple(dict.fromkeys(re.split(r"[\s|*]", line.strip())[0] for line in lines))
+
+
+@functools.cache
+def is_login_node() -> bool:
+    """Whether this is outside any job, on a cluster with GPU nodes."""
+    return "SLURM_JOB_ID" not in os.environ and bool(gpu_partitions())

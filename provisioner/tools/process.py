@@ -8,6 +8,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -54,6 +55,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+_deadlines: list[float] = []
 _watched: dict[int, Callable[[], str]] = {}
 
 
@@ -117,11 +119,14 @@ def run(
         try:
             if summarise:
                 _watched[child.pid] = lambda: summarise(_read(stderr))
-            timed_out = _wait(child, timeout)
+            left = [deadline - time.monotonic() for deadline in _deadlines]
+            timed_out = _wait(child, min((*left, *([] if timeout is None else [timeout])), default=None))
         finally:
             _watched.pop(child.pid, None)
         done = Completed(child.returncode, _read(stdout), _read(stderr), timed_out)
     _raise_if_stopped()
+    if timed_out and any(time.monotonic() >= deadline for deadline in _deadlines):
+        raise InstallFailed(f"The time ran out while {Path(words[0]).name} was running.")
     said = (done.stdout if log_stdout or not done.ok else "") + done.stderr
     log.debug("%s%s %s", conceal(said.replace("\0", "\n")), Path(words[0]).name, done.ending())
     return done
@@ -132,6 +137,16 @@ def scratch() -> Iterator[Path]:
     """A folder for the files that a program reads and writes, gone after the block."""
     with tempfile.TemporaryDirectory(prefix="provision-") as folder:
         yield Path(folder)
+
+
+@contextlib.contextmanager
+def deadline(seconds: float) -> Iterator[None]:
+    """During the block, a program that is still running after this time is ended, and `run` raises."""
+    _deadlines.append(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadlines.pop()
 
 
 def environ_without(*names: str) -> dict[str, str]:

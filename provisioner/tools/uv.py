@@ -106,6 +106,7 @@ class Where(Struct, frozen=True, kw_only=True):
     """Wheels to install in place of the source distributions that they were built from."""
     lifted: tuple[str, ...] = ()
     """The packages that resolve only if files without an upload time are taken."""
+    only_wheels: tuple[str, ...] = ()
     cached: bool = False
     """True if the cache should hold every file. The index is then contacted only if one is missing."""
 
@@ -437,6 +438,7 @@ class Uv:
         }
         settings = {
             **({} if self._dateless else dates),
+            "no-build-package": where.only_wheels,
             "extra-build-dependencies": where.build_tools,
             "extra-build-variables": where.build_variables,
             "dependency-metadata": [

@@ -13,32 +13,35 @@ from provisioner.context import Context
 from provisioner.core import versions
 from provisioner.core.causes import Cause
 from provisioner.core.failures import MENDABLE, Failure, Kind, Stage, Test
-from provisioner.core.findings import Check, Finding, distinct, error, info, judged, listed, warning
+from provisioner.core.findings import Check, Finding, distinct, error, info, judged, warning
 from provisioner.core.report import ProjectStart, Report, verdict_of
 from provisioner.envs import inventory, store
 from provisioner.envs.activation import activated_environ
 from provisioner.envs.record import Record
 from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
 from provisioner.project.code.imports import imported_modules
-from provisioner.sandbox.sandbox import Sandbox, SandboxRun
+from provisioner.sandbox.sandbox import Sandbox
 from provisioner.stack import rules
 from provisioner.stack.model import Stack
 from provisioner.target.host import Host
 from provisioner.target.machine import Machine
+from provisioner.target.sinfo import is_login_node
 from provisioner.tools import process
 from provisioner.verify import compilers, extensions, imports, integrity, judgement, probe_process
 from provisioner.verify.audit import Audit, audit
 from provisioner.verify.binaries import find_cuda_packages
-from provisioner.verify.entry_points import Started, Starter
 from provisioner.verify.gpu_use import GpuUse, gpu_use, workers
-from provisioner.verify.import_failures import FailureReader
 from provisioner.verify.kernels import KernelRun, run_kernels, runners_among
 from provisioner.verify.nvcc import check_nvcc
 from provisioner.verify.observation import observe
 from provisioner.verify.probe_process import Interpreter
 from provisioner.verify.renderers import check_rendering
+from provisioner.verify.start import stops
+from provisioner.verify.start.failure_reader import FailureReader
+from provisioner.verify.start.starter import Started, Starter, UsersCommand
 
 _CHECK_TIME_LIMIT = 3600.0
+_ENVIRONMENT, _CHECK = Test("environment"), Test("check")
 
 
 class VerifyJob(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,6 +55,7 @@ class VerifyJob(msgspec.Struct, frozen=True, kw_only=True):
     check: str | None
     entries: tuple[str, ...] | None = None
     """The entry points to start. With none given they are found, and with None none is started."""
+    command: UsersCommand | None = None
     remedy: str = ""
     """For a failure that other releases might mend."""
     deep: bool = False
@@ -90,49 +94,63 @@ class Proof:
             self.variables |= {key: value for table in tables for key, value in table.cpu_variables.items()}
         self.variables |= hidden
 
-    def failures(self, stage: Stage) -> list[Failure]:
-        """Those of starting the project, or those of all the other checks. The surest come first."""
-        if stage is Stage.START:
-            found = sorted(self.started.failures, key=lambda failure: failure.latent)
-            if found and integrity.has_damaged_packages(self.job.prefix, deep=False):
-                found.insert(0, Failure(Kind.DAMAGED_FILES, stage=stage))
-        else:
-            failed = (c.name for c in self.report.checks if c.status == "fail" and c.name != "check")
-            others = [
-                Failure(Kind.OTHER, stage=stage, test=Test("environment", name), name=name) for name in failed
-            ]
+    @property
+    def tests(self) -> list[tuple[Stage, Test]]:
+        """The project comes first, as it is quick to fail. On a GPU the kernels do, since they say more."""
+        project = [(Stage.START, test) for test in (self.starter.tests if self.starter else ())]
+        own = [(Stage.VERIFY, _ENVIRONMENT)]
+        check = [(Stage.VERIFY, _CHECK)] if self.job.check else []
+        return [*own, *project, *check] if self.use.gpus else [*project, *own, *check]
+
+    def failures(self, test: Test, *, alone: bool = False) -> list[Failure]:
+        """With `alone`, only this test is made, even if the environment is not known to be sound."""
+        if test == _ENVIRONMENT:
+            failed = (check.name for check in self.checks if check.status == "fail")
+            others = [Failure(Kind.OTHER, test=Test("environment", name), name=name) for name in failed]
             found = [*self._failures, *others]
-        return [replace(_with_other_modules(failure, found), stage=stage) for failure in found]
+            return [replace(_with_other_modules(each, found), stage=Stage.VERIFY) for each in found]
+        if test == _CHECK:
+            return self._check[1] if alone or self._is_sound else []
+        if test.kind in ("import", "name"):
+            step = (
+                ("import", {"module": test.target})
+                if test.kind == "import"
+                else ("look_up", {"use": test.target})
+            )
+            answer = probe_process.probe(self.interpreter, [step], variables=self.variables)[0]
+            if answer.get("missing"):
+                return [Failure(Kind.MISSING_NAME, name=test.target)]
+            return [self.reader.of_probe(test, answer)] if "error" in answer else []
+        found = self.starter.failures(test, alone=alone) if self.starter else []
+        is_failing = not alone and any(each.kind is not Kind.STOPPED for each in found)
+        if is_failing and integrity.has_damaged_packages(self.job.prefix, deep=False):
+            return [Failure(Kind.DAMAGED_FILES, stage=Stage.START), *found]
+        if is_failing and self.use.gpus and self.kernel_run and not self.kernel_run.passed:
+            return [replace(each, kind=Kind.OTHER) for each in found]  # No other package would help.
+        return found
 
     @cached_property
     def symptoms(self) -> frozenset[str]:
         """Of the failures that other packages might mend."""
-        every = (*self.failures(Stage.START), *self.failures(Stage.VERIFY))
+        every = (failure for _, test in self.tests for failure in self.failures(test))
         return frozenset(failure.symptom for failure in every if failure.kind in MENDABLE)
-
-    def retry(self, test: Test) -> list[Failure]:
-        """Runs one test alone."""
-        if test.kind == "entry":
-            return self.starter.again(test.target) if self.starter else []
-        if test.kind == "check":
-            return self.run_check()[1]
-        step = (
-            ("import", {"module": test.target})
-            if test.kind == "import"
-            else ("look_up", {"name": test.target})
-        )
-        answer = probe_process.probe(self.interpreter, [step], variables=self.variables)[0]
-        if answer.get("missing"):
-            return [Failure(Kind.MISSING_NAME, name=test.target)]
-        return [self.reader.of_probe(test, answer)] if "error" in answer else []
 
     @cached_property
     def starter(self) -> Starter | None:
-        root, entries = self.job.project, self.job.entries
-        if entries is None or not root or not root.is_dir():
+        job = self.job
+        if job.entries is None or not job.project or not job.project.is_dir():
             return None
-        starter = Starter(self.interpreter, root, self.variables, self.catalog, gpu=bool(self.use.gpus))
-        starter.find(self.job.stack.entry.local, entries)
+        at_once = workers(job.machine, min(4, len(os.sched_getaffinity(0))))
+        starter = Starter(
+            self.context,
+            self.interpreter,
+            job.project,
+            self.variables,
+            gpu=bool(self.use.gpus),
+            workers=at_once,
+        )
+        elsewhere = not self.use.gpus and is_login_node()
+        starter.find(job.stack.entry.local, job.entries, job.command, elsewhere=elsewhere)
         return starter
 
     @cached_property
@@ -144,32 +162,35 @@ class Proof:
             remedy = f"Run `provision create {job.name}` in its new place."
             note = (error if installed else warning)(Cause.PROJECT_BROKEN, message, remedy)
             return Started(ProjectStart("broken" if installed else "unchecked"), (note,))
-        if not self.starter or not self.starter.entries:
-            return Started()
-        with self.context.step(f"Starting {listed(list(self.starter.entries), 3)}"):
-            return self.starter.start(job.remedy)
+        return self.starter.start(job.remedy) if self.starter else Started()
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        """Those of the environment itself."""
+        stored = self.job.stored
+        return self.stored_checks(stored) if stored and self.job.unchanged else self.environment_checks()
+
+    @property
+    def _is_sound(self) -> bool:
+        return all(check.status != "fail" for check in self.checks)
 
     @cached_property
     def report(self) -> Report:
-        started = self.started
-        job, stored = self.job, self.job.stored
+        started, job, stored, checks = self.started, self.job, self.job.stored, list(self.checks)
         if stored and job.unchanged:
-            checks = self.stored_checks(stored)
             ran_on_gpu = bool(self.use.gpus) and stored.report.verdict == "gpu-verified"
         else:
-            checks = self.environment_checks()
             ran_on_gpu = bool(self.kernel_run and self.kernel_run.ran_on_gpu)
         if job.check:
-            sound = all(check.status != "fail" for check in checks)
             checks.append(
-                self.own_check(job.check) if sound else Check("check", "skip", "another check failed")
+                self._check[0] if self._is_sound else Check("check", "skip", "another check failed")
             )
         return Report(
             verdict_of(checks, wants_gpu=self.wants_gpu, ran_on_gpu=ran_on_gpu),
             str(job.prefix),
             tuple(checks),
             distinct((*rules.findings_of(checks), *started.findings, *self.use.notes, *self.unmet_imports())),
-            replace(started.project, proposed_check=None) if job.check else started.project,
+            started.project,
         )
 
     def stored_checks(self, stored: Record) -> list[Check]:
@@ -177,6 +198,7 @@ class Proof:
 
     def environment_checks(self) -> list[Check]:
         job, entry, stored = self.job, self.job.stack.entry, self.job.stored
+        _ = self._loaded  # Before the threads start.
         with self.context.step("Verifying"), ThreadPoolExecutor(workers(job.machine, 4)) as pool:
             audited = self.audit
             static, kernels = pool.submit(self.static_checks), pool.submit(lambda: self.kernel_run)
@@ -335,6 +357,10 @@ class Proof:
         )
 
     @cached_property
+    def _loaded(self) -> tuple[str, ...]:
+        return self.starter.loaded if self.starter and self.order[1:] else ()
+
+    @cached_property
     def kernel_run(self) -> KernelRun | None:
         """Some frameworks work together only if one of them is imported first."""
         frameworks, beside = list(self.plan.frameworks), list(self.plan.cpu_frameworks)
@@ -342,7 +368,7 @@ class Proof:
         if not runners and not beside:
             return None
         modules = {self.catalog.frameworks[name].module: name for name in self.order}
-        own = [modules[module] for module in self.started.loaded if module in modules]
+        own = [modules[module] for module in self._loaded if module in modules]
         order = own if len(own) == len(modules) else [*beside, *frameworks]
 
         def run_in(order: Sequence[str]) -> KernelRun:
@@ -373,38 +399,34 @@ class Proof:
             *([self.origin_check("kernel-origin", Stack(), run.mapped)] if self.use.gpus else []),
         ]
 
-    def own_check(self, command: str) -> Check:
-        with self.context.step(f"Running the check: {command}"):
-            done, failures = self.run_check()
-        self._failures += failures
-        message = f"`{command}` {done.ending()}:\n{done.tail(8)}".rstrip(":\n")
-        remedy = self.job.remedy if any(failure.kind in MENDABLE for failure in failures) else ""
-        if not remedy and done.refused:
-            remedy = (
-                f"A check may not write {done.refused}. Have it write in the project's folder, or in $TMPDIR."
-            )
-        where = " on the CPU" if self.wants_gpu and not self.use.gpus else ""
-        return judged(
-            "check",
-            [] if done.ok else [error(Cause.CHECK_FAILED, message, remedy)],
-            f"`{command}` passed{where}",
-        )
-
-    def run_check(self) -> tuple[SandboxRun, list[Failure]]:
-        job = self.job
+    @cached_property
+    def _check(self) -> tuple[Check, list[Failure]]:
+        """The user's --check."""
+        job, command = self.job, self.job.check or ""
         project = job.project if job.project and job.project.is_dir() else None
         downloads = store.downloads(job.prefix)
         sandbox = Sandbox(
             job.prefix, project, self.catalog.starting.sandbox, asked_for=True, downloads=downloads
         )
         environ = {**self.interpreter.environ, **self.variables}
-        done = sandbox.run(
-            ["/bin/sh", "-c", job.check or ""], environ, probe_process.time_limit(_CHECK_TIME_LIMIT)
-        )
+        with self.context.step(f"Running the check: {command}"):
+            done = sandbox.run(
+                ["/bin/sh", "-c", command], environ, probe_process.time_limit(_CHECK_TIME_LIMIT)
+            )
         if done.ok:
-            return done, []
-        failure = self.reader.of_run(Test("check"), done)
-        return done, [replace(failure, message=f"The check fails: {failure.message}")]
+            where = " on the CPU" if self.wants_gpu and not self.use.gpus else ""
+            return judged("check", [], f"`{command}` passed{where}"), []
+        failure = self.reader.of_run(_CHECK, done)
+        if project and stops.need_of(failure, done, project, self.catalog.starting, gpu=bool(self.use.gpus)):
+            failure = replace(failure, kind=Kind.STOPPED)
+        message = f"`{command}` {done.ending()}:\n{done.tail(8)}".rstrip(":\n")
+        remedy = job.remedy if failure.kind in MENDABLE and failure.kind is not Kind.OWN_CODE else ""
+        if not remedy and done.refused:
+            remedy = (
+                f"A check may not write {done.refused}. Have it write in the project's folder, or in $TMPDIR."
+            )
+        check = judged("check", [error(Cause.CHECK_FAILED, message, remedy)], "")
+        return check, [replace(failure, message=f"The check fails: {failure.message}")]
 
 
 def _with_other_modules(failure: Failure, every: Sequence[Failure]) -> Failure:

@@ -127,7 +127,8 @@ def test_options_outrank_variables_the_project_and_the_user(provision):
     (project / "pyproject.toml").write_text(
         '[tool.provision]\nsources = ["pypi", "conda-forge", "jax-releases"]\n'
     )
-    assert jaxlib() == "jaxlib==0.4.25+cuda11.cudnn86"
+    assert jaxlib() == "jaxlib==0.4.25", "A project may only leave out some of the user's sources."
+    assert jaxlib(sources=everywhere) == "jaxlib==0.4.25+cuda11.cudnn86"
     assert jaxlib(sources="pypi,conda-forge") == "jaxlib==0.4.25"
     assert jaxlib("--sources", everywhere, sources="pypi,conda-forge") == "jaxlib==0.4.25+cuda11.cudnn86"
     (user / "config.toml").write_text("hoem = 1\n")

@@ -103,16 +103,18 @@ class Tools:
             return {name: resolved(name, about) for name, about in self.case.get("alone", {}).items()}
         self.questions.append(repr((question, where)))
         pins = {name: pin[2:] for name, pin in map(versions.split, question.requirements) if pin[:2] == "=="}
-        given = self.newest(question) | pins | answer(self.case.get("pip", ()), (question, where))
+        given = self.newest(question, where) | pins | answer(self.case.get("pip", ()), (question, where))
         return {name: resolved(name, about) for name, about in given.items()}
 
-    def newest(self, question):
-        """Of each package in `releases`, the newest that the question admits."""
+    def newest(self, question, where):
+        """Of each package in `releases`, the newest that the question admits. Release N is of 2020 + N."""
         bounds = [versions.split(line) for line in (*question.requirements, *question.constraints)]
         return {
             name: version
             for name, listed in self.case.get("releases", {}).items()
             for version in listed
+            if 2020 + int(version) <= where.as_of.year
+            or any(other == name for other, bound in bounds if bound)
             if all(versions.admits(bound, version) for other, bound in bounds if other == name)
         }
 
@@ -139,7 +141,7 @@ def run(case, folder, monkeypatch, tools=None):
         setattr(context, role, tools)
     context.cache = folder / "cache"
     uploads = case.get("uploads", {}) | {
-        f"{name}-{version}-py3-none-any.whl": datetime.date(2020, 1, 1)
+        f"{name}-{version}-py3-none-any.whl": datetime.date(2020 + int(version), 1, 1)
         for name, listed in case.get("releases", {}).items()
         for version in listed
     }
@@ -162,7 +164,14 @@ def run(case, folder, monkeypatch, tools=None):
         (index, "sdist", lambda _, name, version: sdist if name in case.get("sdists", ()) else None),
         (index, "declared_in_sdist", lambda _, name, version: case.get("recorded", {}).get(name)),
         (source_builds.SourceBuilds, "_build", lambda *_: built),
-        (index, "listing", lambda _: [index.IndexFile(file, "") for file in uploads]),
+        (
+            index,
+            "listing",
+            lambda _: [
+                index.IndexFile(file, "", datetime.datetime.fromisoformat(str(day)))
+                for file, day in uploads.items()
+            ],
+        ),
         (pip_layer.PipInstallation, "install_wheels", lambda _: None),
         (missed_imports, "start", lambda _: None),
         (contents, "files_of", lambda url: case["holds"].get(url.rpartition("/")[2].rsplit("-", 1)[0], [])),
@@ -197,6 +206,7 @@ class ScriptedProof:
             self._failure(**each) for each in ([found] if isinstance(found, dict) else found) if each
         ]
         self.symptoms = frozenset(each.symptom for each in self.found)
+        self.tests = list(dict.fromkeys((each.stage, each.test) for each in self.found))
         self.report = Report("failed" if self.found else "cpu-verified", prefix)
 
     @staticmethod
@@ -205,10 +215,7 @@ class ScriptedProof:
         stage = Stage.START if test.kind == "entry" else Stage.VERIFY
         return failure(fields, stage=stage, test=test, frames=((entry, line),))
 
-    def failures(self, stage):
-        return [each for each in self.found if each.stage is stage]
-
-    def retry(self, test):
+    def failures(self, test, alone=False):
         return [
             each
             for each in self.found

@@ -48,6 +48,7 @@ def test_scenario(name, tmp_path, monkeypatch):
         assert (made, report.verdict) == (case["amendments"], case.get("verdict", "cpu-verified")), case[
             "why"
         ]
+        assert case.get("builds", len(tools.builds)) == len(tools.builds)
         assert case.get("said", "") in " ".join(finding.message for finding in report.findings)
     assert name in offered or name not in {repair.__name__ for repair in REPAIRS}
 

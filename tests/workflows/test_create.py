@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -251,10 +252,8 @@ def test_a_machine_without_mamba_gets_micromamba(provision):
     ]
     env = {"PATH": ":".join(folders), "MAMBA_EXE": None}
     log = Path(provision.json("create", "e", "--project", provision.project("six"), *SMALL, env=env)["log"])
-    assert (
-        f"{provision.base_env['PROVISION_CACHE']}/tools/{os.uname().machine}/micromamba create"
-        in log.read_text()
-    )
+    tools = re.escape(f"{provision.base_env['PROVISION_CACHE']}/tools/{os.uname().machine}")
+    assert re.search(rf"{tools}-\w+/micromamba create", log.read_text())
 
 
 @pytest.mark.real

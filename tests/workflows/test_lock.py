@@ -108,7 +108,9 @@ def test_a_damaged_lock_is_bad_input(provision, project, file, old, new, said):
 )
 def test_stored_locks_open_whole(folder, tmp_path):
     write_lock(tmp_path, read_lock(folder))
-    assert contents(tmp_path) == contents(folder)
+    # Only the author's paths, which an earlier release put in the reasons, are left out.
+    stored = {name: re.sub(r"/home/\S*?/site-packages/", "", text) for name, text in contents(folder).items()}
+    assert contents(tmp_path) == stored
 
 
 @pytest.mark.parametrize(("name", "example"), [("viper-env", "viper"), ("cuda-jax", "cuda-jax")])

@@ -1,5 +1,6 @@
 """The project starts, or `create` mends it until it does. Real environments, with tiny packages."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,7 @@ def test_a_missing_package_is_added_only_if_it_is_reached_and_known(provision):
         "plot.py": "import seaborn",
     }
     project = provision.project(
-        files | {"a.py": "import termcolor\nimport tabulate", "b.py": "import attrdict"}
+        files | {"a.py": "import termcolor\nimport tabulate", "b.py": "import provision_test_absent"}
     )
     plain = provision.json("create", "e", *SMALL, "--no-mend", cwd=project, status=1)
     assert (plain["verdict"], plain["project"]["status"], changes(plain)) == ("cpu-verified", "broken", [])
@@ -77,11 +78,11 @@ def test_a_missing_package_is_added_only_if_it_is_reached_and_known(provision):
         "partly",
         [(name, f"add {name}") for name in ("termcolor", "tabulate")],
     )
-    assert Path(mended["log"]).read_text().count("Starting a.py") == 2
+    assert Path(mended["log"]).read_text().count("Running python a.py") == 2
     again = provision("create", "e", *SMALL, cwd=project)
-    assert "Resolving" not in again.stderr and "`attrdict`" in again.stdout
+    assert "Resolving" not in again.stderr and "`provision_test_absent`" in again.stdout
     assert provision.json("verify", "e", "--entry", "a.py")["project"]["status"] == "starts"
-    assert provision.json("verify", "e", "--no-entry")["project"] == {"status": "unchecked", "entries": []}
+    assert provision.json("verify", "e", "--no-entry")["project"]["status"] == "unchecked"
 
 
 def test_a_project_that_is_itself_broken_still_gets_its_environment(provision):
@@ -107,8 +108,8 @@ def test_a_failing_check_is_mended_from_its_traceback(provision):
     project = provision.project(
         {"requirements.txt": releases(provision, 5, 3) + "provision_test_lib\n", "main.py": code}
     )
-    provision("create", "e", *SMALL, cwd=project)
-    report = provision.json("create", "e", *SMALL, "--check", "python main.py", cwd=project)
+    provision("create", "e", *SMALL, "--no-entry", cwd=project)
+    report = provision.json("create", "e", *SMALL, "--no-entry", "--check", "python main.py", cwd=project)
     assert changes(report) == [("provision-test-lib", "hold at <=2")]
 
 
@@ -173,3 +174,29 @@ def test_a_search_that_failed_does_not_block_one_for_another_fault_of_the_same_t
 def test_a_budget_is_a_time(provision):
     done = provision("create", "e", *SMALL, "--budget", "10", cwd=provision.project("six"), status=2)
     assert "--budget 30m" in done.stderr
+
+
+def test_mend_changes_packages_only_when_the_real_command_dies_of_them(provision):
+    code = "import sys, importlib\nopen(sys.argv[1])\nopen('out', 'w')\n"
+    code += "getattr(importlib.import_module('provision_test_lib'), sys.argv[2])"
+    files = {"requirements.txt": releases(provision, 3, 3) + "provision_test_lib\n", "main.py": code}
+    project = provision.project(files | {"README.md": "    python main.py data old\n"})
+    created = provision("create", "e", *SMALL, "--env", "A=1", cwd=project)
+    assert "Trying" not in created.stderr
+    hint = created.stdout.rpartition("run: provision ")[2].split()
+    assert hint == ["mend", "--", "python", "main.py", "data", "old"]
+    assert "needs data" in provision(*hint, cwd=project, status=1).stdout
+    (project / "data").touch()
+    assert "Nothing was changed" in provision(*hint[:-1], "__name__", cwd=project).stdout
+    sources = SMALL[-1]
+    assert provision.json("list")["environments"][0]["prefix"].endswith("e-1")
+    mended = json.loads(provision("mend", "e", "--json", sources, *hint[1:], cwd=project).stdout)
+    assert (changes(mended), mended["project"]["run"]["status"]) == (
+        [("provision-test-lib", "hold at <=2")],
+        "finished",
+    )
+    assert not (project / "out").exists()
+    assert provision("run", "e", "--", "sh", "-c", "echo $A").stdout == "1\n"
+    provision("mend", "e", sources, *hint[1:-1], "never", cwd=project, status=1)
+    assert provision.json("list")["environments"][0]["prefix"] == mended["prefix"]
+    assert provision.json("rollback", "e")["prefix"].endswith("e-1")

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from provisioner.commands.common import lost_changes, staleness
 from provisioner.context import Context
-from provisioner.core import ownership
 from provisioner.core.causes import Cause
 from provisioner.core.errors import ProvisionError
 from provisioner.core.findings import Finding, info, warning
@@ -52,7 +51,7 @@ def apply(
         return _reuse(context, goal, build, build.reused)
     folder.write_lock(record.lock_folder(prefix), build.chosen.lock)
     outcome, before = _concluded(goal, build), current(context.store, goal.name)
-    if outcome.report.verdict == "failed":
+    if outcome.report.verdict == "failed" or (goal.command and build.report.is_bad and not build.is_mended):
         state = "is unchanged" if context.store.current(goal.name) else "was not created"
     elif build.report.project.status == "broken" and before and _starts_in(context, goal, before):
         state = "is unchanged, since the project starts in it"
@@ -65,7 +64,7 @@ def apply(
         entry = replace(
             proofs.record_of(goal, build.chosen, outcome.report, build.unmended),
             invocation=accepted(result.lock) if accepted else goal.invocation,
-            start=_start_of(context, goal, build.report),
+            start=_start_of(context, goal, build),
             sought=record.MissedImports(build.report.verdict, tuple(sorted(names)))
             if build.missed_imports
             else None,
@@ -99,7 +98,7 @@ def _reuse(context: Context, goal: Goal, build: Build, found: Environment) -> Ou
     """Notes in the generation's record what this command found, and puts it in use."""
     entry = replace(found.record, invocation=goal.invocation, project=goal.root or found.record.project)
     if goal.verify and goal.start and not build.is_stored:
-        entry = replace(entry, start=_start_of(context, goal, build.report))
+        entry = replace(entry, start=_start_of(context, goal, build))
     if build.unmended:
         entry = replace(entry, unmended=build.unmended)
     with contextlib.suppress(OSError):  # Others may use an environment that they cannot write.
@@ -125,13 +124,19 @@ def _concluded(goal: Goal, build: Build, *more: Finding) -> Outcome:
     return Outcome(noting(requiring_gpu(build.report) if goal.require_gpu else build.report, notes), stack)
 
 
-def _start_of(context: Context, goal: Goal, report: Report) -> record.StoredStart | None:
-    """Kept only for a project under git, since it serves a switch of branches."""
-    root = goal.project.root if goal.project and goal.verify and goal.start else None
-    if not root or not ownership.repository(root) or not (code := code_digest(root, context.started)):
+def _start_of(context: Context, goal: Goal, build: Build) -> record.StoredStart | None:
+    report, root = build.report, goal.project.root if goal.project and goal.verify and goal.start else None
+    if not root or goal.command or not (code := code_digest(root, context.started)):
         return None
     of_checks = {finding for check in report.checks for finding in check.findings}
-    return record.StoredStart(code, report.project, tuple(f for f in report.findings if f not in of_checks))
+    is_final = (
+        not build.has_new_failure
+        and report.project.status == "starts"
+        and report.project.run.status != "stopped"
+    )
+    return record.StoredStart(
+        code, report.project, tuple(f for f in report.findings if f not in of_checks), is_final
+    )
 
 
 def _put_in_use(

@@ -30,6 +30,7 @@ from provisioner.resolve.planner import Planner
 from provisioner.resolve.previous import Previous
 from provisioner.stack.plan import Summary
 from provisioner.target.resolve import Target
+from provisioner.verify.verification import Proof
 
 Guard = Callable[[LockedStack, LockedStack], None]
 """Sees a stack before and after the change, and may refuse it before anything is built."""
@@ -77,7 +78,13 @@ class Edit:
         hosts = self.ours.entry.plan.hosts
         return Planner(self.context, self.project, overrides, hosts, Previous(self.ours)).first_plan().summary
 
-    def apply(self, overrides: Overrides, guard: Guard, notes: Sequence[Finding]) -> Outcome:
+    def mend(self, proof: Proof) -> Outcome:
+        """`proof` has the failure of the goal's command in the current generation."""
+        return self.apply(self.base.overrides, lambda old, new: None, (), proof)
+
+    def apply(
+        self, overrides: Overrides, guard: Guard, notes: Sequence[Finding], proof: Proof | None = None
+    ) -> Outcome:
         context, found, base, project = self.context, self.found, self.base, self.project
         hosts, given = found.record.hosts, self.asked.given
         own = overrides
@@ -99,12 +106,12 @@ class Edit:
             notes=tuple(notes),
             invocation=self.asked,
         )
-        is_same = overrides == base.overrides and not self.saving.changes
+        is_same = overrides == base.overrides and not self.saving.changes and not proof
         if is_same and not freshness.staleness(base, project, overrides, context.catalog):
             chosen = create.choice(context, goal, replace(base, overrides=own))
             outcome = generations.apply(context, replace(goal, reuse=True), chosen)
         else:
-            outcome = self._relocked(goal, overrides, guard)
+            outcome = self._relocked(goal, overrides, guard, proof)
         if outcome.report.is_bad and not outcome.moved:
             return outcome
         behind = staleness.of(context, Path(outcome.report.prefix))  # It also notes the files as they are.
@@ -120,7 +127,7 @@ class Edit:
             and each.name in installed
         ]
 
-    def _relocked(self, goal: Goal, overrides: Overrides, guard: Guard) -> Outcome:
+    def _relocked(self, goal: Goal, overrides: Overrides, guard: Guard, proof: Proof | None) -> Outcome:
         stacks, saved = self.base.stacks if self.place else (self.found.stack,), self.saving.changes
         by_hosts = {stack.entry.plan.hosts: stack for stack in stacks}
         wanted = Resolution(
@@ -131,6 +138,7 @@ class Edit:
             temporary=tuple(self._unsaved_metadata()),
             guard=lambda stack: guard(by_hosts[stack.entry.plan.hosts], stack),
             base=self.found,
+            proof=proof,
         )
 
         def accepted(lock: Lock) -> record.Invocation:

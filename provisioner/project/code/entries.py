@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -15,9 +15,13 @@ from provisioner.core import versions
 from provisioner.core.errors import BadInput
 from provisioner.project.docs.markup import Block
 from provisioner.project.docs.pages import Command, read_page
+from provisioner.project.docs.shell import parse_commands
+from provisioner.project.docs.surroundings import Surroundings
 from provisioner.project.layout import README, listing
+from provisioner.project.model import Origin
 
-_MOST = 40
+_MOST = 16
+_MOST_EXPORTS = 40
 _LAUNCHER = re.compile(
     r"python[\d.]*|ipython|torchrun|accelerate|deepspeed|streamlit|gradio|uv|\$\{?PYTHON\w*\}?"
 )
@@ -31,6 +35,9 @@ _PLACEHOLDER = re.compile(
     | [\s=/"'](?:[A-Z]+_)*(?:PATH|DIR|FILE|NAME|ROOT)(?![\w=])""",
     re.VERBOSE,
 )
+_MAIN_WORK = re.compile(r"train|main|infer|generate|run")
+_SIDE_WORK = re.compile(r"download|prepar|preprocess|convert|setup|install|plot|visuali[sz]")
+_ASKS_FOR_HELP = re.compile(r"\s(-h|--help\w*|--version)(\s|$)")
 _NOT_ENTRIES = re.compile(r"setup|conftest|noxfile|hubconf|versioneer|_.*|test_.*|.*_test")
 _SIDE_FOLDERS = re.compile(
     r"tests?|docs?|examples?|scripts?|tools?|benchmarks?|configs?|notebooks?|demos?|apps?"
@@ -40,7 +47,7 @@ _SIDE_FOLDERS = re.compile(
 class Entry(Struct, frozen=True):
     name: str
     kind: Literal["package", "module", "script", "code"]
-    """A package is imported. Of a module, a script or a block of code, only the imports are run."""
+    """A package is imported, and so are the imports of a block of code. A module or a script is run."""
     target: str
     """The module's name, the script's path from the root, or the import statements."""
     folder: str = "."
@@ -58,11 +65,23 @@ class Entry(Struct, frozen=True):
     documented: bool = False
     """Whether the project's docs, or the user, run it as a command."""
 
+    @property
+    def is_side_work(self) -> bool:
+        """Whether it fetches, converts or plots, and so can work in a project whose real work is dead."""
+        return bool(_SIDE_WORK.search(self.name.rpartition("/")[2]))
+
+    @property
+    def is_main_work(self) -> bool:
+        return not self.is_side_work and bool(_MAIN_WORK.search(self.command or ""))
+
 
 def find_entries(
-    root: Path, packages: Sequence[tuple[str, str]], console_modules: Sequence[str]
+    root: Path, packages: Sequence[tuple[str, str]], console_scripts: Mapping[str, str]
 ) -> list[Entry]:
-    """`packages` has the name and the folder of each distribution that is installed from the project."""
+    """`packages` has the name and the folder of each distribution that is installed from the project.
+
+    `console_scripts` has the module of each program that they install.
+    """
     found = [
         entry
         for name, folder in packages
@@ -71,10 +90,10 @@ def find_entries(
     documented: list[Entry] = []
     for readme in (path for path in listing(root)[0] if README.fullmatch(path.name)):
         page = read_page(root, readme, script_depth=1)
-        documented += _commands(root, page.commands)
+        documented += _commands(root, page.commands, console_scripts)
         documented += _code_blocks(readme.name, page.code)
-    run = {entry.target for entry in documented if entry.kind == "module"}
-    found += [Entry(module, "module", module) for module in console_modules if module not in run]
+    run = {entry.target for entry in documented}
+    found += [Entry(module, "package", module) for module in console_scripts.values() if module not in run]
     found += documented
     if not found:
         scripts = (
@@ -89,19 +108,40 @@ def find_entries(
     for entry in found:
         first = firsts.setdefault((entry.kind, entry.target), entry)
         firsts[entry.kind, entry.target] = replace(first, command=first.command or entry.command)
-    return list(firsts.values())[:_MOST]
+    every = list(firsts.values())
+    main = run_of(every)
+    kept = sorted(every, key=lambda entry: (entry != main, not entry.essential, not entry.documented))[:_MOST]
+    return [entry for entry in every if entry in kept]
+
+
+def run_of(entries: Sequence[Entry]) -> Entry | None:
+    """The entry whose command is the project's run: the first that trains or infers."""
+    runnable = [entry for entry in entries if entry.command and not entry.is_side_work]
+    return min(runnable, key=lambda entry: not entry.is_main_work, default=None)
 
 
 def named_entry(root: Path, text: str) -> Entry:
-    """The script or module that --entry names."""
+    """The script, module or whole command that --entry names."""
     if os.path.isfile(root / text):
         return Entry(text, "script", text, documented=True)
+    if text.split()[1:]:
+        return command_entry(root, text)
     if text.endswith(".py") or not all(part.isidentifier() for part in text.split(".")):
         raise BadInput(
             f"--entry {text!r} is neither a script in {root} nor the name of a module.",
             "Give its path from there.",
         )
-    return Entry(text, "module", text, documented=True)
+    is_runnable = any(_is_module(base / text.replace(".", "/")) for base in (root, root / "src"))
+    return Entry(text, "module" if is_runnable else "package", text, documented=True)
+
+
+def command_entry(root: Path, text: str) -> Entry:
+    """A command of the user's, with the project's script that it starts if there is one."""
+    commands = [
+        Command(each, Origin("--entry"), Surroundings(""), (".",), False) for each in parse_commands(text)
+    ]
+    launched = next(_commands(root, commands, {}), Entry(text, "code", ""))
+    return replace(launched, command=text, documented=True)
 
 
 def _packages(folder: Path, name: str, *, essential: bool) -> Iterator[Entry]:
@@ -113,15 +153,18 @@ def _packages(folder: Path, name: str, *, essential: bool) -> Iterator[Entry]:
     return (Entry(each, "package", each, essential=essential and len(chosen) == 1) for each in chosen)
 
 
-def _commands(root: Path, commands: Sequence[Command]) -> Iterator[Entry]:
+def _commands(root: Path, commands: Sequence[Command], console_scripts: Mapping[str, str]) -> Iterator[Entry]:
     exports: list[tuple[Command, str]] = []
     for command in commands:
         words = command.shell.words
         if command.shell.is_export:
-            exports = [*exports[-_MOST:], *((command, word) for word in command.shell.settings)]
+            exports = [*exports[-_MOST_EXPORTS:], *((command, word) for word in command.shell.settings)]
         launchers = (n for n, word in enumerate(words) if _LAUNCHER.fullmatch(word.rpartition("/")[2]))
         start = 0 if words and re.fullmatch(r"\./.*\.py", words[0]) else next(launchers, None)
-        if start is None or not (entry := _launched(root, command, words[start:])):
+        entry = None if start is None else _launched(root, command, words[start:])
+        if words[1:] and (module := console_scripts.get(words[0])):
+            start, entry = 0, Entry(module, "package", module)
+        if not entry:
             continue
         settings = [*command.shell.settings, *(word for _, word in exports)]
         path = tuple(dict.fromkeys(part for setting in settings for part in _search_path(setting)))
@@ -158,8 +201,12 @@ def _are_together(export: Command, command: Command) -> bool:
 def _command_line(command: Command, exports: Sequence[str], folder: str) -> str | None:
     # `uv run` would build an environment of its own.
     text = re.sub(r"^uv run (?=\S+\.py\b)", "python ", command.shell.text).removeprefix("uv run ")
-    line = " ".join([*exports, *command.shell.settings, text])
-    if not text or text.startswith(("uv ", "-")) or _PLACEHOLDER.search(line):
+    # provision decides which GPUs the command may take.
+    settings = (
+        word for word in (*exports, *command.shell.settings) if not word.startswith("CUDA_VISIBLE_DEVICES=")
+    )
+    line = " ".join([*settings, text])
+    if not text or _ASKS_FOR_HELP.search(text) or text.startswith(("uv ", "-")) or _PLACEHOLDER.search(line):
         return None
     return line if folder == "." else f"cd {shlex.quote(folder)} && {line}"
 

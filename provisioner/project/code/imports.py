@@ -11,7 +11,7 @@ from provisioner.project.code.syntax import parse
 from provisioner.project.model import Origin
 
 # The project's Python may be older or newer than ours.
-_STDLIB = sys.stdlib_module_names | {
+STDLIB = sys.stdlib_module_names | {
     *("__main__", "aifc", "annotationlib", "asynchat", "asyncore", "audioop", "binhex", "cgi", "cgitb"),
     *("chunk", "compression", "crypt", "distutils", "dummy_threading", "formatter", "imghdr", "imp"),
     *("lib2to3", "macpath", "mailcap", "msilib", "nis", "nntplib", "ossaudiodev", "parser", "pipes", "smtpd"),
@@ -37,7 +37,7 @@ def imported_modules(root: Path) -> dict[str, Origin]:
         for module, line in _imports(tree):
             # A module that imports its own name wraps the library of that name.
             wrapper = module == source.stem and module not in own[Path()]
-            if module not in _STDLIB and (wrapper or not any(module in names for names in nearby)):
+            if module not in STDLIB and (wrapper or not any(module in names for names in nearby)):
                 found.setdefault(module, Origin(str(source), line))
     return dict(sorted(found.items()))
 

@@ -1,7 +1,7 @@
 """The repairs, in the order in which they are asked. To add one, write its function and list it here."""
 
 from provisioner.reconcile.candidates import Repair
-from provisioner.reconcile.repairs import builds, conda, earlier_lock, imports, pip, plans, providers
+from provisioner.reconcile.repairs import builds, conda, drift, earlier_lock, pip, plans, providers
 
 OF_BUILDS: tuple[Repair, ...] = (
     builds.download_again,
@@ -48,12 +48,14 @@ OF_LOCKS: tuple[Repair, ...] = (
 
 REPAIRS: tuple[Repair, ...] = (
     *OF_LOCKS,
-    imports.take_older_python,
+    drift.take_older_python,
+    drift.take_later_python,
     providers.add_missing_package,
     providers.add_missing_native,
     providers.add_extra,
-    imports.add_cuda_libraries,
-    imports.move_release,
-    imports.take_frameworks_date,
+    drift.add_cuda_libraries,
+    drift.move_release,
+    drift.move_date,
+    drift.move_other_release,
 )
 """Also those that mend a project which does not start."""

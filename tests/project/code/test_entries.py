@@ -1,14 +1,14 @@
 import pytest
 
 from provisioner.core.errors import BadInput
-from provisioner.project.code.entries import find_entries, named_entry
+from provisioner.project.code.entries import find_entries, named_entry, run_of
 
 
-def entries(root, files, packages=(), console=()):
+def entries(root, files, packages=(), console=None):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
-    return find_entries(root, packages, console)
+    return find_entries(root, packages, console or {})
 
 
 @pytest.mark.parametrize(
@@ -52,6 +52,8 @@ def test_what_a_readme_runs(tmp_path, line, kind, target):
         ("cd tools && python -m fit", "cd tools && python -m fit"),
         ("python train.py <DIR>\npython train.py data", "python train.py data"),
         ("Usage: python train.py -i infile", None),
+        ("CUDA_VISIBLE_DEVICES=3 python train.py", "python train.py"),
+        ("python train.py --help", None),
         ("srun python train.py", None),
         ("python train.py [options]", None),
         ("python train.py --data <DIR>", None),
@@ -74,7 +76,7 @@ def test_only_a_command_that_can_be_pasted_is_kept(tmp_path, readme, command):
 def test_entries_keep_the_order_of_the_docs(tmp_path):
     readme = "```\npython b.py\nbash go.sh\npython -m tool\npython a.py\n```\n"
     files = dict.fromkeys(("a.py", "b.py", "c.py", "tool.py"), "") | {"go.sh": "LR=1\npython c.py --lr $LR"}
-    found = entries(tmp_path, files | {"README.md": readme}, console=["tool", "other"])
+    found = entries(tmp_path, files | {"README.md": readme}, console={"t": "tool", "o": "other"})
     commands = [None, "python b.py", "python c.py --lr 1", "python -m tool", "python a.py"]
     assert [entry.command for entry in found] == commands
 
@@ -111,7 +113,7 @@ def test_a_package_is_its_own_entry_and_its_helpers_are_not(tmp_path):
     files = {f"{folder}/__init__.py": "" for folder in ("src/my_lib", "tools", "vendored_thing")} | {
         "x.py": ""
     }
-    found = entries(tmp_path, files, [("my-lib", ".")], ["my_lib.cli"])
+    found = entries(tmp_path, files, [("my-lib", ".")], {"my": "my_lib.cli"})
     assert [(e.name, e.essential) for e in found] == [("my_lib", True), ("my_lib.cli", False)]
 
 
@@ -121,6 +123,20 @@ def test_with_nothing_else_the_scripts_in_the_root(tmp_path):
 
 
 def test_a_named_script_must_exist(tmp_path):
-    assert named_entry(tmp_path, "a.b").kind == "module"
+    assert named_entry(tmp_path, "a.b").kind == "package"
     with pytest.raises(BadInput, match="neither a script"):
         named_entry(tmp_path, "tarin.py")
+
+
+def test_the_run_is_the_first_whole_command_that_trains_or_infers(tmp_path):
+    readme = "```\npython download.py\npython score.py\npython train.py <DATA>\n"
+    readme += "tool run fast\npython infer.py\n```"
+    files = dict.fromkeys(("download.py", "score.py", "train.py", "infer.py"), "") | {"README.md": readme}
+    assert run_of(entries(tmp_path, files)).command == "python infer.py"
+    assert run_of(entries(tmp_path, files, console={"tool": "pkg.cli"})).command == "tool run fast"
+
+
+def test_a_named_command_is_the_run_and_its_script_is_known(tmp_path):
+    (tmp_path / "fit.py").touch()
+    entry = named_entry(tmp_path, "A=1 python fit.py --data $HOME")
+    assert (entry.target, entry.command) == ("fit.py", "A=1 python fit.py --data $HOME")

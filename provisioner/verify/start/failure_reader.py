@@ -1,7 +1,11 @@
 """Turns a traceback from an environment into a typed failure."""
 
+import ast
+import contextlib
 import os
 import re
+import sys
+import warnings
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +19,7 @@ from provisioner.envs import inventory
 from provisioner.envs.extras import extras_for
 from provisioner.explain.tracebacks import Raised, read_traceback
 from provisioner.project.layout import walk
-from provisioner.sandbox.sandbox import SandboxRun
+from provisioner.sandbox.sandbox import Notes, SandboxRun
 from provisioner.verify.probe_process import Answer
 
 # These come from the machine or the data, and no other release would help.
@@ -27,11 +31,10 @@ _NOT_DRIFT = (
     "OutOfMemoryError",
     "KeyboardInterrupt",
 )
-# When the project calls one package, only these suggest that its interface has changed.
-_INTERFACE = ("AttributeError", "ImportError", "TypeError", "ValueError", "SyntaxError")
+_NO_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found")
 _MOST_PACKAGES = 3
 _MOST_TEXT = 200_000
-_INLINE_CODE = ("<string>", "<README>")
+_INLINE_CODE = ("<string>",)
 
 
 class FailureReader:
@@ -40,17 +43,26 @@ class FailureReader:
 
     def of_probe(self, test: Test, answer: Answer) -> Failure:
         raised = read_traceback(answer["trace"])
-        return self._read(test, raised, answer["error"][:300], crashed=bool(answer.get("crashed")))
+        return self._read(test, raised, answer["error"][:300], Notes(), crashed=bool(answer.get("crashed")))
 
     def of_run(self, test: Test, done: SandboxRun) -> Failure:
         """A program may catch its exception, and print the traceback itself on either stream."""
-        texts = (conceal(text[-_MOST_TEXT:]) for text in (done.trace, done.stderr, done.stdout))
+        texts = (conceal(text[-_MOST_TEXT:]) for text in (done.notes.trace, done.stderr, done.stdout))
         raised = next(filter(None, map(read_traceback, texts)), None)
-        return self._read(test, raised, f"it {done.ending()}", crashed=done.crashed)
+        failure = self._read(test, raised, f"it {done.ending()}", done.notes, crashed=done.crashed)
+        if not raised and done.status == 127 and (found := _NO_PROGRAM.search(done.tail(3))):
+            return replace(
+                failure, kind=Kind.MISSING_PROGRAM, name=found[1], message=f"There is no program {found[1]}"
+            )
+        if not raised and (last := " ".join(done.tail(1).split())[:200]):
+            return replace(failure, message=f"{failure.message}: {last}")
+        return failure
 
-    def _read(self, test: Test, raised: Raised | None, summary: str, *, crashed: bool) -> Failure:
+    def _read(
+        self, test: Test, raised: Raised | None, summary: str, notes: Notes, *, crashed: bool
+    ) -> Failure:
         """`summary` describes the failure if there is no traceback."""
-        stage = Stage.START if test.kind == "entry" else Stage.VERIFY
+        stage = Stage.START if test.kind in ("run", "entry") else Stage.VERIFY
         if raised is None:
             return Failure(Kind.OTHER, summary, stage, test=test, exception=_steady(summary), crashed=crashed)
         said = f"{raised.type.rpartition('.')[2]}: {' '.join(raised.message.split())[:300]}".rstrip(": ")
@@ -60,7 +72,12 @@ class FailureReader:
             failure = Failure(Kind.OTHER, f"{said[:80]}{place}. {remedy}")
         else:
             last_python = self.catalog.packages.last_python(said) or ""
-            failure = replace(self._classified(test, raised), message=said + place, last_python=last_python)
+            failure = replace(
+                self._classified(raised, notes),
+                message=said + place,
+                last_python=last_python,
+                first_python=self._first_python(raised, said),
+            )
             failure = replace(failure, extras=self._extras(raised, failure.kind))
         frames = tuple(
             (f.file if f.file in _INLINE_CODE else os.path.relpath(self.absolute(f.file), self.root), f.line)
@@ -69,10 +86,8 @@ class FailureReader:
         )
         return replace(failure, stage=stage, test=test, exception=_steady(said), frames=frames or (("", 0),))
 
-    def absent(self, test: Test, module: str, file: str, line: int) -> Failure:
-        message = f"No module named '{module}' ({self.place(file, line)})"
-        own = module in self._own_modules
-        return Failure(Kind.MISSING_MODULE, message, Stage.START, test=test, name=module, in_project=own)
+    def is_own_module(self, name: str) -> bool:
+        return name in self._own_modules
 
     def owner(self, module: str) -> str | None:
         """The installed distribution that has the module's package."""
@@ -96,7 +111,24 @@ class FailureReader:
         is_missing = kind is Kind.MISSING_MODULE
         return extras_for(self.prefix, raised.message, package, Path(file), is_missing=is_missing)
 
-    def _classified(self, test: Test, raised: Raised) -> Failure:
+    def _first_python(self, raised: Raised, said: str) -> str:
+        """Code may be written for a later Python. If ours has what it lacks, some Python up to ours does."""
+        missing, ours = raised.missing, sys.version_info.minor
+        if raised.type == "SyntaxError" and raised.frames and self.is_own(raised.frames[-1].file):
+            source = self.absolute(raised.frames[-1].file).read_bytes()
+            return next((f"3.{minor}" for minor in range(7, ours + 1) if _parses(source, minor)), "")
+        module = missing and missing.kind in ("module", "name") and (missing.module or missing.name)
+        if (
+            module
+            and module.partition(".")[0] in sys.stdlib_module_names
+            and not self.catalog.packages.last_python(said)
+        ):
+            return "3.8"
+        return next(
+            (python for sign, python in self.catalog.starting.first_pythons.items() if sign in said), ""
+        )
+
+    def _classified(self, raised: Raised, notes: Notes) -> Failure:
         missing, kind = raised.missing, raised.type.rpartition(".")[2]
         users = tuple(filter(None, (self.owner(f.package) for f in reversed(raised.frames) if f.package)))
         if missing and missing.kind in ("library", "program"):
@@ -105,6 +137,8 @@ class FailureReader:
                 name=missing.name,
                 packages=users[:1],
             )
+        if notes.libraries and not missing and any(name in raised.message for name in notes.libraries):
+            return Failure(Kind.MISSING_LIBRARY, name=f"lib{notes.libraries[0]}.so", packages=users[:1])
         if missing:
             name = ".".join(filter(None, (missing.module, missing.name)))
             shadowed = bool(
@@ -126,11 +160,12 @@ class FailureReader:
             for name, signs in self.catalog.starting.about.items()
             if any(s in raised.message for s in signs)
         ]
-        if not users or (missing and not raised.frames[-1].package and self.is_own(raised.frames[-1].file)):
-            return Failure(Kind.OWN_CODE, name=kind)
-        packages = _first_few(*about, *users)
-        drift = kind not in _NOT_DRIFT and (test.kind != "check" or len(packages) > 1 or kind in _INTERFACE)
-        return Failure(Kind.RAISED if drift else Kind.OTHER, name=kind, packages=packages)
+        suspects = [name for name in map(self.owner, notes.suspects) if name]
+        is_own = missing and not raised.frames[-1].package and self.is_own(raised.frames[-1].file)
+        if not suspects and (not users or is_own):
+            return Failure(Kind.OTHER if kind in _NOT_DRIFT else Kind.OWN_CODE, name=kind)
+        packages = _first_few(*about, *suspects, *users)
+        return Failure(Kind.OTHER if kind in _NOT_DRIFT else Kind.RAISED, name=kind, packages=packages)
 
     @cached_property
     def _owners(self) -> dict[str, str]:
@@ -174,3 +209,10 @@ def _first_few(*names: str) -> tuple[str, ...]:
 def _steady(message: str) -> str:
     """Without the addresses and absolute paths, which differ from run to run."""
     return re.sub(r"0x[0-9a-f]+|(?<![\w.])/[^\s'\"),]+", "", message)
+
+
+def _parses(source: bytes, minor: int) -> bool:
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return bool(ast.parse(source, feature_version=(3, minor)))
+    return False

@@ -6,22 +6,26 @@ from pathlib import Path
 
 import pytest
 
+from provisioner.context import Context
 from provisioner.core.failures import Kind
+from provisioner.core.settings import load_settings
+from provisioner.sandbox.sandbox import Watch
 from provisioner.tools import process
-from provisioner.verify.entry_points import Starter
 from provisioner.verify.probe_process import Interpreter
+from provisioner.verify.start import starter as starter_module
+from provisioner.verify.start.starter import Starter
 from tests.support import restricted
 
 
 @pytest.fixture
-def start(tmp_path, catalog):
+def start(tmp_path):
     def run(files, *named):
         for name, text in ({"main.py": files} if isinstance(files, str) else files).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         before = set(tmp_path.rglob("*"))
         interpreter = Interpreter(Path(sys.prefix), Path(sys.executable), os.environ)
-        starter = Starter(interpreter, tmp_path, {}, catalog, gpu=False)
+        starter = Starter(Context(load_settings()), interpreter, tmp_path, {}, gpu=False, workers=2)
         starter.find((), named)
         started = starter.start("")
         assert set(tmp_path.rglob("*")) == before, "Starting wrote into the project."
@@ -30,46 +34,107 @@ def start(tmp_path, catalog):
     return run
 
 
-def test_a_scripts_body_is_never_run(start):
-    code = """
-import os, pathlib, subprocess, helper
-open("a", "w")
-text = pathlib.Path("b").write_text("x")
-os.makedirs(os.path.join("c", "d"))
-if os.system("touch e") == 0:
-    pass
-with open("f", "w") as stream:
-    stream.write("x")
-for name in "gh":
-    helper.touch(name)
-@helper.touch("i")
-def main(default=helper.touch("j")):
-    subprocess.run(["touch", "k"])
-class Model(helper.touch("l")):
-    helper.touch("m")
-if __name__ == "__main__":
-    main()
-"""
-    started = start({"main.py": code, "helper.py": "def touch(name): open(name, 'w')"}, "main.py")
-    assert started.project.status == "starts"
+@pytest.fixture
+def run(start):
+    def of(code, files=None):
+        return start({"main.py": code} | (files or {}), "python main.py data")
+
+    return of
 
 
-@pytest.mark.parametrize(
-    "preamble",
-    [
-        "sys.path.append(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))",
-        "R = Path(__file__).resolve().parents[1]\nif str(R) not in sys.path:\n    sys.path.insert(0, str(R))",
-        "sys.path += ['.']",
-    ],
-)
-def test_it_gets_the_path_that_the_script_gives_itself(start, preamble):
-    code = f"import os, sys\nfrom pathlib import Path\n{preamble}\nimport core"
+def test_a_script_is_really_run_and_leaves_nothing(start):
+    code = "import os, sys\nopen('a', 'w')\ndef root(): return '.'\nsys.path.append(root())\nimport core"
     assert start({"scripts/a.py": code, "core.py": ""}, "scripts/a.py").project.status == "starts"
 
 
-def test_a_path_that_cannot_be_known_is_no_failure(start):
-    code = "import sys\ndef root(): return '.'\nsys.path.append(root())\nimport core"
-    assert start({"scripts/a.py": code, "core.py": ""}, "scripts/a.py").project.status == "unchecked"
+def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
+    assert start("import time\ntime.sleep(1000)").project.status == "starts"
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "detail"),
+    [
+        ("", "finished", "ran to its end"),
+        ("import sys\nopen(sys.argv[1])", "stopped", "needs data: FileNotFoundError"),
+        ("import glob\nglob.glob('data/*.png')[0]", "stopped", "needs data: data/*.png gave nothing"),
+        ("from pathlib import Path\n1 / len(list(Path('data').rglob('*.png')))", "stopped", "data/**/*.png"),
+        ("try: open('w.pt')\nexcept OSError: w = None\nw.shape", "stopped", "w.pt gave nothing"),
+        ("import os\nassert os.path.isdir('data')", "stopped", "needs data"),
+        ("import os\nos.environ['ABSENT_ROOT']", "stopped", "needs a variable"),
+        ("import sys\nsys.argv[2]", "stopped", "needs arguments"),
+        ("import argparse\nargparse.ArgumentParser().parse_args()", "stopped", "needs arguments"),
+        ("raise RuntimeError('Found no NVIDIA driver')", "stopped", "needs a GPU"),
+        ("import urllib.request as r\nr.urlopen('http://127.0.0.1:1')", "stopped", "needs the network"),
+        ("a, b = 1, 2, 3", "failed", "ValueError"),
+        ("import glob, yaml\nglob.glob('data/*')\nyaml.load('')", "failed", "TypeError"),
+        ("import glob, os\nos.mkdir('out')\nglob.glob('out/*')\na, b = 1, 2, 3", "failed", "ValueError"),
+        ("raise SystemExit('giving up')", "failed", "giving up"),
+        ("import os\nos.abort()", "failed", "134"),
+    ],
+)
+def test_a_run_that_lacks_an_input_is_told_from_a_broken_one(run, code, status, detail):
+    project = run(code).project
+    assert (project.run.status, project.status == "broken") == (status, status == "failed")
+    assert detail in project.run.detail
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("while True: print(1); time.sleep(0.2)", "running"),
+        ("while True: pass", "running"),
+        ("time.sleep(99)", "stopped"),
+    ],
+)
+def test_a_run_counts_as_running_only_while_it_computes_or_prints(run, monkeypatch, code, status):
+    monkeypatch.setattr(starter_module, "_THE_RUN", Watch(5 if status == "running" else 30, idle_seconds=2))
+    assert run(f"import time\n{code}").project.run.status == status
+
+
+@pytest.mark.parametrize(
+    ("code", "packages"),
+    [
+        ("import yaml\nyaml.load('')", ("pyyaml",)),
+        ("from packaging.version import Version as V\nv = V('1')\nv.gone()", ("packaging",)),
+        ("def f(): pass\nf(1)", ()),
+    ],
+)
+def test_a_wrong_call_is_blamed_on_the_package_that_is_called(run, code, packages):
+    assert run(code).failures[0].packages == packages
+
+
+def test_a_library_that_ctypes_did_not_find_is_missing(run):
+    code = "import ctypes.util as u\nif not u.find_library('absent'): raise OSError('absent not found')"
+    (failure,) = run(code).failures
+    assert (failure.kind, failure.name) == (Kind.MISSING_LIBRARY, "libabsent.so")
+
+
+def test_the_code_behind_the_missing_data_is_read(run):
+    code = """
+import subprocess, sys, yaml, lib
+def unused():
+    import absent_unused
+    yaml.unused
+def main():
+    open(sys.argv[1])
+    import absent_needed
+    if sys.flags.debug:
+        import absent_optional
+    command = ["absent-program", "-i"]
+    subprocess.run(command)
+    yaml.load("", Loader=None), yaml.safe_load("", gone=1), lib.Model()
+if __name__ == "__main__":
+    main()
+"""
+    started = run(code, {"lib.py": "import yaml\nclass Model:\n    def forward(self): yaml.gone"})
+    latent = [each.name for each in started.failures if each.latent]
+    assert latent == ["absent_needed", "absent-program", "yaml.safe_load(_, gone=_)", "yaml.gone"]
+    assert (started.project.status, [each.severity for each in started.findings]) == ("starts", ["warning"])
+
+
+def test_a_run_that_finished_is_not_read(run):
+    code = "import sys, yaml\nsys.modules['absent'] = sys\nimport absent\nif not sys: yaml.gone"
+    assert run(code).failures == ()
 
 
 @pytest.mark.parametrize(
@@ -90,7 +155,6 @@ def test_a_path_that_cannot_be_known_is_no_failure(start):
         ),
         ("from packaging.version import Gone", Kind.MISSING_NAME, "packaging.version.Gone", ("packaging",)),
         ("import yaml.gone", Kind.MISSING_NAME, "yaml.gone", ("pyyaml",)),
-        ("import yaml as y\ndef f():\n    return y.gone.x()", Kind.MISSING_NAME, "yaml.gone", ("pyyaml",)),
         ("import yaml\nyaml.gone.option = True", Kind.MISSING_NAME, "yaml.gone", ("pyyaml",)),
         ("import caller", Kind.RAISED, "InvalidVersion", ("packaging",)),
         ("import loader", Kind.MISSING_LIBRARY, "libabsent.so.1", ()),
@@ -119,6 +183,7 @@ def test_each_kind_of_failure(start, code, kind, name, packages):
 
 def test_guarded_shadowed_and_patched_names_do_not_count(start):
     code = """
+from __future__ import annotations
 import sys, yaml, packaging
 from typing import TYPE_CHECKING
 try:
@@ -136,13 +201,16 @@ def f(yaml, other: packaging.e):
     return yaml.f
 def g():
     return yaml.d, packaging.tags.Tag, yaml.SafeLoader.anything
+used = f, g
 """
     started = start(code)
     assert (started.project.status, started.failures) == ("starts", ())
 
 
 def test_a_name_in_code_that_may_never_run_is_mendable_but_only_a_warning(start):
-    started = start({"main.py": "import lib", "lib.py": "import yaml\ndef f():\n    yaml.gone"}, "main.py")
+    started = start(
+        {"main.py": "import lib\nlib.f", "lib.py": "import yaml\ndef f():\n    yaml.gone"}, "main.py"
+    )
     assert (started.project.status, started.failures[0].latent) == ("starts", True)
     assert [(f.severity, "lib.py:3" in f.message) for f in started.findings] == [("warning", True)]
 
@@ -166,15 +234,7 @@ def test_what_needs_a_gpu_or_arguments_is_skipped_and_a_crash_fails(start):
     }
     files |= {f"run_{name}": f"import {name[:-3]}" for name in files}
     started = start(files, "run_gpu.py", "run_options.py", "run_crash.py", "run_ask.py")
-    assert [entry.status for entry in started.project.entries] == ["skip", "skip", "fail", "fail"]
-
-
-def test_the_proposed_check_is_no_download(start):
-    readme = "    python get.py download\n    python fit.py --train\n"
-    assert (
-        start({"README.md": readme, "get.py": "", "fit.py": ""}).project.proposed_check
-        == "python fit.py --train"
-    )
+    assert [entry.status for entry in started.project.entries] == ["skip", "pass", "fail", "skip"]
 
 
 def test_a_script_that_another_imports_runs_only_in_the_copy(start):

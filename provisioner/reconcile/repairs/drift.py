@@ -1,4 +1,4 @@
-"""Repairs of a built environment in which an import, an entry point or the check fails."""
+"""Repairs of a project that fails because Python or a package has changed."""
 
 from collections.abc import Iterator
 
@@ -8,30 +8,38 @@ from provisioner.lock.amendments import Action, Amendment
 from provisioner.reconcile.candidates import (
     ANOTHER_PLAN,
     Candidate,
+    DateSearch,
     ReleaseSearch,
     on_trial,
+    python_move,
+    together,
 )
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.facts import Facts
-from provisioner.stack.plan import frameworks_date
 from provisioner.stack.solver import supply
+
+_MOST_PYTHONS = 4
 
 
 def take_older_python(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     last, python = failure.last_python, facts.summary.python
-    if not last or not versions.older(last, python) or facts.python_stated:
+    if not last or not versions.older(last, python) or last not in facts.pythons:
         return
     reason = f"On Python {python}, {failure.message}. So an older Python was taken."
     yield on_trial(failure, Amendment(Action.LIMIT_PYTHON, "python", (last,), reason))
 
 
-def take_frameworks_date(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
-    """A package is often too new for a framework that the project pins."""
-    date = frameworks_date(facts.summary, facts.catalog)
-    if failure.kind not in (Kind.MISSING_NAME, Kind.RAISED) or failure.latent or facts.date_given or not date:
-        return
-    reason = f"As of {facts.summary.as_of}, {failure.message}. So the date moved to {date}."
-    yield on_trial(failure, Amendment(Action.DATE, values=(str(date),), reason=reason))
+def take_later_python(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """Docs are often older than the code."""
+    first, now = failure.first_python, facts.summary.python
+    later = [
+        each
+        for each in facts.pythons
+        if first and versions.older(now, each) and not versions.older(each, first)
+    ]
+    for python in later[:_MOST_PYTHONS]:
+        reason = f"On Python {now}, {failure.message}. So Python {python} was taken."
+        yield together(failure, python_move(now, python, reason))
 
 
 def add_cuda_libraries(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
@@ -52,8 +60,27 @@ def add_cuda_libraries(attempt: Attempt, failure: Failure, facts: Facts) -> Iter
 
 
 def move_release(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[ReleaseSearch]:
+    """Of the package that is most to blame."""
+    yield from map(ReleaseSearch, _blamed(failure, facts)[:1])
+
+
+def move_date(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[DateSearch]:
+    """The frameworks stay, unless the failure lies in one."""
+    is_drift = failure.kind in (Kind.MISSING_NAME, Kind.RAISED, Kind.OWN_CODE)
+    if is_drift and not failure.latent and failure.name not in ("SyntaxError", "NameError"):
+        lies_in_framework = any(map(facts.catalog.framework_of, failure.packages))
+        if not facts.catalog.framework_of(failure.package):
+            yield DateSearch(moves_frameworks=False)
+        if lies_in_framework:
+            yield DateSearch(moves_frameworks=True)
+
+
+def move_other_release(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[ReleaseSearch]:
+    yield from map(ReleaseSearch, _blamed(failure, facts)[1:])
+
+
+def _blamed(failure: Failure, facts: Facts) -> list[str]:
     """Another release of a framework changes the most, so it comes last."""
-    if failure.kind in (Kind.MISSING_NAME, Kind.RAISED, Kind.MISSING_MODULE) and not failure.in_project:
-        yield from map(
-            ReleaseSearch, sorted(failure.packages, key=lambda name: bool(facts.catalog.framework_of(name)))
-        )
+    if failure.kind not in (Kind.MISSING_NAME, Kind.RAISED, Kind.MISSING_MODULE) or failure.in_project:
+        return []
+    return sorted(failure.packages, key=lambda name: bool(facts.catalog.framework_of(name)))

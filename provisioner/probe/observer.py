@@ -1,0 +1,219 @@
+"""Runs inside every Python of a sandboxed command, and notes how far the command gets and why it ends.
+
+It imports almost nothing, since a module that is loaded here would hide the project's own of that name. It is
+compiled under the file name of Python's import machinery, so tracebacks and warnings pass over its frames.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+_READS = ("open", "os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib", "/run/", "/var/", "/opt/")
+_RECENT = 8
+
+
+class Observer:
+    def __init__(self, folder: str, prefix: str, steps: int, frameworks: list[str]) -> None:
+        """`folder` takes the notes. With `steps`, the command is stopped after that many optimizer steps."""
+        self.folder, self.prefix, self.steps, self.frameworks = folder, prefix + os.sep, steps, frameworks
+        self.importing: list[str] = []
+        self.reads: list[tuple[str, str]] = []
+        self.made: list[str] = []
+        self.libraries: list[str] = []
+        self.counts: dict[int, int] = {}
+        self.stepping: set[int] = set()
+
+    def install(self) -> None:
+        machinery: Any = sys.modules["_frozen_importlib"]
+        machinery._load_unlocked = self.loader(machinery._load_unlocked)
+        if hasattr(sys, "addaudithook"):
+            sys.addaudithook(lambda event, arguments: self.audit(event, arguments))
+        atexit.register(self.note_ending)
+
+    def note(self, **fields: object) -> None:
+        with open(os.path.join(self.folder, "notes"), "a", encoding="utf-8") as file:
+            file.write(ascii(fields) + "\n")
+
+    def mark(self, change: Callable[[str], None], name: str) -> None:
+        """The keeper looks for these folders while the command runs."""
+        try:  # noqa: SIM105
+            change(os.path.join(self.folder, name))
+        except OSError:
+            pass
+
+    def loader(self, load: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def load_and_watch(spec: Any) -> Any:
+            name = spec.name
+            is_installed = "site-packages" in str(spec.origin) and str(spec.origin).startswith(self.prefix)
+            if not is_installed:
+                return self.patched(name, load(spec))
+            if name in self.frameworks:
+                self.note(loaded=name)
+            if not self.importing:
+                self.mark(os.mkdir, f"importing/{os.getpid()}")
+            self.importing.append(name)
+            try:
+                return self.patched(name, load(spec))
+            finally:
+                self.importing.pop()
+                if not self.importing:
+                    self.mark(os.rmdir, f"importing/{os.getpid()}")
+
+        return load_and_watch
+
+    def patched(self, name: str, module: Any) -> Any:
+        if name == "ctypes.util":
+            self.watch_libraries(module)
+        elif self.steps and name == "torch.optim.optimizer":
+            self.count_torch(module.Optimizer)
+        elif self.steps and name == "optax._src.update":
+            self.count_optax(module)
+        elif self.steps and "keras" in name and name.endswith(("callbacks", "callback_list")):
+            self.count_keras(vars(module).get("CallbackList"))
+        return module
+
+    def step(self, optimizer: int) -> None:
+        self.counts[optimizer] = self.counts.get(optimizer, 0) + 1
+        if self.counts[optimizer] == self.steps:
+            self.mark(os.mkdir, "stepped")
+
+    def count_steps(self, owner: Any, name: str) -> None:
+        import functools
+
+        method = getattr(owner, name, None)
+        if not method or getattr(method, "is_counted", False):
+            return
+
+        @functools.wraps(method)
+        def counted(own: Any, *arguments: Any, **options: Any) -> Any:
+            if id(own) in self.stepping:  # A subclass calls its parent's.
+                return method(own, *arguments, **options)
+            self.stepping.add(id(own))
+            try:
+                result = method(own, *arguments, **options)
+            finally:
+                self.stepping.discard(id(own))
+            self.step(id(own))
+            return result
+
+        vars(counted)["is_counted"] = True
+        setattr(owner, name, counted)
+
+    def count_torch(self, base: Any) -> None:
+        import functools
+
+        initialise = base.__init__
+
+        @functools.wraps(initialise)
+        def initialise_and_count(own: Any, *arguments: Any, **options: Any) -> None:
+            self.count_steps(type(own), "step")
+            initialise(own, *arguments, **options)
+
+        base.__init__ = initialise_and_count
+
+    def count_keras(self, callbacks: Any) -> None:
+        """Keras compiles its optimizer into a graph, and tells its callbacks of each batch."""
+        self.count_steps(callbacks, "on_train_batch_end")
+
+    def count_optax(self, module: Any) -> None:
+        """JAX traces the update once, so a callback counts the steps. Before 0.4, one may not compile."""
+        import functools
+
+        jax, apply = sys.modules.get("jax"), module.apply_updates
+        if not jax or jax.__version__.startswith(("0.1.", "0.2.", "0.3.")):
+            return
+
+        @functools.wraps(apply)
+        def apply_and_count(*arguments: Any, **options: Any) -> Any:
+            caller = sys._getframe(1)  # A model with several optimizers updates in several places.
+            key = hash((caller.f_code, caller.f_lineno))
+            jax.debug.callback(lambda: self.step(key))
+            return apply(*arguments, **options)
+
+        module.apply_updates = apply_and_count
+
+    def watch_libraries(self, module: Any) -> None:
+        find = module.find_library
+
+        def find_library(name: str) -> Any:
+            found = find(name)
+            self.libraries = [] if found else [*self.libraries, name]
+            return found
+
+        module.find_library = find_library
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Keeps the latest paths that the program tried to read, and the folders that it made."""
+        if (event not in _READS and event != "os.mkdir") or self.importing:
+            return
+        try:
+            path = os.path.abspath(os.fsdecode(arguments[0]))
+        except (TypeError, OSError):  # A file descriptor, or a working folder that is gone.
+            return
+        if event == "os.mkdir":
+            self.made += [] if os.path.exists(path) else [path + os.sep]
+        elif event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            return
+        elif not (
+            path.startswith((self.prefix, *_SYSTEM)) or path.endswith((".py", ".pyc", ">")) or "/." in path
+        ):
+            if event.startswith("pathlib"):
+                path = os.path.join(path, "**" * event.endswith("rglob"), str(arguments[1]))
+            self.reads = [*self.reads[1 - _RECENT :], (event, path)]
+
+    def missed(self) -> list[str]:
+        """Those of the latest reads that found nothing. An output folder of this very run is no input."""
+        import glob
+
+        def is_empty(event: str, path: str) -> bool:
+            if event == "open":
+                return not os.path.exists(path)
+            pattern = path if "glob" in event else os.path.join(glob.escape(path), "*")
+            return next(glob.iglob(pattern, recursive=True), None) is None
+
+        reads = [read for read in self.reads if not (read[1] + os.sep).startswith(tuple(self.made))]
+        return [path for event, path in reads if is_empty(event, path)]
+
+    def note_ending(self) -> None:
+        """Python sets `last_value` for an uncaught exception, whichever hook prints it and wherever."""
+        missed, failure = self.missed() if self.reads else [], getattr(sys, "last_value", None)
+        if failure is not None:
+            import traceback
+
+            trace = "".join(traceback.format_exception(type(failure), failure, sys.last_traceback))
+            self.note(trace=trace, suspects=_suspects(failure, sys.last_traceback))
+        if missed or self.libraries:
+            self.note(missed=missed, libraries=self.libraries)
+
+
+def _suspects(failure: BaseException, trace: Any) -> list[str]:
+    """The modules of the objects that the failing line uses and that the message names.
+
+    A wrong argument or a removed method raises in the caller, so the traceback does not show their package.
+    """
+    import linecache
+    import re
+
+    while trace.tb_next:
+        trace = trace.tb_next
+    frame, words = trace.tb_frame, set(re.findall(r"\w+", str(failure)))
+    names = re.findall(r"\w+", linecache.getline(frame.f_code.co_filename, trace.tb_lineno))
+    words |= set(names) if str(failure).startswith("__init__()") else set()  # Before 3.10, it names no class.
+    known = [scope.get(name) for scope in (frame.f_locals, frame.f_globals) for name in names]
+    for _ in range(3):  # As in `torch.optim.lr_scheduler.StepLR`.
+        owners = [vars(each) for each in known if type(each) is type(sys)]
+        known += [owner[name] for owner in owners for name in names if name in owner]
+        known = list({id(each): each for each in known}.values())
+    known.append(getattr(failure, "obj", None))
+    named = [each for each in known if type(each) in (type, type(_suspects)) or issubclass(type(each), type)]
+    classes = [
+        cls for each in known for cls in (each if issubclass(type(each), type) else type(each)).__mro__
+    ]
+    return [str(each.__module__) for each in (*named, *classes) if each.__name__ in words]

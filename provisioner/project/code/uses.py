@@ -1,0 +1,269 @@
+"""Reads what the code on the way from an entry point takes from outside the project. Nothing is run.
+
+A function counts as reached if reached code mentions its name. Guarded code, such as that under `try` or a
+test of a version, is passed over.
+"""
+
+import ast
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from provisioner.core.files import decode
+from provisioner.project.code.entries import Entry
+from provisioner.project.code.syntax import parse
+
+_MOST_FILES, _MOST_BYTES = 400, 500_000
+_GUARDS = re.compile(r"hasattr|getattr|TYPE_CHECKING|(?i:version)|PY[23]|platform|available|which")
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_STARTS_PROGRAM = re.compile(r"subprocess\.(run|call|check_call|check_output|Popen)|os\.(system|popen)")
+
+Bindings = Mapping[str, str]
+"""The dotted names that the names of a scope import."""
+
+
+class Use(Struct, frozen=True):
+    kind: Literal["import", "name", "program"]
+    text: str
+    """A module, a dotted name, a call such as `yaml.load(_, Loader=_)`, or a program."""
+    file: str
+    line: int
+    certain: bool
+    """Whether no condition stands between the entry point and this line."""
+
+
+def uses_of(root: Path, entries: Sequence[Entry]) -> list[Use]:
+    """Each once, the certain ones first."""
+    found: dict[tuple[str, str], Use] = {}
+    trees: dict[Path, ast.Module] = {}
+    every = [use for entry in entries for use in _Walk(root, entry, trees).uses()]
+    for use in sorted(every, key=lambda use: not use.certain):
+        found.setdefault((use.kind, use.text), use)
+    return list(found.values())
+
+
+class _Scope(Struct, frozen=True):
+    file: Path
+    node: ast.AST
+    bindings: Bindings
+
+
+class _Walk:
+    def __init__(self, root: Path, entry: Entry, trees: dict[Path, ast.Module]) -> None:
+        self.root, self.entry, self.trees = root, entry, trees
+        first = (root / entry.target).parent if entry.kind == "script" else root / entry.folder
+        self.path = [first, root / entry.folder, *(root / each for each in entry.path), root, root / "src"]
+        self.found: list[Use] = []
+        self.pending: list[tuple[_Scope, bool]] = []
+        self.entered: dict[object, bool] = {}
+        self.defined: dict[str, list[_Scope]] = {}
+        self.mentioned: dict[str, bool] = {}
+        self.patched: set[str] = set()
+        """Some projects put a removed name back: `np.float = float`."""
+
+    def uses(self) -> list[Use]:
+        if self.entry.kind == "script":
+            self._enter_file(self.root / self.entry.target, True)
+        elif self.entry.kind != "code":
+            self._enter_module(
+                f"{self.entry.target}.__main__" if self.entry.kind == "module" else self.entry.target,
+                self.path,
+                True,
+            )
+        while self.pending:
+            scope, certain = self.pending.pop()
+            try:
+                for child in getattr(scope.node, "body", ()):
+                    self._visit(child, scope, certain)
+            except RecursionError:
+                continue
+        return [
+            use for use in self.found if self.patched.isdisjoint(use.text.partition("(")[0].split(".")[1:])
+        ]
+
+    def _enter(self, scope: _Scope, certain: bool) -> None:
+        if self.entered.get(scope.node, -1) < certain:
+            self.entered[scope.node] = certain
+            self.pending.append((scope, certain))
+
+    def _enter_file(self, file: Path, certain: bool) -> None:
+        if file not in self.trees and len(self.trees) < _MOST_FILES:
+            try:
+                with file.open("rb") as stream:
+                    self.trees[file] = parse(decode(stream.read(_MOST_BYTES)))
+            except (OSError, SyntaxError):
+                return
+        if tree := self.trees.get(file):
+            self._enter(_Scope(file, tree, _bindings(tree, {})), certain)
+
+    def _enter_module(self, module: str, path: Sequence[Path], certain: bool) -> bool:
+        """Returns whether the module is the project's own."""
+        parts = module.split(".")
+        places = (folder / parts[0] for folder in path)
+        place = next((each for each in places if os.path.isfile(f"{each}.py") or _has_code(each)), None)
+        for part in [*parts[1:], ""] if place else ():
+            assert place is not None
+            for file in (Path(f"{place}.py"), place / "__init__.py"):
+                if os.path.isfile(file):
+                    self._enter_file(file, certain)
+            place = place / part
+        return place is not None
+
+    def _mention(self, name: str, certain: bool) -> None:
+        """A name that several functions have makes none of them certain."""
+        self.mentioned[name] = certain or self.mentioned.get(name, False)
+        for scope in (scopes := self.defined.get(name, [])):
+            self._enter(scope, certain and len(scopes) == 1)
+
+    def _define(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, scope: _Scope) -> None:
+        is_method = isinstance(scope.node, ast.ClassDef)
+        own = _Scope(
+            scope.file,
+            node,
+            scope.bindings if isinstance(node, ast.ClassDef) else _bindings(node, scope.bindings),
+        )
+        if all(other.node is not node for other in self.defined.setdefault(node.name, [])):
+            self.defined[node.name].append(own)
+        if is_method or node.decorator_list:  # A framework may call it.
+            self._enter(own, node.name == "__init__" and self.entered[scope.node])
+        if node.name in self.mentioned:
+            self._mention(node.name, self.mentioned[node.name])
+
+    def _add(
+        self,
+        kind: Literal["import", "name", "program"],
+        text: str,
+        node: ast.AST,
+        scope: _Scope,
+        certain: bool,
+    ) -> None:
+        self.found.append(
+            Use(kind, text, os.path.relpath(scope.file, self.root), getattr(node, "lineno", 0), certain)
+        )
+
+    def _import(self, node: ast.Import | ast.ImportFrom, scope: _Scope, certain: bool) -> None:
+        base, level = (node.module or "", node.level) if isinstance(node, ast.ImportFrom) else ("", 0)
+        path = scope.file.parents[level - 1 : level] if level else self.path
+        for alias in node.names:
+            dotted = ".".join(filter(None, (base, alias.name.strip("*"))))
+            if dotted and not self._enter_module(dotted, path, certain) and not level:
+                self._add("import", base or dotted, node, scope, certain)
+                self._add("name", dotted, node, scope, certain)
+            if alias.asname:
+                self._mention(alias.name, False)
+
+    def _visit(self, node: ast.AST, scope: _Scope, certain: bool) -> None:
+        if isinstance(node, ast.Try):
+            self._note_patches(node)
+            return
+        if isinstance(node, ast.If | ast.IfExp | ast.BoolOp):
+            test = getattr(node, "test", node)
+            words = [getattr(each, "id", getattr(each, "attr", "")) for each in ast.walk(test)]
+            if any(map(_GUARDS.search, words)) or ("__name__" in words and not self._is_main(scope.file)):
+                self._note_patches(node)
+                return
+            certain = certain and "__name__" in words
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            self._define(node, scope)
+            for child in (*node.decorator_list, *getattr(node, "bases", ())):
+                self._visit(child, scope, certain)
+            return
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            self._import(node, scope, certain)
+        elif isinstance(node, ast.Call) and (called := _dotted(node.func, scope.bindings)):
+            self._call(node, called, scope, certain)
+        elif isinstance(node, ast.Name | ast.Attribute) and not isinstance(node.ctx, ast.Load):
+            self._note_patches(node)
+        elif isinstance(node, ast.Name | ast.Attribute):
+            self._mention(node.id if isinstance(node, ast.Name) else node.attr, certain)
+            if isinstance(node, ast.Attribute) and (dotted := _dotted(node, scope.bindings)):
+                self._add("name", dotted, node, scope, certain)
+                return
+        elif isinstance(node, ast.Lambda):
+            scope = _Scope(scope.file, scope.node, _bindings(node, scope.bindings))
+        for child in ast.iter_child_nodes(node):
+            if child is not getattr(node, "annotation", None):
+                self._visit(child, scope, certain)
+
+    def _call(self, node: ast.Call, called: str, scope: _Scope, certain: bool) -> None:
+        arguments = ["*_" if isinstance(each, ast.Starred) else "_" for each in node.args]
+        arguments += [f"{each.arg}=_" if each.arg else "**_" for each in node.keywords]
+        self._add("name", f"{called}({', '.join(arguments)})", node, scope, certain)
+        first = _first_word(node.args[0], scope.node) if node.args else ""
+        if first and _STARTS_PROGRAM.fullmatch(called):
+            self._add("program", first, node, scope, certain)
+        elif first and called == "importlib.import_module" and isinstance(node.args[0], ast.Constant):
+            self._import(ast.copy_location(ast.Import([ast.alias(first)]), node), scope, certain)
+
+    def _note_patches(self, node: ast.AST) -> None:
+        stores = (
+            each
+            for each in ast.walk(node)
+            if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Store)
+        )
+        self.patched |= {each.attr for each in stores if getattr(each.value, "id", "") != "self"}
+
+    def _is_main(self, file: Path) -> bool:
+        last = self.entry.target.rpartition(".")[2]
+        return file == self.root / self.entry.target or (
+            self.entry.kind == "module" and file.stem in (last, "__main__")
+        )
+
+
+def _has_code(folder: Path) -> bool:
+    return os.path.isdir(folder) and any(next(folder.glob(each), None) for each in ("*.py", "*/__init__.py"))
+
+
+def _first_word(node: ast.AST | None, scope: ast.AST | None) -> str:
+    """Of a command that is a list or a text, or a variable that the scope sets to one."""
+    match node:
+        case ast.Constant(value=str(text)):
+            found = re.match(r"\s*(\w[\w.+-]*)(\s|$)", text)
+            return found[1] if found else ""
+        case ast.List(elts=[first, *_]) | ast.Tuple(elts=[first, *_]) | ast.JoinedStr(values=[first, *_]):
+            return _first_word(first, None)
+        case ast.BinOp(left=first) | ast.Call(func=ast.Attribute(value=first, attr="format" | "split")):
+            return _first_word(first, scope)
+        case ast.Name(id=name) if scope:
+            assigned = (each for each in _own_nodes(scope) if isinstance(each, ast.Assign))
+            return _first_word(
+                next((a.value for a in assigned if getattr(a.targets[0], "id", "") == name), None), None
+            )
+    return ""
+
+
+def _dotted(node: ast.AST, bindings: Bindings) -> str:
+    if isinstance(node, ast.Attribute):
+        return (owner := _dotted(node.value, bindings)) and f"{owner}.{node.attr}"
+    return bindings.get(getattr(node, "id", ""), "")
+
+
+def _bindings(scope: ast.AST, outer: Bindings) -> dict[str, str]:
+    """A name that is also bound to something else is left out."""
+    bound: dict[str, set[str | None]] = {}
+    for node in _own_nodes(scope):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                top = alias.name.partition(".")[0]
+                bound.setdefault(alias.asname or top, set()).add(alias.name if alias.asname else top)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                target = None if node.level else f"{node.module}.{alias.name}"
+                bound.setdefault(alias.asname or alias.name, set()).add(target)
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            bound.setdefault(node.id, set()).add(None)
+        elif isinstance(node, ast.arg | ast.FunctionDef | ast.ClassDef | ast.ExceptHandler):
+            bound.setdefault(str(getattr(node, "arg", None) or getattr(node, "name", "")), set()).add(None)
+    found = {name: target for name, target in outer.items() if name not in bound}
+    return found | {name: one for name, each in bound.items() if len(each) == 1 for one in each if one}
+
+
+def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
+    pending = list(ast.iter_child_nodes(scope))
+    while pending:
+        yield (node := pending.pop())
+        pending += () if isinstance(node, (*_FUNCTIONS, ast.Lambda)) else ast.iter_child_nodes(node)

@@ -1,0 +1,1 @@
+"""Runs a project in an environment, and judges how far it gets."""

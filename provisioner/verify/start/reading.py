@@ -1,0 +1,69 @@
+"""Checks the code that running did not reach against the environment. Its findings are never errors."""
+
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+
+from provisioner.core.failures import Failure, Kind, Stage, Test
+from provisioner.project.code.imports import STDLIB
+from provisioner.project.code.uses import Use
+from provisioner.sandbox.sandbox import Sandbox
+from provisioner.verify.probe_process import Interpreter, probe
+from provisioner.verify.start.failure_reader import FailureReader
+
+READING = Test("reading")
+_SHELL_WORDS = ("cd", "export", "source", "exit", "set", "for", "if", "pause", "cls")
+
+
+class CodeCheck:
+    def __init__(
+        self, interpreter: Interpreter, variables: Mapping[str, str], reader: FailureReader, sandbox: Sandbox
+    ) -> None:
+        self.interpreter, self.variables, self.reader, self.sandbox = interpreter, variables, reader, sandbox
+
+    def failures(self, uses: Sequence[Use]) -> list[Failure]:
+        return [*self.missing_modules(uses), *self._missing_programs(uses), *self._missing_names(uses)]
+
+    def missing_modules(self, uses: Sequence[Use]) -> list[Failure]:
+        """An import under a condition is often optional, so only the certain ones count."""
+        imports = {
+            use.text.partition(".")[0]: use for use in reversed(uses) if use.kind == "import" and use.certain
+        }
+        unknown = [
+            top
+            for top in reversed(imports)
+            if top not in STDLIB and not self.reader.owner(top) and not self.reader.is_own_module(top)
+        ]
+        answer = probe(self.interpreter, [("find", {"modules": unknown})])[0] if unknown else {}
+        return [
+            _found(Kind.MISSING_MODULE, imports[top].text, f"No module named '{top}'", imports[top])
+            for top in answer.get("missing", ())
+        ]
+
+    def _missing_programs(self, uses: Sequence[Use]) -> Iterator[Failure]:
+        path = self.interpreter.environ.get("PATH")
+        for use in (use for use in uses if use.kind == "program" and not shutil.which(use.text, path=path)):
+            if use.text not in self.sandbox.rules.refused_programs and use.text not in _SHELL_WORDS:
+                yield _found(Kind.MISSING_PROGRAM, use.text, f"There is no program {use.text}", use)
+
+    def _missing_names(self, uses: Sequence[Use]) -> Iterator[Failure]:
+        def owner(use: Use) -> str | None:
+            name = use.text.partition("(")[0]
+            return None if self.reader.is_own_module(name.partition(".")[0]) else self.reader.owner(name)
+
+        named = [use for use in uses if use.kind == "name" and "." in use.text and owner(use)]
+        steps = [("look_up", {"use": use.text}) for use in named]
+        answers = probe(self.interpreter, steps, variables=self.variables, sandbox=self.sandbox)
+        seen = set()
+        for use, answer in zip(named, answers, strict=True):
+            if (name := answer.get("missing")) and name not in seen:
+                seen.add(name)
+                module, _, last = name.partition("(")[0].rpartition(".")
+                said = (
+                    f"{module}.{last}() {answer['why']}" if "why" in answer else f"{module} has no `{last}`"
+                )
+                yield _found(Kind.MISSING_NAME, name, said, use, str(owner(use)))
+
+
+def _found(kind: Kind, name: str, said: str, use: Use, *packages: str) -> Failure:
+    message = f"{said} ({use.file}:{use.line})"
+    return Failure(kind, message, Stage.START, packages=packages, test=READING, name=name, latent=True)

@@ -1,0 +1,337 @@
+"""Runs the project's own command, starts its other entry points, and judges whether the project works."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from importlib.metadata import PathDistribution
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from provisioner.context import Context
+from provisioner.core.causes import Cause
+from provisioner.core.failures import Failure, Kind, Stage, Test
+from provisioner.core.findings import Finding, error, listed, warning
+from provisioner.core.report import EntryResult, ProjectStart, RunResult
+from provisioner.envs import inventory, store
+from provisioner.lock.model import LocalPackage
+from provisioner.project.code.entries import Entry, command_entry, find_entries, named_entry, run_of
+from provisioner.project.code.uses import uses_of
+from provisioner.sandbox.sandbox import NoGuard, Sandbox, SandboxRun, Watch
+from provisioner.tools import process
+from provisioner.verify.probe_process import Interpreter, time_limit
+from provisioner.verify.start import stops
+from provisioner.verify.start.failure_reader import FailureReader
+from provisioner.verify.start.reading import READING, CodeCheck
+
+_IMPORT_SECONDS = 300.0
+_AFTER_IMPORTS = Watch(2)
+_THE_RUN = Watch(60, steps=2, idle_seconds=20)
+_MOST_SHOWN = 5
+_NO_SANDBOX = "this machine offers no sandbox"
+_LIMITS = {
+    "idle": "waits, and neither computes nor prints",
+    "memory": "needs more memory than the sandbox gives",
+    "space": "needs more disk space than the sandbox gives",
+}
+
+
+class UsersCommand(Struct, frozen=True):
+    """What `mend` was given. It takes the place of the project's run, and may use the network."""
+
+    line: str
+    seconds: float
+
+
+class Started(Struct, frozen=True):
+    project: ProjectStart = ProjectStart()
+    findings: tuple[Finding, ...] = ()
+    failures: tuple[Failure, ...] = ()
+
+
+class _Tried(Struct, frozen=True):
+    result: EntryResult
+    failure: Failure | None = None
+    run: RunResult = RunResult()
+    loaded: tuple[str, ...] = ()
+    is_unguarded: bool = False
+
+
+class Starter:
+    """Each test is made when it is first asked for, and once."""
+
+    def __init__(
+        self,
+        context: Context,
+        interpreter: Interpreter,
+        root: Path,
+        variables: Mapping[str, str],
+        *,
+        gpu: bool,
+        workers: int = 1,
+    ) -> None:
+        self.context, self.interpreter, self.root, self.gpu, self.workers = (
+            context,
+            interpreter,
+            root,
+            gpu,
+            workers,
+        )
+        self.facts, self.variables = context.catalog.starting, variables
+        self.reader = FailureReader(interpreter.prefix, root, context.catalog)
+        self.sandbox = Sandbox(interpreter.prefix, root, self.facts.sandbox)
+        self.entries: dict[Test, Entry] = {}
+        self._command: UsersCommand | None = None
+        self._no_run = RunResult()
+        self._tried: dict[Test, _Tried] = {}
+
+    def find(
+        self,
+        local: Sequence[LocalPackage],
+        named: Sequence[str],
+        command: UsersCommand | None = None,
+        *,
+        elsewhere: bool = False,
+    ) -> None:
+        """With `elsewhere`, the run is left to a compute node."""
+        if named:
+            found = [named_entry(self.root, text) for text in named]
+            self.sandbox = replace(self.sandbox, asked_for=True)
+            main = next((entry for entry in found if entry.command), None)
+        else:
+            own = [(package.name, package.path) for package in local if not package.path.startswith("..")]
+            found = find_entries(self.root, own, dict(self._console_scripts(local)))
+            main = run_of(found)
+        if command:
+            self._command, main = command, command_entry(self.root, command.line)
+        elif main and elsewhere:
+            why = "this is a login node, so the run is left to `provision cluster verify`"
+            self._no_run, main = RunResult(main.command or "", "skipped", why), None
+        elif not main and not named:
+            self._no_run = RunResult(
+                detail="the docs have no whole command. Give one with --entry 'python ...'"
+            )
+        others = [each for each in found if each.target and not (main and each.name == main.name)]
+        self.entries = {Test("run", main.name): main} if main else {}
+        self.entries |= {Test("entry", each.name): each for each in others}
+
+    @property
+    def tests(self) -> list[Test]:
+        return [*self.entries, READING] if self.entries else []
+
+    def failures(self, test: Test, *, alone: bool = False) -> list[Failure]:
+        """Unless it is wanted `alone`, the entry points after this one are started beside it."""
+        if test == READING:
+            return self._read
+        if test not in self._tried:
+            waiting = [
+                each for each in self.entries if each.kind == "entry" and each not in (test, *self._tried)
+            ]
+            batch = [test, *(waiting[: self.workers - 1] if test.kind == "entry" and not alone else ())]
+            command = self.entries[test].command
+            said = (
+                f"Running {command}"
+                if test.kind == "run"
+                else f"Starting {listed([each.target for each in batch], 3)}"
+            )
+            with self.context.step(said), ThreadPoolExecutor(len(batch)) as pool:
+                try:
+                    self._tried |= zip(batch, pool.map(self._try, batch), strict=True)
+                except KeyboardInterrupt:
+                    process.stop_all()
+                    raise
+        failure = self._tried[test].failure
+        if failure and failure.kind is Kind.MISSING_MODULE and not alone:
+            others = (
+                each for each in self._absent if each.name.partition(".")[0] != failure.name.partition(".")[0]
+            )
+            failure = replace(failure, following=tuple(others))
+        return [failure] if failure else []
+
+    def run(self) -> RunResult:
+        for test in (test for test in self.entries if test.kind == "run"):
+            self.failures(test, alone=True)
+            return self._tried[test].run
+        return self._no_run
+
+    def start(self, remedy: str) -> Started:
+        failures = tuple(failure for test in self.tests for failure in self.failures(test))
+        tried = {entry: self._tried[test] for test, entry in self.entries.items()}
+        results = tuple(each.result for each in tried.values())
+        run = self.run()
+        if tried and all(each.is_unguarded for each in tried.values()):
+            message = (
+                "The project was not started, since this machine allows neither user namespaces nor Landlock."
+            )
+            remedy = (
+                "To run it in a copy of its folder, with nothing else guarded, give its command with --entry."
+            )
+            return Started(
+                ProjectStart("unchecked", results, run), (warning(Cause.PROJECT_BROKEN, message, remedy),)
+            )
+        passed, failed = (
+            [entry for entry in tried if tried[entry].result.status == each] for each in ("pass", "fail")
+        )
+        works = run.status in ("finished", "running")
+        broken = run.status == "failed" or (not works and _is_broken(passed, failed, list(tried)))
+        project = ProjectStart(
+            "broken" if broken else "partly" if failed else "starts" if passed else "unchecked", results, run
+        )
+        return Started(project, tuple(_findings(failures, remedy, broken=broken)), failures)
+
+    @property
+    def loaded(self) -> tuple[str, ...]:
+        """The frameworks' modules, in the order in which the project imports them."""
+        for test in self.entries:
+            self.failures(test)
+        return max((each.loaded for each in self._tried.values()), key=len, default=())
+
+    def _try(self, test: Test) -> _Tried:
+        entry = self.entries[test]
+        try:
+            done = self._execute(test, entry)
+        except NoGuard:
+            run = (
+                RunResult(entry.command or "", "skipped", _NO_SANDBOX) if test.kind == "run" else RunResult()
+            )
+            return _Tried(EntryResult(entry.name, "skip", _NO_SANDBOX), run=run, is_unguarded=True)
+        failure, need = None, ""
+        # A parent may go on waiting for a worker that has died.
+        if not done.ok or done.stopped == "idle":
+            failure = self.reader.of_run(test, done)
+            if done.stopped and not failure.frames:
+                failure = None
+            elif found := stops.need_of(failure, done, self.root, self.facts, gpu=self.gpu):
+                need = f"needs {found}"
+            elif test.kind == "entry" and "--help" in failure.exception:
+                need = f"needs arguments: {failure.message}"
+        if failure and not need:
+            result = EntryResult(entry.name, "fail", failure.message)
+        elif failure and stops.was_importing(failure, self.root):
+            result = EntryResult(entry.name, "skip", f"importing it {need}")
+        else:
+            result = EntryResult(entry.name, "pass", "its imports work")
+        if test.kind == "entry":
+            return _Tried(result, None if need else failure, loaded=done.notes.loaded)
+        command = entry.command or ""
+        if failure and not need:
+            run = RunResult(command, "failed", failure.message)
+        elif need := need or _LIMITS.get(done.stopped, ""):
+            run = RunResult(command, "stopped", need)
+            failure = replace(
+                failure or Failure(Kind.STOPPED, test=test, stage=Stage.START),
+                kind=Kind.STOPPED,
+                last_python="",
+                first_python="",
+            )
+        elif done.stopped:
+            seconds = round(self._command.seconds if self._command else _THE_RUN.seconds)
+            detail = (
+                "took two optimizer steps"
+                if done.stopped == "steps"
+                else f"was still working after {seconds} s"
+            )
+            run = RunResult(command, "running", detail)
+        else:
+            run = RunResult(command, "finished", "ran to its end")
+        return _Tried(result, failure, run, done.notes.loaded)
+
+    def _execute(self, test: Test, entry: Entry) -> SandboxRun:
+        environ = {**self.interpreter.environ, **self.variables, "PYTHONUNBUFFERED": "1"}
+        sandbox, watch = self.sandbox, _THE_RUN if test.kind == "run" else _AFTER_IMPORTS
+        if test.kind == "run" and self._command:
+            sandbox = replace(sandbox, asked_for=True, downloads=store.downloads(self.interpreter.prefix))
+            watch = Watch(self._command.seconds)
+        else:
+            environ |= self.facts.variables
+        if path := [str(self.root / each) for each in entry.path]:
+            environ["PYTHONPATH"] = os.pathsep.join(filter(None, (*path, environ.get("PYTHONPATH"))))
+        words = ["/bin/sh", "-c", entry.command or ""]
+        if test.kind == "entry":
+            python = [str(self.interpreter.python), *_arguments(entry)]
+            words = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', entry.folder, *python]
+        frameworks = tuple(table.module for table in self.context.catalog.frameworks.values())
+        limit = time_limit(_IMPORT_SECONDS) + watch.seconds
+        return sandbox.run(words, environ, limit, replace(watch, frameworks=frameworks))
+
+    @cached_property
+    def _code_check(self) -> CodeCheck:
+        return CodeCheck(
+            self.interpreter, {**self.variables, **self.facts.variables}, self.reader, self.sandbox
+        )
+
+    @cached_property
+    def _absent(self) -> list[Failure]:
+        return self._code_check.missing_modules(uses_of(self.root, list(self.entries.values())))
+
+    @cached_property
+    def _read(self) -> list[Failure]:
+        """A command that ran to its end has shown all that it needs."""
+        for test in self.entries:
+            self.failures(test)
+        entries = [
+            entry
+            for test, entry in self.entries.items()
+            if self._tried[test].result.status != "fail" and self._tried[test].run.status != "finished"
+        ]
+        with (
+            contextlib.suppress(NoGuard),
+            self.context.step("Reading the code that did not run") if entries else contextlib.nullcontext(),
+        ):
+            return self._code_check.failures(uses_of(self.root, entries))
+        return []
+
+    def _console_scripts(self, local: Sequence[LocalPackage]) -> Iterator[tuple[str, str]]:
+        installed = inventory.installed(self.interpreter.prefix)
+        for package in (installed[p.name] for p in local if p.path == "." and p.name in installed):
+            scripts = PathDistribution(package.record).entry_points.select(group="console_scripts")
+            yield from ((script.name, script.module) for script in scripts)
+
+
+def _arguments(entry: Entry) -> list[str]:
+    """For the Python that starts it."""
+    if entry.kind == "script":
+        return ["--", os.path.relpath(entry.target, entry.folder), "--help"]
+    if entry.kind == "module":
+        return ["-m", entry.target, "--help"]
+    return ["-c", f"import {entry.target}" if entry.kind == "package" else entry.target]
+
+
+def _is_broken(passed: Sequence[Entry], failed: Sequence[Entry], entries: Sequence[Entry]) -> bool:
+    """An empty package, or a script that fetches data, may import in a project whose real work is dead."""
+    if not failed:
+        return False
+    scripts = [entry for entry in entries if entry.documented and entry in (*passed, *failed)]
+    scripts = [entry for entry in scripts if not entry.is_side_work] or scripts
+    return (
+        not passed
+        or any(entry.essential for entry in failed)
+        or (bool(scripts) and all(entry in failed for entry in scripts))
+        or next((entry for entry in scripts if entry.is_main_work), None) in failed
+    )
+
+
+def _findings(failures: Sequence[Failure], remedy: str, *, broken: bool) -> Iterator[Finding]:
+    """One for each fault, however many entry points it stops."""
+    stopped: dict[tuple[str, Kind], list[str]] = {}
+    for failure in (
+        failure for failure in failures if not failure.latent and failure.kind is not Kind.STOPPED
+    ):
+        stopped.setdefault((failure.message, failure.kind), []).append(
+            failure.test.target if failure.test else ""
+        )
+    for (message, kind), names in list(stopped.items())[:_MOST_SHOWN]:
+        own = "No installed package is in the traceback. Look at that line of the project."
+        advice = own if kind is Kind.OWN_CODE else remedy if kind is not Kind.OTHER else ""
+        verb = "do" if len(set(names)) > 1 else "does"
+        yield (error if broken else warning)(
+            Cause.PROJECT_BROKEN,
+            f"{listed(list(dict.fromkeys(names)), 3)} {verb} not work: {message}",
+            advice,
+        )
+    if latent := list({f.name: f.message for f in reversed(failures) if f.latent}.values()):
+        message = f"Code that did not run may fail: {'; '.join(latent[::-1][:_MOST_SHOWN])}."
+        yield warning(Cause.PYTHON_PACKAGE_DRIFT, message)

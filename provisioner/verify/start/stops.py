@@ -1,0 +1,63 @@
+"""Tells a command that lacks an input from one that is broken."""
+
+import linecache
+import os
+import re
+from pathlib import Path
+
+from provisioner.catalog.tables import StartFacts
+from provisioner.core.failures import Failure, Kind
+from provisioner.core.redact import conceal
+from provisioner.sandbox.sandbox import SandboxRun
+
+_ABSENT = (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.MISSING_PROGRAM)
+_KILLED = (-9, 128 + 9)
+
+
+def need_of(failure: Failure, done: SandboxRun, root: Path, facts: StartFacts, *, gpu: bool) -> str | None:
+    """What the command lacks here, with the sign of it. None if the code or the environment is at fault."""
+    if failure.kind in _ABSENT or any(re.search(sign, failure.message) for sign in facts.drift):
+        return None
+    if done.status in _KILLED and not done.timed_out:
+        return "more memory: it was killed"
+    # With no traceback, the program has said in its own words why it gave up.
+    where = failure.message if failure.frames else " ".join(done.tail(1).split())[:200] or failure.message
+    said = f"{failure.message}\n{_own_line(failure, root)}" if failure.frames else done.tail(6)
+    for need, signs in facts.needs.items():
+        is_untrue = {"a GPU": gpu, "data": "site-packages" in failure.message}.get(need)
+        if (
+            not is_untrue
+            and (failure.kind is not Kind.MISSING_LIBRARY or need == "a GPU")
+            and any(sign in said for sign in signs)
+        ):
+            return f"{need}: {where}"
+    if failure.kind is Kind.MISSING_LIBRARY or failure.crashed:
+        return None
+    if not failure.frames and (done.status == 2 or "usage:" in done.stderr.lower() + done.stdout.lower()):
+        return f"arguments: {where}"
+    if done.notes.missed:
+        path = done.notes.missed[0]
+        shown = os.path.relpath(path, root) if Path(path).is_relative_to(root) else path
+        return f"data: {conceal(shown)} gave nothing, and then came {where}"
+    return None
+
+
+def was_importing(failure: Failure, root: Path) -> bool:
+    """Whether the failure came from an import statement of the entry point."""
+    file, line = failure.frames[0] if failure.frames else ("", 0)
+    return file.startswith("<") or _line(root, file, line).startswith(("import ", "from "))
+
+
+def _own_line(failure: Failure, root: Path) -> str:
+    """A bare `assert os.path.isdir(path)` says what is missing only in its code."""
+    line = _line(root, *failure.frames[-1])
+    return (
+        line
+        if failure.kind is Kind.OWN_CODE
+        and (line.startswith("assert") or "argv" in line or "environ[" in line)
+        else ""
+    )
+
+
+def _line(root: Path, file: str, line: int) -> str:
+    return linecache.getline(str(root / file), line).strip() if file else ""
