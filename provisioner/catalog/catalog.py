@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 DATA = Path(__file__).parent / "data"
 _REINSTALL = "Reinstall provision."
+_REFRESH = "Delete it, and run `provision catalog refresh`."
 
 
 def read_table(name: str, kind: type[T]) -> T:
@@ -113,7 +114,7 @@ class Catalog:
         if package not in self._releases:
             found = {release.version: release for release in self.shipped(package)}
             if self.overlay and (path := self.overlay / f"{package}.toml").exists():
-                for release in _published(path, "Delete it, and run `provision catalog refresh`."):
+                for release in _published(path, _REFRESH):
                     derived = release.version not in found
                     found[release.version] = replace(release, derived=derived)
                 found = dict(sorted(found.items(), key=lambda item: versions.parsed(item[0])))
@@ -131,10 +132,13 @@ class Catalog:
         return self._pairings[companion]
 
     def measured(self, package: str) -> tuple[Measurement, ...]:
-        path = DATA / "measured" / f"{package}.toml"
-        if not path.exists():
-            return ()
-        return files.read_versioned(path, measured.Measured, measured.FORMAT, _REINSTALL).releases
+        """The shipped measurements and the user's own, oldest first."""
+        found: dict[str, Measurement] = {}
+        for folder, remedy in ((self.overlay, _REFRESH), (DATA, _REINSTALL)):
+            if folder and (path := folder / "measured" / f"{package}.toml").exists():
+                rows = files.read_versioned(path, measured.Measured, measured.FORMAT, remedy).releases
+                found |= {row.release.version: row for row in rows}
+        return tuple(found[version] for version in sorted(found, key=versions.parsed))
 
     def package_builds(self, package: str) -> tuple[PackageBuild, ...]:
         """Oldest first."""

@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import re
 
 from provisioner.catalog.catalog import read_table
 from provisioner.catalog.tables import Table
@@ -26,6 +27,8 @@ class MakerReleases(Table, frozen=True, kw_only=True):
 class Faulty(Table, frozen=True):
     releases: str
     torch: str
+    variant: str = ""
+    """If given, the wheels fail only with this variant of torch."""
 
 
 class Maker(Table, frozen=True, kw_only=True):
@@ -36,12 +39,19 @@ class Maker(Table, frozen=True, kw_only=True):
     file: str = ""
     local: str = ""
     any_minor: bool = False
+    only_if_pinned: tuple[str, ...] = ()
     wheels: tuple[MakerReleases, ...]
     faulty: tuple[Faulty, ...] = ()
 
-    def is_faulty(self, release: str, torch: str) -> bool:
+    def rows_of(self, package: str) -> list[MakerReleases]:
+        return [row for row in self.wheels if isinstance(row.releases, str) or package in row.releases]
+
+    def is_faulty(self, releases: str, torch: str, variant: str) -> bool:
+        """Whether the wheel of any of these releases is known not to work with that build of torch."""
         return any(
-            versions.admits(row.releases, release) and versions.admits(row.torch, torch)
+            versions.admits(row.torch, torch)
+            and row.variant in ("", variant)
+            and versions.overlap(row.releases, releases)
             for row in self.faulty
         )
 
@@ -54,11 +64,19 @@ class Abi(Table, frozen=True):
 class Makers(Table, frozen=True):
     framework: str
     cxx11_abi: tuple[Abi, ...]
+    torch_in_names: dict[str, str]
     makers: dict[str, Maker]
 
     def name_of(self, package: str) -> str:
         """The name of the maker that publishes wheels of `package`, or "" if none is known."""
         return next((name for name, maker in self.makers.items() if package in maker.packages), "")
+
+    def torch_in(self, text: str) -> str:
+        """The releases of torch that the address of a page, or the name of a wheel, says it is for."""
+        if text.startswith(("/", "file:")):  # A folder's name may mention a torch for any reason.
+            return ""
+        matches = ((re.search(pattern, text), template) for pattern, template in self.torch_in_names.items())
+        return next((found.expand(template) for found, template in matches if found), "")
 
     def of(self, package: str) -> Maker | None:
         return self.makers.get(self.name_of(package))

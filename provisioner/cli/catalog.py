@@ -74,7 +74,7 @@ def refresh(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Learn of new releases from their published metadata.
+    """Learn of new releases from their published metadata and wheels.
 
     Examples:
       provision catalog refresh

@@ -1,4 +1,4 @@
-"""Derives build records for releases that the catalog does not have yet."""
+"""Derives build records and measurements for releases that the catalog does not have yet."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -6,9 +6,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from provisioner.catalog import derive, published
+from provisioner.catalog import derive, measured, published
+from provisioner.commands.common.wheel_measurement import new_measurements
 from provisioner.context import Context
-from provisioner.core import files, sources
+from provisioner.core import files, sources, versions
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput, NoStack, SourceUnavailable
 from provisioner.tools import index
@@ -21,11 +22,10 @@ def refresh(context: Context, packages: Sequence[str], output: Path | None) -> d
         raise NoStack(
             "The source `pypi` is not allowed.", "Add it to --sources.", cause=Cause.SOURCE_UNAVAILABLE
         )
+    names = (*tracking.packages, *catalog.gpu_packages.packages)
     for package in packages:
-        if package not in tracking.packages:
-            raise BadInput(
-                f"The catalog does not track {package!r}.", f"Choose from {', '.join(tracking.packages)}."
-            )
+        if package not in names:
+            raise BadInput(f"The catalog does not track {package!r}.", f"Choose from {', '.join(names)}.")
     # A project's mirror is not used, because every project plans with the result.
     url, found = context.serving(None).uv.index_url, {}
 
@@ -42,7 +42,9 @@ def refresh(context: Context, packages: Sequence[str], output: Path | None) -> d
             release = derive.release(version, release_files, tracking, reader)
             yield release if fresh else replace(known[version], yanked=release.yanked, derived=False)
 
-    wanted = list(packages or tracking.packages)
+    # Shipped measurements have a folder of their own, so `output` gets them only if they are named.
+    named = packages or (tracking.packages if output else names)
+    wanted = [package for package in named if package in tracking.packages]
     with context.step(f"Reading the releases of {len(wanted)} packages"), ThreadPoolExecutor(6) as pool:
         derived = dict(zip(wanted, pool.map(lambda package: list(records(package)), wanted), strict=True))
     for package, releases in derived.items():
@@ -53,4 +55,20 @@ def refresh(context: Context, packages: Sequence[str], output: Path | None) -> d
             files.write_text(path, published.to_text(package, kept))
         else:
             path.unlink(missing_ok=True)
-    return {package: versions for package, versions in found.items() if versions}
+    for package in (package for package in named if package in catalog.gpu_packages.packages):
+        with context.step(f"Measuring the new wheels of {package}"):
+            found[package] = _measure(context, package, url, output)
+    return {package: new for package, new in found.items() if new}
+
+
+def _measure(context: Context, package: str, url: str, output: Path | None) -> list[str]:
+    """Saves after each release, because one can take minutes to download."""
+    path = (output or context.settings.catalog_overlay / "measured") / f"{package}.toml"
+    rows, new = list(context.catalog.measured(package)), []
+    for row in new_measurements(package, url, context.catalog):
+        new.append(row.release.version)
+        rows = sorted([*rows, row], key=lambda each: versions.parsed(each.release.version))
+        files.write_text(path, measured.to_text(package, rows))
+    if output:
+        files.write_text(path, measured.to_text(package, rows))
+    return new[::-1]

@@ -80,9 +80,9 @@ def offered(context: Context, pin: Pin, file: str = "") -> tuple[Sequence[IndexF
             url = place + quote(file)
             if file and index.exists(url):
                 return [IndexFile(file, url)], False
-            if not file and (files := index.listing(place)):
+            if not file and (files := _listing(place)):
                 return files, False
-        rest = index.listing(flat[0]) if flat else ()
+        rest = _listing(flat[0]) if flat else ()
         return [each for each in rest if file in ("", each.filename)], True
 
 
@@ -116,6 +116,14 @@ def _places(context: Context, pin: Pin) -> tuple[str, ...]:
     if name not in makers().makers:
         raise BadInput(f"The lock takes {pin.name} from {name}, which is not known.", "Upgrade provision.")
     return (f"{makers().makers[name].url}/{rest}",)
+
+
+def _listing(page: str) -> Sequence[IndexFile]:
+    """These pages are public, so one that an object store withholds does not exist."""
+    try:
+        return index.listing(page)
+    except index.Withheld:
+        return ()
 
 
 @functools.cache

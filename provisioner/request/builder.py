@@ -22,7 +22,7 @@ from provisioner.project.model import (
 )
 from provisioner.request import specs
 from provisioner.request.availability import available
-from provisioner.request.flavours import flavour_of, library_bounds
+from provisioner.request.flavours import built_for, flavour_of, library_bounds
 from provisioner.request.frameworks import FrameworkFinder
 from provisioner.request.gpu_packages import required_packages
 from provisioner.request.misnamed import mended
@@ -73,7 +73,13 @@ class _Sorter:
         finder = FrameworkFinder(project, self.without, self.catalog)
         naming = finder.naming(declared, hints, discovered)
         # Hints and lock pins bound a framework that is wanted anyway, and bring in no other.
-        stated = [*naming, *replacements, *constraints, *hints]
+        stated = [
+            *naming,
+            *replacements,
+            *constraints,
+            *hints,
+            *built_for(pip, project.indexes, self.catalog),
+        ]
         frameworks = finder.frameworks(naming, stated, finder.mentioned(declared, hints), discovered)
         wanted = {required.framework for required in frameworks}
         stated = [r for r in stated if framework_of(r, self.catalog) in wanted]
@@ -116,6 +122,11 @@ class _Sorter:
             without=self.without,
             channels=self.channels(allowed),
             indexes=indexes,
+            named_sources=tuple(
+                name
+                for name, address in self.catalog.addresses.items()
+                if any(index.url.startswith(address.url) for index in project.indexes)
+            ),
             prebuilt=_prebuilt(pip, indexes, self.catalog),
             notes=(
                 *(n for n in project.notes if n.cause != Cause.PROJECT_DATE or not self.overrides.as_of),

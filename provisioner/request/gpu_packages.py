@@ -16,7 +16,7 @@ def required_packages(
     indexes: Sequence[Index],
     catalog: Catalog,
 ) -> tuple[RequiredPackage, ...]:
-    """The GPU packages to plan. A build that the catalog has not measured is left to the resolver."""
+    """The GPU packages to plan. A build that the catalog cannot measure is left to the resolver."""
     found = []
     for name, table in catalog.gpu_packages.packages.items():
         wanting = [r for r in naming if r.name == name]
@@ -27,10 +27,20 @@ def required_packages(
         if not wanting or foreign or any(matches(index.url, table.other_indexes) for index in indexes):
             continue
         bounds = tuple(Bound(name, r.specifier, r.firm, r.origin, r.marker) for r in stated if r.specifier)
-        known = [build.release.version for build in catalog.package_builds(name)]
-        if all(any(versions.admits(bound.specifier, v) for v in known) for bound in bounds):
+        if all(_can_be_measured(name, bound.specifier, catalog) for bound in bounds):
             found.append(RequiredPackage(name, wanting[0].origin, bounds, tuple(r.marker for r in wanting)))
     return tuple(found)
+
+
+def _can_be_measured(package: str, specifier: str, catalog: Catalog) -> bool:
+    """Whether it admits a release that is measured, or that `catalog refresh` would measure."""
+    known = [build.release.version for build in catalog.package_builds(package)]
+    if any(versions.admits(specifier, version) for version in known):
+        return True
+    pin = versions.exact(specifier)
+    return not (pin and versions.parsed(pin).is_prerelease) and not versions.overlap(
+        specifier, f"<{known[0]}"
+    )
 
 
 def to_plan(resolved: Mapping[str, str], request: Request, catalog: Catalog) -> dict[str, str]:
@@ -40,7 +50,7 @@ def to_plan(resolved: Mapping[str, str], request: Request, catalog: Catalog) -> 
         name: resolved[name]
         for name, table in catalog.gpu_packages.packages.items()
         if name in resolved and name not in seen and not table.brought_by
-        if any(build.release.version == resolved[name] for build in catalog.package_builds(name))
+        if "+" not in resolved[name] and _can_be_measured(name, f"=={resolved[name]}", catalog)
     }
 
 

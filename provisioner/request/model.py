@@ -104,6 +104,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """For each framework that has been looked up, the pairs of release and Python that conda-forge has."""
     channels: tuple[str, ...]
     indexes: tuple[Index, ...]
+    named_sources: tuple[str, ...] = ()
+    """The catalog's sources, such as `pytorch`, whose address the project gives as an index."""
     notes: tuple[Finding, ...]
 
 

@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
+from provisioner.catalog.extensions import makers
 from provisioner.catalog.native import native
 from provisioner.context import Context
-from provisioner.core import sources
+from provisioner.core import sources, versions
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput, NoStack
+from provisioner.core.findings import Finding, warning
+from provisioner.core.redact import redact
 from provisioner.project.code.extensions import compiles_at_run_time, compiles_cuda
-from provisioner.project.model import PipRequirement, Project
+from provisioner.project.model import Index, PipRequirement, Project
 from provisioner.request.builder import build_request
+from provisioner.request.flavours import cuda_in
 from provisioner.request.model import Overrides, Request
 from provisioner.stack.extensions import ASKED
 from provisioner.stack.plan import Plan, plan_of
@@ -85,7 +89,37 @@ def request_for(
     site = toolkit_release(context.settings.cuda_home) if context.settings.cuda_home else None
     nvcc = [ASKED] if overrides.nvcc else []
     nvcc += _compiling_at_run_time(project, request, context.catalog) if any(h.gpus for h in hosts) else ()
-    return replace(request, extensions=tuple(dict.fromkeys(compiled)), site_cuda=site, nvcc=tuple(nvcc))
+    request = replace(request, extensions=tuple(dict.fromkeys(compiled)), site_cuda=site, nvcc=tuple(nvcc))
+    if not (misfits := _pages_for_another_torch(request, hosts, context.catalog)):
+        return request
+    project = replace(
+        project,
+        indexes=tuple(index for index in project.indexes if index not in misfits),
+        notes=(*project.notes, *misfits.values()),
+    )
+    return request_for(context, project, overrides, hosts, discovered)
+
+
+def _pages_for_another_torch(
+    request: Request, hosts: Sequence[Host], catalog: Catalog
+) -> dict[Index, Finding]:
+    """The project's pages whose wheels would not import with the torch that it gets, each with a warning."""
+    pages = {index: wanted for index in request.indexes if (wanted := makers().torch_in(index.url))}
+    choice = next(iter(Search(request, hosts, catalog)), None) if pages else None
+    found = {}
+    for build in (option.build for option in choice.options) if choice else ():
+        for page, wanted in pages.items() if build.framework == makers().framework else ():
+            cuda = cuda_in(page.url)
+            # PyPI's torch has CUDA inside even in a plan for the CPU.
+            same_cuda = not cuda or (
+                versions.major(cuda) == versions.major(build.cuda) if build.cuda else not build.series.local
+            )
+            if not same_cuda or not versions.admits(wanted, build.version):
+                message = (
+                    f"Not using {redact(page.url)} ({page.origin}): its wheels are not for {build.label}."
+                )
+                found[page] = warning(Cause.CHANGED, message)
+    return found
 
 
 def _compiling_at_run_time(project: Project, request: Request, catalog: Catalog) -> list[str]:

@@ -16,11 +16,14 @@ from provisioner.core import sources, versions
 from provisioner.core.causes import Cause
 from provisioner.core.errors import NoStack, SourceUnavailable
 from provisioner.core.findings import Finding, listed, warning
+from provisioner.core.redact import redact
 from provisioner.install import addresses
 from provisioner.install.addresses import PageUnavailable
 from provisioner.lock.amendments import Action
+from provisioner.project.model import Index, PipRequirement
 from provisioner.request import specs
 from provisioner.request.model import Request
+from provisioner.request.stated import cited
 from provisioner.resolve.answers import Answers
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.previous import Previous
@@ -66,6 +69,7 @@ class MakerWheels:
     def settled(self, attempt: Attempt) -> Plan:
         """The plan, with the address of each wheel that was found, and a compiler for the other packages."""
         plan, wanted, self.found = self._plan, self._extensions.wanted, {}
+        _check_pages(self._request.indexes)
         pinned = (r.name for r in plan.pip if r.firm and versions.exact(r.specifier))
         for name in dict.fromkeys((*wanted, *pinned)):
             bounds = [a.values[0] for a in attempt.made(Action.BOUND) if a.package == name]
@@ -114,7 +118,7 @@ class MakerWheels:
 
     def _look_for(self, name: str, *bounds: str) -> Found | None:
         maker, key = makers().of(name), self._extensions.key
-        if not maker or not key or not key.takes(maker) or maker.allowed_by not in self._request.sources:
+        if not maker or not key or not self._uses(maker, name, key):
             return None
         if (stated := prebuilt.specifier_of(name, self._request, key)) is None:
             return None
@@ -139,6 +143,26 @@ class MakerWheels:
             self._notes[name] = warning(Cause.CHANGED, message)
         return found
 
+    def _uses(self, maker: Maker, name: str, key: WheelKey) -> bool:
+        """Whether the package is to come from this maker, if it has a wheel."""
+        request, source = self._request, maker.allowed_by
+        if source == sources.EXTENSIONS:
+            return source in request.sources
+        if pin := next(iter(self._pinned_builds(name)), None):
+            if source not in request.sources and not request.indexes:
+                message = f"{cited(pin)} comes from the source `{source}`, which is not allowed."
+                plain = name + specs.without_local(pin.specifier)
+                remedy = f"Add {source} to --sources, or take PyPI's build with --with '{plain}'."
+                raise NoStack(message, remedy, cause=Cause.SOURCE_UNAVAILABLE)
+            return source in request.sources
+        # A measured package was chosen by its wheel on PyPI, which suits a torch from PyPI.
+        asked = source in request.named_sources and name not in self._context.catalog.gpu_packages.packages
+        return source in request.sources and name not in maker.only_if_pinned and (key.takes(maker) or asked)
+
+    def _pinned_builds(self, name: str) -> list[PipRequirement]:
+        """The project's firm pins on the package that have a local version."""
+        return [r for r in self._plan.pip if r.firm and r.name == name and "+" in r.specifier]
+
     def _project_has_wheel(self, name: str, key: WheelKey) -> bool:
         """Then the resolver finds that one."""
         links, indexes = addresses.own_indexes(self._context, self._request.indexes)
@@ -146,8 +170,8 @@ class MakerWheels:
         return any(_parsed(file, name, key) for page in pages for file in _readable(page))
 
     def _is_as_pinned(self, found: Found) -> bool:
-        """A firm pin may name one build of the release."""
-        ours = (r for r in self._plan.pip if r.firm and r.name == found.pin.name and "+" in r.specifier)
+        """A firm pin may name one build of the release. On PyTorch's index, the build follows torch's."""
+        ours = self._pinned_builds(found.pin.name) if found.pin.source == sources.EXTENSIONS else ()
         return all(versions.admits(r.specifier, found.file.filename.split("-")[1]) for r in ours)
 
     def _earlier(self, name: str, *bounds: str) -> str:
@@ -166,7 +190,8 @@ class MakerWheels:
         releases = [
             release
             for release in (on_pages if maker.pages else dates or pins)
-            if versions.admits(specifier, release) and not maker.is_faulty(release, key.torch)
+            if versions.admits(specifier, release)
+            and not maker.is_faulty(f"=={release}", key.torch, key.variant)
         ]
         stated = (*self._plan.pip, *self._plan.constraints)
         preferences = [specs.without_local(r.specifier) for r in stated if r.name == name and not r.firm]
@@ -229,11 +254,10 @@ class MakerWheels:
 
 def _row_for(maker: Maker, name: str, release: str, key: WheelKey) -> MakerReleases:
     """The catalog's nearest row, which says how an unlisted wheel would have been built."""
+    rows = maker.rows_of(name)
     if not release:
-        return next((row for row in maker.wheels if versions.admits(row.torch, key.torch)), maker.wheels[-1])
-    return next(
-        (r for r in maker.wheels if versions.overlap(r.releases_of(name), f">={release}")), maker.wheels[-1]
-    )
+        return next((row for row in rows if versions.admits(row.torch, key.torch)), rows[-1])
+    return next((row for row in rows if versions.overlap(row.releases_of(name), f">={release}")), rows[-1])
 
 
 def _fitting(
@@ -253,6 +277,21 @@ def _parsed(file: IndexFile, package: str, key: WheelKey) -> Version | None:
         return None
     ours = wheels.tags(key.python, key.arch, versions.numbers(key.glibc)[-1])
     return version if name == package and not tags.isdisjoint(ours) else None
+
+
+def _check_pages(indexes: Sequence[Index]) -> None:
+    """The resolver would report a deleted page in an object store as a failed login."""
+    for page in (each for each in indexes if each.kind == "find-links"):
+        try:
+            index.listing(page.url)
+        except index.Withheld as failure:
+            raise NoStack(
+                f"{redact(page.url)} ({page.origin}) was deleted, or is not public.",
+                "Remove it there. provision then looks for a wheel itself, or compiles the package.",
+                cause=Cause.SOURCE_UNAVAILABLE,
+            ) from failure
+        except SourceUnavailable:
+            continue  # uv may have a login that we lack. If not, it reports the failure.
 
 
 def _readable(page: str) -> Sequence[IndexFile]:

@@ -7,7 +7,7 @@ from provisioner.core import versions
 from provisioner.core.causes import Cause
 from provisioner.core.findings import Finding, info, listed, warning
 from provisioner.request.model import Request
-from provisioner.stack.solver.packages import Pick
+from provisioner.stack.solver.packages import Pick, unknown_bounds
 
 
 def why(pick: Pick, request: Request) -> str:
@@ -26,6 +26,13 @@ def why(pick: Pick, request: Request) -> str:
 def on_packages(picks: Sequence[Pick], cuda: str | None, catalog: Catalog) -> Iterator[Finding]:
     for pick in picks:
         yield from pick.warnings
+        for bound in unknown_bounds(pick.required, catalog)[:1]:
+            yield warning(
+                Cause.CHANGED,
+                f"The catalog has no {bound.name}{bound.specifier} ({bound.origin}); "
+                f"the plan has {pick.build.label}.",
+                f"To measure the new releases, run `provision catalog refresh {bound.name}`.",
+            )
         if fault := pick.passed_over:
             yield warning(fault.cause, f"{fault.message} The nearest that works is {pick.build.label}.")
         if beside := [a for a in pick.added if cuda and versions.major(a.cuda) != versions.major(cuda)]:

@@ -421,7 +421,15 @@ def _notices(choice: Choice, search: Search) -> Iterator[Finding]:
     if choice.framework_as_of:
         message = f"The packages that must follow the later framework go on to {choice.framework_as_of}."
         yield info(Cause.CHANGED, message)
-    if search.gpu_hosts and not cuda:
+    planned = {pick.build.package for pick in choice.picks}
+    unplanned = [r for r in request.pip if r.name in catalog.gpu_packages.packages and r.name not in planned]
+    if search.gpu_hosts and not cuda and unplanned:
+        message = (
+            f"The catalog does not know which CUDA this build of {unplanned[0].name} ({unplanned[0].origin}) "
+            "needs, so nothing is planned for the GPU."
+        )
+        yield warning(Cause.NO_FRAMEWORK, message, "Add the wheels of its CUDA libraries with --with.")
+    elif search.gpu_hosts and not cuda:
         titles = ", ".join(table.title for table in catalog.frameworks.values())
         message = f"The project names none of {titles}, so nothing is planned for the GPU."
         yield warning(Cause.NO_FRAMEWORK, message, "If it needs one, add it with --with.")

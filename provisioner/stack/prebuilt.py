@@ -37,15 +37,16 @@ class WheelKey(Struct, frozen=True):
     def rows(self, package: str, specifier: str) -> Iterator[MakerReleases]:
         """The catalog's rows that list a wheel of the package for this torch."""
         maker = makers().of(package)
-        if maker and self.takes(maker) and self.arch == _LISTED_ARCH:
+        if maker and self.arch == _LISTED_ARCH:
             yield from (
                 row
-                for row in maker.wheels
+                for row in maker.rows_of(package)
                 if versions.admits(row.torch, self.torch)
                 and versions.admits(row.python, self.python)
                 and self.variant_in(row, maker)
                 and not versions.older(self.glibc, row.glibc)
                 and versions.overlap(row.releases_of(package), specifier)
+                and not maker.is_faulty(row.releases_of(package), self.torch, self.variant)
             )
 
     def fields(self, package: str) -> dict[str, str]:
@@ -96,7 +97,8 @@ def is_listed(package: str, request: Request, key: WheelKey) -> bool:
     """
     if (specifier := specifier_of(package, request, key)) is None:
         return False
-    rows = key.rows(package, specifier)
+    maker = makers().of(package)
+    rows = key.rows(package, specifier) if maker and key.takes(maker) else ()
     return any(row.since <= request.date or not _admits_earlier(package, row, specifier) for row in rows)
 
 

@@ -148,9 +148,9 @@ class _Session:
         nvml = self.nvml
         fabric = nvml.c_nvmlGpuFabricInfo_t()
         self.optional(nvml.nvmlDeviceGetGpuFabricInfo, handle, ctypes.byref(fabric))
-        if fabric.state == nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
-            return None
-        if fabric.state == nvml.NVML_GPU_FABRIC_STATE_COMPLETED and fabric.status == nvml.NVML_SUCCESS:
+        # CUDA waits only until the attempt has ended. If it failed, CUDA still runs, without NVLink.
+        # Sources: meta-pytorch/torchcomms#936 and Dstack-TEE/dstack#1167.
+        if fabric.state in (nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, nvml.NVML_GPU_FABRIC_STATE_COMPLETED):
             return None
         return error(
             Cause.FABRIC_MANAGER_DOWN,

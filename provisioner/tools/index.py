@@ -29,6 +29,8 @@ from provisioner.core.user_config.pip import pip_setting
 from provisioner.tools import wheels
 
 if TYPE_CHECKING:
+    from ssl import SSLContext
+
     from httpx2 import Client, Response
 
 _ATTEMPTS = 3
@@ -37,6 +39,7 @@ _AS_STORED = {"Accept-Encoding": "identity"}
 _DISTRIBUTION = re.compile(r".+\.(whl|egg|zip|tgz|tar(\.\w+)?)")
 _SDIST_METADATA = re.compile(r"[^/]+/(?:(PKG-INFO)|(src/)?[^/]+\.egg-info/requires\.txt)")
 _LOGIN_PAGE = re.compile(rb"<form|<script|password|(?<![\w-])(log|sign)[ -]?(in|on)\b", re.IGNORECASE)
+_DENIED = b"<Code>AccessDenied</Code>"
 _REMEDY = "Check the network and the proxy settings, or give another address with --mirror."
 _LOG_IN = "Put your login for it in ~/.netrc or in its URL, or give another address with --mirror."
 
@@ -47,6 +50,10 @@ class NotFound(SourceUnavailable):
 
 class Forbidden(SourceUnavailable):
     """The server answered 403."""
+
+
+class Withheld(Forbidden):
+    """An object store, such as S3, answered 403. It says that of a missing file too."""
 
 
 class IndexFile(Struct, frozen=True):
@@ -134,7 +141,7 @@ def exists(url: str) -> bool:
     try:
         with opened(url):
             return True
-    except NotFound:
+    except (NotFound, Withheld):
         return False
 
 
@@ -155,13 +162,13 @@ def content(file: IndexFile) -> bytes:
 
 def requirements(wheel: IndexFile) -> list[str]:
     """The wheel's `Requires-Dist` lines."""
-    with _reading(wheel) as stream:
+    with reading(wheel) as stream:
         return wheels.requirements(stream)
 
 
 def members(wheel: IndexFile) -> list[str]:
     """The paths of the wheel's files."""
-    with _reading(wheel) as stream, zipfile.ZipFile(stream) as archive:
+    with reading(wheel) as stream, zipfile.ZipFile(stream) as archive:
         return archive.namelist()
 
 
@@ -169,7 +176,7 @@ def mentions(wheel: IndexFile, dotted: str) -> bool:
     """Whether the wheel has this module, or its last part occurs in the source of the module before it."""
     path = dotted.replace(".", "/")
     parent, _, name = path.rpartition("/")
-    with _reading(wheel) as stream, zipfile.ZipFile(stream) as archive:
+    with reading(wheel) as stream, zipfile.ZipFile(stream) as archive:
         members = archive.namelist()
         if any(member.startswith((f"{path}.", f"{path}/")) for member in members):
             return True
@@ -181,7 +188,7 @@ def mentions(wheel: IndexFile, dotted: str) -> bool:
 
 
 @contextlib.contextmanager
-def _reading(wheel: IndexFile) -> Iterator[IO[bytes]]:
+def reading(wheel: IndexFile) -> Iterator[IO[bytes]]:
     with opened(wheel.url) as response:
         size = int(response.headers.get("Content-Length", 0))
     try:
@@ -251,6 +258,8 @@ def opened(url: str, headers: Mapping[str, str] = _AS_STORED, shown: str = "") -
         with _client().stream("GET", url, headers=headers, auth=login) as response:
             if not response.is_success:
                 status = response.status_code
+                if status == 403 and _DENIED in next(response.iter_bytes(1024), b""):
+                    raise Withheld(f"{shown} does not exist, or is not public.", _REMEDY)
                 raise {404: NotFound, 410: NotFound, 403: Forbidden}.get(status, SourceUnavailable)(
                     f"{shown} answered {status} {response.reason_phrase}.",
                     _LOG_IN if status in (401, 403) else _REMEDY,
@@ -272,10 +281,24 @@ def _get(url: str, headers: Mapping[str, str], attempt: int = 1) -> "Response":
     return _get(url, headers, attempt + 1)
 
 
+def _certificates() -> "SSLContext":
+    """The bundle that the user names, or else the system's.
+
+    httpx2 finds the system's where a standalone Python does not, as on RHEL 8.
+    """
+    import ssl
+
+    import httpx2
+
+    named = (os.environ.get("SSL_CERT_FILE"), os.environ.get("REQUESTS_CA_BUNDLE"), pip_setting("cert"))
+    if bundle := next(filter(os.path.isfile, filter(None, named)), None):
+        return ssl.create_default_context(cafile=bundle)
+    return httpx2.create_ssl_context(trust_env=not named[0])  # It would fail on a file that is missing.
+
+
 @functools.cache
 def _client() -> "Client":
     """With the certificates, proxy and trusted hosts that uv is given."""
-    import ssl
     import urllib.request
 
     from unearth.fetchers import PyPIClient
@@ -284,11 +307,9 @@ def _client() -> "Client":
         if response.has_redirect_location and urlsplit(response.headers["Location"]).scheme == "file":
             raise ValueError("it redirects to a file of this machine")
 
-    named = (os.environ.get("SSL_CERT_FILE"), os.environ.get("REQUESTS_CA_BUNDLE"), pip_setting("cert"))
-    bundle = next(filter(os.path.isfile, filter(None, named)), None)
     return PyPIClient(
         trusted_hosts=(os.environ.get("UV_INSECURE_HOST") or pip_setting("trusted-host") or "").split(),
-        verify=ssl.create_default_context(cafile=bundle),
+        verify=_certificates(),
         proxy=None if urllib.request.getproxies() else pip_setting("proxy"),
         headers={"User-Agent": f"provision/{__version__}"},
         timeout=60,

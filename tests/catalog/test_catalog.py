@@ -1,12 +1,16 @@
 import datetime
 
 import pytest
+from msgspec.structs import replace
 
 from provisioner.catalog import derive, published
 from provisioner.catalog.catalog import DATA, Catalog
 from provisioner.catalog.signatures import load_signatures
 from provisioner.catalog.tables import Tracked
+from provisioner.commands.catalog import refresh
+from provisioner.context import Context
 from provisioner.core import versions
+from provisioner.core.settings import load_settings
 from provisioner.tools.index import IndexFile
 
 
@@ -120,3 +124,16 @@ def test_refresh_regenerates_the_shipped_records(provision):
     provision("catalog", "refresh", "jax-cuda11-plugin", "--output", provision.folder)
     name = "jax-cuda11-plugin.toml"
     assert (provision.folder / name).read_text() == (DATA / "published" / name).read_text()
+
+
+@pytest.mark.network
+def test_refresh_measures_a_release_that_the_catalog_lacks(tmp_path, monkeypatch):
+    """The wheel of torchcodec is small, and links to CUDA."""
+    shipped = Catalog().measured("torchcodec")
+    settings = load_settings()
+    context = Context(replace(settings, home=tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setattr(Catalog, "measured", lambda *_: shipped[:-2] + shipped[-1:])
+        assert shipped[-2].release.version in refresh(context, ["torchcodec"], None)["torchcodec"]
+    monkeypatch.setattr("provisioner.catalog.catalog.DATA", tmp_path / "nothing")
+    assert shipped[-2] in Catalog(context.settings.catalog_overlay).measured("torchcodec")

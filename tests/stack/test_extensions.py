@@ -129,7 +129,9 @@ def test_every_maker_is_whole(catalog):
         )
         assert not maker.url or set(maker.packages) <= set(catalog.packages.extensions)
         for row in maker.wheels:
-            assert all(versions.overlap(row.releases_of(package)) for package in maker.packages)
+            named = maker.packages if isinstance(row.releases, str) else row.releases
+            assert set(named) <= set(maker.packages)
+            assert all(versions.overlap(row.releases_of(package)) for package in named)
             assert versions.overlap(row.torch) and versions.overlap(row.python)
 
 

@@ -11,6 +11,8 @@ import tarfile
 import threading
 import zipfile
 
+ACCESS_DENIED = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
+
 
 def write_wheel(path, files):
     """Writes these files, and a RECORD for them."""
@@ -90,12 +92,22 @@ def _write_tar(path, compression, files):
 
 
 @contextlib.contextmanager
-def serving(folder, asked=None):
-    """Yields the URL at which `folder` is listed and served. `asked` gets each GET's path and status."""
+def serving(folder, asked=None, *, like_s3=False):
+    """Yields the URL at which `folder` is listed and served. `asked` gets each GET's path and status.
+
+    With `like_s3`, a missing file gets the answer of a bucket that may not be listed.
+    """
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def log_message(self, *_):
             pass
+
+        def send_error(self, code, *more):
+            if not like_s3 or code != 404:
+                return super().send_error(code, *more)
+            self.send_response(403)
+            self.end_headers()
+            return self.wfile.write(ACCESS_DENIED)
 
         def log_request(self, code="-", size="-"):
             if asked is not None and self.command == "GET":

@@ -108,6 +108,6 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Handle handle, unsigned *count, Proc
 int nvmlDeviceGetGpuFabricInfo(Handle handle, Fabric *fabric) {
     long state = number("FABRIC", 0);
     if (state < 0) return NOT_SUPPORTED;
-    *fabric = (Fabric){.state = state};
+    *fabric = (Fabric){.state = state, .status = text("FABRIC_STATUS", 0) ? number("FABRIC_STATUS", 0) : 0};
     return SUCCESS;
 }

@@ -42,7 +42,14 @@ def gpu_uuid(index, instance=None):
 
 
 def stand_in(
-    folder, driver="535.104.05", gpus=(FakeGpu.name,), *, driver_api=None, init_error=0, fabric=None
+    folder,
+    driver="535.104.05",
+    gpus=(FakeGpu.name,),
+    *,
+    driver_api=None,
+    init_error=0,
+    fabric=None,
+    fabric_status=None,
 ):
     """Builds the library in `folder`, once, and returns the variables that make a child process use it.
 
@@ -50,6 +57,7 @@ def stand_in(
     """
     gpus = [FakeGpu(gpu) if isinstance(gpu, str) else gpu for gpu in gpus]
     values = {"DRIVER_0": driver, "INIT_ERROR_0": init_error, "COUNT_0": len(gpus), "FABRIC_0": fabric}
+    values["FABRIC_STATUS_0"] = fabric_status
     if driver_api:
         major, minor = map(int, driver_api.split("."))
         values["API_0"] = 1000 * major + 10 * minor

@@ -58,7 +58,8 @@ def index_pytorch(root):
                 (metadata := wheel.with_suffix(".whl.metadata")).write_bytes(archive.read(member))
             link = f"/{quote(str(wheel.relative_to(root)))}#sha256={sha256(wheel)}"
             about = f'data-core-metadata="sha256={sha256(metadata)}"'
-            _add_link(variant / wheel.name.partition("-")[0] / "index.html", link, wheel.name, about)
+            package = wheel.name.partition("-")[0].replace("_", "-")
+            _add_link(variant / package / "index.html", link, wheel.name, about)
 
 
 def index_jax(root, url):

@@ -168,3 +168,8 @@ def test_musl_has_no_glibc(monkeypatch):
 
     monkeypatch.setattr(os, "confstr", confstr)
     assert machine.bare_host().glibc == "0"
+
+
+def test_a_fabric_that_ended_with_an_error_does_not_stop_cuda(detect):
+    found, _, refusal = detect(fabric=nvml.FABRIC_COMPLETED, fabric_status=nvml.UNKNOWN)
+    assert (found.fault, refusal) == (None, None)

@@ -1,6 +1,7 @@
 import base64
 import datetime
 import json
+import ssl
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pytest
 
 from provisioner.core.errors import SourceUnavailable
 from provisioner.tools import index
-from tests.support.index import tiny_wheel
+from tests.support.index import ACCESS_DENIED, tiny_wheel
 
 JSON = {"Content-Type": "application/vnd.pypi.simple.v1+json"}
 LINK = b'<a href="../../a-1.0.tar.gz#sha256=0">a</a>'
@@ -89,3 +90,25 @@ def test_a_wheel_is_searched_for_a_name_without_being_installed(tmp_path):
         False,
         True,
     ]
+
+
+def test_only_an_object_stores_refusal_means_that_a_file_is_missing(site):
+    url, answers = site
+    answers |= {"/bucket": (403, {}, ACCESS_DENIED), "/proxy": (403, {}, b"<h1>Blocked by policy</h1>")}
+    assert not index.exists(f"{url}/bucket")
+    with pytest.raises(index.Forbidden, match="403"):
+        index.exists(f"{url}/proxy")
+
+
+@pytest.mark.parametrize("named", ["", "/missing.pem"])
+def test_the_systems_certificates_are_found_where_openssl_does_not_look(monkeypatch, named):
+    nowhere = ssl.get_default_verify_paths()._replace(
+        cafile=None, capath=None, openssl_cafile="/missing", openssl_capath="/missing"
+    )
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: nowhere)
+    monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", lambda _: None)
+    monkeypatch.setattr(index, "pip_setting", lambda _: None)
+    for variable in ("SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv("SSL_CERT_FILE", named)
+    assert index._certificates().get_ca_certs()

@@ -8,5 +8,5 @@ from tests.support.site import Site
 def site(provision):
     (root := provision.folder / "served").mkdir()
     asked = []
-    with serving(root, asked) as url:
+    with serving(root, asked, like_s3=True) as url:
         yield Site(provision, root, url, asked)

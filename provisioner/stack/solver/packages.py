@@ -12,7 +12,7 @@ from provisioner.catalog.gpu_packages import CudaUse, PackageBuild
 from provisioner.core import versions
 from provisioner.core.causes import Cause
 from provisioner.core.findings import Finding, error
-from provisioner.request.model import SETTLING, Request, RequiredPackage, applies
+from provisioner.request.model import SETTLING, Bound, Request, RequiredPackage, applies
 from provisioner.stack import bundled_ptxas, rules
 from provisioner.stack.model import Component, Framework, Stack
 from provisioner.stack.rules import consistency_rules, host_rules
@@ -46,16 +46,32 @@ class GpuPackageSearch:
 
     def wanted(self, python: str) -> list[RequiredPackage]:
         """The GPU packages to plan. Those with the fewest candidate releases come first."""
-        frameworks = {required.framework for required in self.request.frameworks}
-        found = [
-            required
-            for required in self.request.gpu_packages
-            if (table := self.catalog.gpu_packages.packages[required.name]).brought_by not in frameworks
-            if (table.framework in frameworks if table.framework else self.judges_cuda)
-            if any(applies(marker, python, self.arch) for marker in required.markers)
-            if self.candidates(required, python)
-        ]
+        found = [required for required in self.judged(python) if self.candidates(required, python)]
         return sorted(found, key=lambda required: len(self.candidates(required, python)))
+
+    def judged(self, python: str) -> Iterator[RequiredPackage]:
+        """The project's GPU packages whose release matters to this plan."""
+        frameworks = {required.framework for required in self.request.frameworks}
+        for required in self.request.gpu_packages:
+            table = self.catalog.gpu_packages.packages[required.name]
+            matters = table.framework in frameworks if table.framework else self.judges_cuda
+            applying = any(applies(marker, python, self.arch) for marker in required.markers)
+            if matters and applying and table.brought_by not in frameworks:
+                yield required
+
+    def unmeasured(self, python: str) -> Finding | None:
+        """Reports a firm bound that only admits releases whose CUDA the catalog does not know."""
+        for required in self.judged(python) if self.judges_cuda else ():
+            for bound in unknown_bounds(required, self.catalog):
+                if bound.firm and applies(bound.marker, python, self.arch):
+                    newest = self.catalog.package_builds(required.name)[-1].release.version
+                    return error(
+                        Cause.PIN_CONFLICT,
+                        f"The catalog has no {bound.name}{bound.specifier} ({bound.origin}), so the CUDA "
+                        f"that it needs is not known. The newest release that it has is {newest}.",
+                        f"To measure the new releases, run `provision catalog refresh {bound.name}`.",
+                    )
+        return None
 
     def candidates(
         self, required: RequiredPackage, python: str
@@ -264,6 +280,12 @@ class GpuPackageSearch:
         ):
             message = f"The ptxas in {label} cannot compile for {host_rules.named(gpu)}, so its kernels fail."
             yield error(Cause.PTXAS_TOO_OLD, message, "If you need them, use a later release.")
+
+
+def unknown_bounds(required: RequiredPackage, catalog: Catalog) -> list[Bound]:
+    """The bounds that admit no release in the catalog."""
+    known = [build.release.version for build in catalog.package_builds(required.name)]
+    return [b for b in required.bounds if not any(versions.admits(b.specifier, version) for version in known)]
 
 
 def own_libraries(picks: Sequence[Pick]) -> Libraries:

@@ -211,6 +211,8 @@ class Search:
         )
 
     def evaluate(self, python: str, chosen: tuple[Option, ...], rank: Rank) -> Choice | tuple[Finding, ...]:
+        if unmeasured := self.packages.unmeasured(python):
+            return (unmeasured,)
         faults = tuple(fault for option in chosen for fault in self.alone(python, option)) or self.disagree(
             chosen
         )
