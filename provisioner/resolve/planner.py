@@ -45,7 +45,7 @@ class Planner:
         self.hosts, self.previous = hosts, previous
         self.python_stated = bool(overrides.python) or any(python.is_exact for python in project.pythons)
         self.python_fixed = bool(overrides.python) or any(
-            each.is_exact and each.firm for each in project.pythons
+            each.is_exact and not each.from_docs for each in project.pythons
         )
         """Whether an option or a dependency file names it. One that only the docs state may give way."""
         self._conda_builds = CondaBuilds(context, hosts)
