@@ -18,9 +18,11 @@ from provisioner.core.findings import Finding, info, warning
 from provisioner.core.settings import Settings
 from provisioner.envs.cache import drop_unusable_variables, share, usable
 from provisioner.envs.store import Store
+from provisioner.image import workspace
 
 if TYPE_CHECKING:
     from provisioner.core.user_config.indexes import ExtraIndex
+    from provisioner.image.squashfs import Squashfs
     from provisioner.lock.model import Lock
     from provisioner.tools.conda.mamba import Mamba
     from provisioner.tools.installers import CondaInstaller, PipInstaller
@@ -44,6 +46,20 @@ class Context:
         self.catalog = Catalog(settings.catalog_overlay)
         self.store = Store(settings.home)
         self.conda_resolver_name, self.pip_resolver_name = "mamba", "uv"
+        if settings.configured.image:
+            self.use_local_cache()
+
+    def use_local_cache(self) -> None:
+        """Moves the cache off the home's disk, unless the user chose it or this command has used it."""
+        if self.settings.cache == self.settings.default_cache and "cache" not in vars(self):
+            self.settings = replace(self.settings, cache=workspace.made() / "cache")
+
+    @property
+    def caches(self) -> list[Path]:
+        """Every cache that these settings can lead to."""
+        default = self.settings.default_cache
+        local = [workspace.path() / "cache"] if workspace.is_ours() else []
+        return [default, *local] if default else [self.settings.cache]
 
     def serving(self, project: Path | None) -> "Context":
         """The context to use for work on `project`, or on no project.
@@ -125,6 +141,12 @@ class Context:
     @cached_property
     def pip_installer(self) -> "PipInstaller":
         return self.uv
+
+    @cached_property
+    def squashfs(self) -> "Squashfs":
+        from provisioner.image.squashfs import Squashfs
+
+        return Squashfs(self.serving(None).mamba)
 
     @cached_property
     def _toolbox(self) -> "Toolbox":

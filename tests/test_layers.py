@@ -17,6 +17,7 @@ LAYERS = [
     ["explain", "sandbox"],
     ["context"],
     ["envs"],
+    ["image"],
     ["lock"],
     ["stack"],
     ["request"],

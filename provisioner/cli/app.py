@@ -15,6 +15,7 @@ from provisioner.cli.progress import log_path
 from provisioner.core.causes import Cause
 from provisioner.core.errors import INTERRUPTED, BadInput, InstallFailed, ProvisionError
 from provisioner.core.findings import Finding, error
+from provisioner.tools import disk
 
 
 def execute(arguments: Sequence[str]) -> int:
@@ -63,7 +64,9 @@ def _own_fault(failure: Exception) -> Finding:
 def _from_system(failure: OSError) -> ProvisionError:
     where = f"{failure.filename}: " if failure.filename else ""
     message = f"{where}{failure.strerror or failure}."
-    if failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if failure.errno == errno.EDQUOT:
+        return disk.DiskFull(f"A quota on bytes or on files is used up: {message}", disk.QUOTA_REMEDY)
+    if failure.errno in (errno.ENOSPC, errno.EFBIG):
         return InstallFailed(
             message, "Free some space, or set PROVISION_HOME to a larger disk.", cause=Cause.DISK_FULL
         )

@@ -223,6 +223,9 @@ def create(
     bundle: Annotated[
         Path | None, Option(metavar="FILE", help="Build this bundle, and use no network.")
     ] = None,
+    image: Annotated[
+        bool | None, Option("--image/--no-image", help="Keep it in one file, for a cluster's shared disk.")
+    ] = None,
     check: Check = None,
     no_verify: NoVerify = False,
     require_gpu: RequireGpu = False,
@@ -259,6 +262,7 @@ def create(
         start=not entries.no_entry,
         mend=not mending.no_mend,
         budget=mending.seconds,
+        image=context.settings.configured.image if image is None else image,
         invocation=Invocation(machine=machine.words, sources=sources.words),
     )
     named = project.project is not None

@@ -12,10 +12,13 @@ from provisioner.core.settings import load_settings
 from provisioner.envs import file_stamps, project_lookup
 from provisioner.envs.activation import activated_command
 from provisioner.envs.store import Store
+from provisioner.image import view
 
 
 def run(home: Path, name: str, command: Sequence[str]) -> NoReturn:
-    words = activated_command(Store(home).existing(name), command)
+    prefix = Store(home).existing(name)
+    words = activated_command(prefix, command)
+    view.become(prefix, words)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execv(words[0], words)

@@ -49,7 +49,7 @@ def bundle(
     arch, settings = bare_host().arch, context.settings
     stacks = [stack for stack in what.stacks if stack.entry.plan.hosts[0].arch == arch]
     for stack in stacks or what.stacks:
-        environment.check_buildable(context, stack)
+        environment.check_buildable(context, stack, None)
     with (
         writing(output) as writer,
         # The scratch folder is in the cache, so that an installation in it can link to the cached files.

@@ -16,7 +16,7 @@ from provisioner.core.findings import Finding, distinct, error, warning
 from provisioner.core.names import checked_name
 from provisioner.core.report import Report, Verdict, requiring_gpu
 from provisioner.envs import record
-from provisioner.envs.environment import open_environment
+from provisioner.envs.environment import read_environment
 from provisioner.target.host import Host
 from provisioner.target.profiles import load_profile, save_profile
 
@@ -74,7 +74,7 @@ def _partial(name: str, silent: Sequence[Visit], earlier: dict[str, Host]) -> Fi
 def verify(
     context: Context, request: Submission, name: str, *, deep: bool, require_gpu: bool
 ) -> Verification:
-    found = open_environment(context.store.existing(name))
+    found = read_environment(context.store.existing(name))
     built = record.built_at(found.prefix)
     visits = tuple(visit(context, request, (name, DEEP) if deep else (name,), _VERIFY_MINUTES))
     reports = [

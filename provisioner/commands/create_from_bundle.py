@@ -12,7 +12,7 @@ from provisioner.bundle import reader
 from provisioner.bundle.installers import offline_context
 from provisioner.bundle.manifest import LOCK, MICROMAMBA, BundleManifest, conda_member, damaged, wheel_member
 from provisioner.commands import create as create_command
-from provisioner.commands.common import lock_inputs
+from provisioner.commands.common import images, lock_inputs
 from provisioner.commands.common.generations import Outcome
 from provisioner.context import Context
 from provisioner.core import locking
@@ -60,6 +60,10 @@ def unpacked(context: Context, name: str, bundle: Path) -> Iterator[Unpacked]:
 
 
 def create(context: Context, goal: Goal, path: Path, bundle: Path, *, named: bool) -> Outcome:
+    if images.is_wanted(context, goal):
+        raise BadInput(
+            "An image cannot be made from a bundle, which lacks the squashfs programs.", "Add --no-image."
+        )
     with unpacked(context, goal.name, bundle) as source:
         inputs = lock_inputs.inputs_of(
             context, goal.name, path, source.lock_folder, goal.overrides, named=named

@@ -12,6 +12,7 @@ from provisioner.core.names import is_name
 from provisioner.core.report import requiring_gpu
 from provisioner.doctor import shells
 from provisioner.doctor.diagnosis import Diagnosis, Doctor
+from provisioner.image import view
 from provisioner.target.resolve import Target
 
 
@@ -35,6 +36,7 @@ def locate(context: Context, environment: str | None) -> Path:
     if not any(os.path.lexists(found / sign) for sign in ("bin/python", "conda-meta", "pyvenv.cfg")):
         remedy = "Give a name from `provision list`, or the folder that holds bin/python."
         raise BadInput(f"{found} is not a conda environment or a venv.", remedy)
+    view.show(found, may_restart=True)
     return found.resolve()
 
 

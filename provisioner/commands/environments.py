@@ -13,8 +13,9 @@ from provisioner.core.errors import BadInput, InUse
 from provisioner.core.findings import Finding, info, warning
 from provisioner.core.report import Verdict
 from provisioner.envs import activation, cache, leases, record
-from provisioner.envs.environment import open_environment
+from provisioner.envs.environment import read_environment
 from provisioner.envs.store import downloads, remove_tree
+from provisioner.image import layout, workspace
 from provisioner.stack.plan import Summary
 
 _LATER = "Run this again when it has ended."
@@ -37,7 +38,7 @@ def environments(context: Context) -> Iterator[Overview]:
     for name in context.store.names():
         if prefix := context.store.current(name):
             try:
-                found = open_environment(prefix)
+                found = read_environment(prefix)
                 verdict = "failed" if activation.faults(prefix) else found.record.report.verdict
                 stale = bool(staleness.of(context, prefix))
                 yield Overview(
@@ -53,10 +54,14 @@ def environments(context: Context) -> Iterator[Overview]:
                 yield Overview(name, str(prefix), "failed", None, size=_size(prefix))
 
 
-def _size(folder: str | Path) -> int:
+def _size(prefix: Path) -> int:
+    return _size_of(layout.folder(prefix) if layout.is_image(prefix) else prefix)
+
+
+def _size_of(folder: str | Path) -> int:
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         return sum(
-            _size(e.path) if e.is_dir(follow_symlinks=False) else e.stat(follow_symlinks=False).st_size
+            _size_of(e.path) if e.is_dir(follow_symlinks=False) else e.stat(follow_symlinks=False).st_size
             for e in entries
         )
     return 0
@@ -123,14 +128,17 @@ def clean(context: Context, *, force: bool, with_cache: bool) -> tuple[list[Path
                         removed.append(prefix)
         except InUse as busy:
             notes.append(info(Cause.IN_USE, f"{busy} Its generations were kept.", _LATER))
-    if with_cache:
+    for abandoned in workspace.abandoned():
+        remove_tree(abandoned)
+        removed.append(abandoned)
+    caches = (each for folder in context.caches for each in (folder, cache.usable(folder)))
+    for folder in dict.fromkeys(caches) if with_cache else ():
         try:
-            for folder in dict.fromkeys((context.settings.cache, cache.usable(context.settings.cache))):
-                emptied, kept = cache.empty(folder)
-                removed += emptied
-                notes += [
-                    info(Cause.KEPT, f"Kept {path}: nothing shows that provision made it.") for path in kept
-                ]
+            emptied, kept = cache.empty(folder)
+            removed += emptied
+            notes += [
+                info(Cause.KEPT, f"Kept {path}: nothing shows that provision made it.") for path in kept
+            ]
         except InUse as busy:
             notes.append(warning(Cause.IN_USE, f"{busy} It was not emptied.", _LATER))
     return removed, tuple(notes)

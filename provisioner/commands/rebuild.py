@@ -12,7 +12,7 @@ from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput, NoStack
 from provisioner.core.findings import warning
 from provisioner.doctor import foreign
-from provisioner.envs.environment import open_environment, project_of
+from provisioner.envs.environment import project_of, read_environment
 from provisioner.lock.selection import choose_stack
 from provisioner.reconcile.goal import Goal, Resolution
 from provisioner.request.model import Overrides
@@ -24,7 +24,7 @@ def rebuild(context: Context, goal: Goal, *, replan: bool) -> Outcome:
     """A goal with no hosts is for this machine's GPUs, or else for the machines that it was built for."""
     name, target = goal.name, goal.target
     with context.store.exclusive(name, context.step):
-        found = open_environment(context.store.existing(name))
+        found = read_environment(context.store.existing(name))
         if not target.hosts:
             machine, hosts = inspect_machine(), found.record.hosts
             here = machine.devices and not machine.fault and (replan or any(host.gpus for host in hosts))

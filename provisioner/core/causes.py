@@ -33,6 +33,7 @@ class Cause(str, Enum):
     WRONG_PROCESSOR = "wrong-processor"
     FILES_DAMAGED = "files-damaged"
     DISK_FULL = "disk-full"
+    CANNOT_MOUNT = "cannot-mount"
     NO_FILE_LOCKS = "no-file-locks"
     COMPUTE_NODE_OFFLINE = "compute-node-offline"
     SHARED_MEMORY_SMALL = "shared-memory-small"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 import subprocess
 from pathlib import Path
 
@@ -40,6 +41,14 @@ def is_own(folder: Path, pyproject: Path) -> bool:
     same_repository = repository(folder) == repository(pyproject.parent)
     checkout = same_repository and is_tracked(pyproject.parent, pyproject.name)
     return _was_built_in(folder, checkout=checkout) or (checkout and set(parts) <= set(_WITHOUT_PROGRAMS))
+
+
+def is_private(folder: Path) -> bool:
+    """Whether only this user can write in `folder`. In /tmp, anybody could have made a folder of its name."""
+    with contextlib.suppress(OSError):
+        found = folder.lstat()
+        return stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not found.st_mode & 0o022
+    return False
 
 
 def repository(folder: Path) -> Path | None:

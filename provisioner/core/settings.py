@@ -46,11 +46,14 @@ class Configured(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"
     slurm: Slurm = Slurm()
     as_of: datetime.date | None = None
     check: str | None = None
+    image: bool | None = None
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     home: Path
     cache: Path
+    default_cache: Path | None = None
+    """The cache, if the user named none. An image is then built with one on a local disk instead."""
     sources: sources.Sources
     configured: Configured
     cuda_home: Path | None = None
@@ -118,6 +121,7 @@ def load_settings(
     home = _folder(os.environ.get("PROVISION_HOME") or configured.home)
     home = home or platformdirs.user_data_path("provision")
     cache = _folder(os.environ.get("PROVISION_CACHE") or configured.cache)
+    is_default = cache is None
     if cache is None:
         # Environments share files with the cache through hard links, which cannot cross file systems.
         shared = platformdirs.user_cache_path("provision")
@@ -128,6 +132,7 @@ def load_settings(
     return Settings(
         home=Path(os.path.realpath(home)),
         cache=Path(os.path.realpath(cache)),
+        default_cache=Path(os.path.realpath(cache)) if is_default else None,
         sources=sources.Sources(chosen, configured.mirrors, tuple(theirs)),
         configured=configured,
         cuda_home=_folder(cuda_home or configured.cuda_home),

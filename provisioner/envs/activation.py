@@ -20,6 +20,7 @@ from provisioner.core.errors import BadInput, InstallFailed
 from provisioner.core.redact import is_secret, remember_secrets
 from provisioner.core.render import quote_csh, quote_fish, render, template
 from provisioner.envs.store import OWN, open_to_all
+from provisioner.image import layout, view
 
 SHELLS = {"bash": "sh", "zsh": "sh", "sh": "sh", "dash": "sh", "fish": "fish", "tcsh": "csh", "csh": "csh"}
 """The language of each shell, which is also the suffix of its files."""
@@ -180,6 +181,8 @@ def faults(prefix: Path) -> dict[str, str]:
             found[f"{OWN}/{name}"] = "is missing"
     if not os.access(prefix / "bin" / "python", os.X_OK):
         found["bin/python"] = "is missing or cannot be run"
+    if layout.needs_mount(prefix) and (fault := view.fault(prefix)):
+        found[str(layout.file(prefix))] = fault
     if f"{OWN}/engine.sh" not in found:
         if not (whole := _ENGINE.search((own / "engine.sh").read_bytes())):
             found[f"{OWN}/engine.sh"] = "is cut short"

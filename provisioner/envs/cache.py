@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import re
-import stat
 import tempfile
 from pathlib import Path
 
@@ -32,9 +31,7 @@ def usable(cache: Path) -> Path:
         with contextlib.suppress(OSError):
             if locking.has_locks(own.parent):
                 own.mkdir(mode=0o700, exist_ok=True)
-                # Another user may have taken the name, and programs are run from the cache.
-                about = own.lstat()
-                if stat.S_ISDIR(about.st_mode) and about.st_uid == os.geteuid() and not about.st_mode & 0o022:
+                if ownership.is_private(own):  # Programs are run from the cache.
                     return own / sources.digest(str(cache))
     raise BadInput(
         f"The cache {cache} is on a file system without file locks, and no temporary folder can replace it.",

@@ -10,6 +10,7 @@ from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput
 from provisioner.envs import record, secrets
 from provisioner.envs.store import Store
+from provisioner.image import view
 from provisioner.lock import folder, variables
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import Project
@@ -28,6 +29,13 @@ class Environment(msgspec.Struct, frozen=True):
 
 
 def open_environment(prefix: Path) -> Environment:
+    """Afterwards `prefix` is an ordinary folder, even if the generation is an image."""
+    view.show(prefix, may_restart=True)
+    return read_environment(prefix)
+
+
+def read_environment(prefix: Path) -> Environment:
+    """For a caller that looks at none of the installed files."""
     entry, lock = record.read_record(prefix), folder.read_lock(record.lock_folder(prefix))
     stack = next((stack for stack in lock.stacks if stack.entry.folder == entry.stack), None)
     if stack is None:
@@ -53,5 +61,9 @@ def project_of(environment: Environment) -> Project | None:
 def current(store: Store, name: str) -> Environment | None:
     """None also if it is damaged, since creating it again is the cure."""
     with contextlib.suppress(BadInput):
-        return open_environment(prefix) if (prefix := store.current(name)) else None
+        if prefix := store.current(name):
+            # The lock of an image that cannot be mounted still tells what its successor must hold.
+            with contextlib.suppress(BadInput):
+                view.show(prefix)
+            return read_environment(prefix)
     return None

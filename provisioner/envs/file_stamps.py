@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from provisioner.envs.store import OWN
+from provisioner.image import layout
 
 _FORMAT = 1
 State = tuple[int, int] | None
@@ -45,4 +45,4 @@ def _state(path: str) -> State:
 
 
 def _path(prefix: Path) -> Path:
-    return prefix / OWN / "watched.json"
+    return layout.state(prefix) / "watched.json"

@@ -15,7 +15,7 @@ from provisioner.core import files
 from provisioner.core.errors import BadInput
 from provisioner.envs import record
 from provisioner.envs.environment import Environment
-from provisioner.envs.store import OWN
+from provisioner.image import layout
 from provisioner.project.code import package_tree
 from provisioner.project.code.package_tree import BINARY, BUILD_SCRIPT, NATIVE
 
@@ -174,4 +174,4 @@ def _build_settings(path: Path) -> bytes:
 
 
 def _path(prefix: Path) -> Path:
-    return prefix / OWN / "local-sources.json"
+    return layout.state(prefix) / "local-sources.json"

@@ -9,7 +9,8 @@ import msgspec
 
 from provisioner.core.errors import BadInput
 from provisioner.core.names import is_name
-from provisioner.envs.store import OWN, Store
+from provisioner.envs.store import Store
+from provisioner.image.layout import state
 
 LOCK_FOLDERS = ("lockfiles", ".lockfiles")
 """Where a project keeps its locks. The second is for projects whose packaging the first would break."""
@@ -32,7 +33,7 @@ def owners(store: Store) -> dict[str, Path | None]:
         with contextlib.suppress(BadInput, OSError, msgspec.DecodeError):
             if prefix := store.current(name) or store.previous(name):
                 project = msgspec.json.decode(
-                    (prefix / OWN / "record.json").read_bytes(), type=_Owned
+                    (state(prefix) / "record.json").read_bytes(), type=_Owned
                 ).project
                 found[name] = Path(project) if project else None
     return found

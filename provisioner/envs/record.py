@@ -15,7 +15,7 @@ from provisioner.core.errors import BadInput
 from provisioner.core.findings import Check, Finding
 from provisioner.core.redact import redact_document
 from provisioner.core.report import ProjectStart, Report, Verdict
-from provisioner.envs.store import OWN
+from provisioner.image.layout import state
 from provisioner.lock.variables import as_stored
 from provisioner.request.model import Overrides
 from provisioner.target.host import Host
@@ -93,7 +93,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def lock_folder(prefix: Path) -> Path:
-    return prefix / OWN / "lock"
+    return state(prefix) / "lock"
 
 
 def built_at(prefix: Path) -> int:
@@ -129,4 +129,4 @@ def is_complete(prefix: Path) -> bool:
 
 
 def _path(prefix: Path) -> Path:
-    return prefix / OWN / "record.json"
+    return state(prefix) / "record.json"

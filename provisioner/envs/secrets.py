@@ -8,12 +8,13 @@ from pathlib import Path
 
 from provisioner.core import files
 from provisioner.core.redact import is_secret, remember_secrets
-from provisioner.envs.store import OWN, Store, remove_tree
+from provisioner.envs.store import Store, remove_tree
+from provisioner.image.layout import state
 from provisioner.lock.variables import placeholder
 
 
 def of_generation(prefix: Path) -> Path:
-    return prefix / OWN / "secrets"
+    return state(prefix) / "secrets"
 
 
 def for_next_build(store: Store, name: str, lock: Path) -> Path:

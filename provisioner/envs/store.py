@@ -3,9 +3,12 @@
 envs/NAME -> ../generations/NAME/NAME-3
 generations/NAME/NAME-3/             a conda prefix, with its lock and record under .provision/
 generations/NAME/leases/NAME-3/      who is using it
+generations/NAME/NAME-3.image/       only for an image; see `image.layout`
 """
 
 import contextlib
+import errno
+import itertools
 import os
 import re
 import shutil
@@ -16,9 +19,11 @@ from pathlib import Path
 from provisioner.core import locking, ownership
 from provisioner.core.errors import BadInput
 from provisioner.core.names import checked_name, is_name
+from provisioner.image import layout, view
+from provisioner.image.layout import state
 
-OWN = ".provision"
-"""The folder of a generation that holds provision's own files."""
+OWN = layout.OWN
+"""The folder of a generation that holds provision's own files. Those that change are in `state`."""
 _REJECTED = "rejected"
 """Marks a generation that the name was rolled back from."""
 _CAME_FROM = "came-from"
@@ -66,7 +71,7 @@ class Store:
         return [
             prefix
             for prefix in self.generations(name)
-            if (prefix / OWN / "record.json").is_file() and not (prefix / OWN / _REJECTED).exists()
+            if (state(prefix) / "record.json").is_file() and not (state(prefix) / _REJECTED).exists()
         ]
 
     def previous(self, name: str) -> Path | None:
@@ -76,7 +81,7 @@ class Store:
         with contextlib.suppress(OSError, ValueError):
             if (
                 current
-                and (earlier := current.with_name((current / OWN / _CAME_FROM).read_text())) in accepted
+                and (earlier := current.with_name((state(current) / _CAME_FROM).read_text())) in accepted
             ):
                 return earlier
         older = [prefix for prefix in accepted if not current or number(prefix) < number(current)]
@@ -95,12 +100,15 @@ class Store:
 
     def next_prefix(self, name: str) -> Path:
         self.folder(name).mkdir(parents=True, exist_ok=True)
-        return self.folder(name) / f"{name}-{max(map(number, self.generations(name)), default=0) + 1}"
+        numbers = itertools.count(max(map(number, self.generations(name)), default=0) + 1)
+        prefixes = (self.folder(name) / f"{name}-{each}" for each in numbers)
+        # An image whose prefix was deleted by hand must not be taken for the new generation's.
+        return next(prefix for prefix in prefixes if not layout.is_image(prefix))
 
     def advance(self, name: str, prefix: Path) -> None:
         """Moves the name to a new generation, or back to a kept one. A rollback undoes either."""
         if before := self.current(name):
-            (prefix / OWN / _CAME_FROM).write_text(before.name)
+            (state(prefix) / _CAME_FROM).write_text(before.name)
         self._flip(name, prefix)
 
     def roll_back(self, name: str, prefix: Path) -> None:
@@ -109,7 +117,7 @@ class Store:
         # The rollback has already happened, so a full disk must not make it fail.
         with contextlib.suppress(OSError):
             if before:
-                (before / OWN / _REJECTED).touch()
+                (state(before) / _REJECTED).touch()
 
     def _flip(self, name: str, prefix: Path) -> None:
         link = self.link(name)
@@ -121,7 +129,10 @@ class Store:
 
     def delete(self, prefix: Path) -> None:
         # Delete the record first, so that an interrupted deletion cannot look like a finished generation.
-        (prefix / OWN / "record.json").unlink(missing_ok=True)
+        (state(prefix) / "record.json").unlink(missing_ok=True)
+        if layout.is_image(prefix):
+            view.hide(prefix)
+            remove_tree(layout.folder(prefix))
         remove_tree(prefix)
         shutil.rmtree(self.leases(prefix), ignore_errors=True)
         for emptied in (prefix.parent / "leases", prefix.parent):
@@ -180,9 +191,17 @@ def number(prefix: Path) -> int:
 
 
 def remove_tree(path: Path) -> None:
-    """Deletes a tree, even if some package installed read-only folders in it. Follows no link."""
+    """Deletes a tree, even if some package installed read-only folders in it. Follows no link.
+
+    A mount point, such as the prefix of an image that is being built, is only emptied.
+    """
     shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
+    if path.exists() and not path.is_symlink():
         for folder, _, _ in os.walk(path):
-            os.chmod(folder, stat.S_IRWXU)
-        shutil.rmtree(path)
+            os.chmod(folder, stat.S_IMODE(os.stat(folder).st_mode) | stat.S_IRWXU)
+    try:
+        if path.exists():
+            shutil.rmtree(path)
+    except OSError as failure:
+        if failure.errno != errno.EBUSY or any(path.iterdir()):
+            raise

@@ -25,6 +25,7 @@ from provisioner.envs.activation import (
 from provisioner.envs.cxx_runtime import link_runtime, runtime_folder
 from provisioner.envs.store import check_location
 from provisioner.envs.toolkit import hide_system_nvcc, link_toolkit, toolkit_folder
+from provisioner.image import layout, workspace
 from provisioner.install import addresses
 from provisioner.install.pip_layer import PipInstallation
 from provisioner.lock import variables as brought
@@ -36,7 +37,7 @@ from provisioner.target.site_toolkit import toolkit_release
 from provisioner.tools.process import beside
 
 
-def check_buildable(context: Context, stack: LockedStack) -> None:
+def check_buildable(context: Context, stack: LockedStack, prefix: Path | None) -> None:
     """Raises an error for anything that is known to prevent the build before a download starts."""
     settings, compiler = context.settings, stack.entry.compiler
     check_location(settings.home, "PROVISION_HOME")
@@ -54,7 +55,14 @@ def check_buildable(context: Context, stack: LockedStack) -> None:
         site = toolkit_release(settings.cuda_home) if settings.cuda_home else None
         if fault := extensions.site_fault(compiler.cuda, site, compiler.packages):
             raise NoStack(fault.message, fault.remedy, cause=fault.cause)
-    space.check_space(stack, settings.home, context.cache)
+    is_image = bool(prefix and layout.is_image(prefix))
+    local = workspace.made() if is_image else None
+    space.check_space(stack, settings.home, context.cache, local)
+    # The files of an earlier trial are counted as used, but this build replaces them.
+    if prefix and not (prefix / "conda-meta").exists():
+        space.check_files(stack, local or prefix, context.cache, is_image=is_image)
+    if is_image:
+        context.squashfs  # noqa: B018 (If the programs cannot be had, say so before building.)
 
 
 def install_packages(

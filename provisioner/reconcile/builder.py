@@ -140,7 +140,7 @@ class Builder:
     def _build(self, attempt: Attempt, stack: LockedStack, *, was_whole: bool) -> None:
         context, goal, prefix, before = self.context, self.goal, self.prefix, self._wheels
         refetch = len(attempt.made(Action.DOWNLOAD_AGAIN))
-        environment.check_buildable(context, stack)
+        environment.check_buildable(context, stack, prefix)
         pip = PipInstallation(context, prefix, stack, goal.project, added=goal.overrides.with_)
         self._wheels = None
         if not before or before[1] != refetch or not _only_adds(before[0], stack):

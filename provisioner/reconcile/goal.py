@@ -44,6 +44,8 @@ class Goal(Struct, frozen=True, kw_only=True):
     """How many seconds mending may take."""
     reuse: bool = False
     """Whether an existing generation and its lock may be the answer."""
+    image: bool | None = None
+    """Whether the generation is one file. With None, it is of the same kind as the current one."""
     deep: bool = False
     """Whether to hash files again, even those that have passed before."""
     remedy: str = ""

@@ -22,6 +22,7 @@ from provisioner.core.findings import distinct
 from provisioner.core.report import Report, noting
 from provisioner.envs import activation, local_sources, record
 from provisioner.envs.environment import Environment, current, open_environment
+from provisioner.image import layout
 from provisioner.lock import freshness
 from provisioner.lock.inputs import of_project
 from provisioner.lock.model import Lock
@@ -90,6 +91,7 @@ def _kept(context: Context, goal: Goal, wanted: Chosen | Resolution) -> Iterator
     """The project's other generations that may have the lock that is wanted, the newest first."""
     in_use = context.store.current(goal.name)
     others = [prefix for prefix in reversed(context.store.accepted(goal.name)) if prefix != in_use]
+    others = [prefix for prefix in others if layout.is_image(prefix) == bool(goal.image)]
     if not others or not goal.project:
         return
     digest = (
@@ -110,6 +112,8 @@ def _has_stack(goal: Goal, chosen: Chosen, found: Environment) -> bool:
     return (
         found.record.stack == chosen.stack.entry.folder
         and (found.record.project == goal.root or not chosen.stack.entry.local)
+        and layout.is_image(found.prefix) == bool(goal.image)
+        and not layout.needs_mount(found.prefix)
         and not activation.faults(found.prefix)
         and not local_sources.changed(found)
     )

@@ -18,6 +18,10 @@ _FULL = re.compile(
     r"No space left on device|[Qq]uota exceeded \(os|Disk quota exceeded|libmamba Write failed"
 )
 _REMEDY = "Run `provision clean --cache`, or set PROVISION_HOME, PROVISION_CACHE or TMPDIR to a larger disk."
+QUOTA_REMEDY = (
+    "`quota -s` or `lfs quota` shows which. Run `provision clean --cache`. "
+    "If it is the files, add --image to `provision create`."
+)
 
 
 class DiskFull(InstallFailed):
@@ -28,6 +32,8 @@ class DiskFull(InstallFailed):
 
 def disk_full(said: str) -> DiskFull | None:
     found = next(filter(_FULL.search, said.splitlines()), None)
+    if found and "uota exceeded" in found:
+        return DiskFull(f"A quota on bytes or on files is used up: {redact(found.strip())}", QUOTA_REMEDY)
     return DiskFull(f"A disk is full: {redact(found.strip())}", _REMEDY) if found else None
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from provisioner.commands.common import lost_changes, staleness
+from provisioner.commands.common import images, lost_changes, staleness
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.errors import ProvisionError
@@ -43,13 +43,16 @@ def apply(
     accepted: Callable[[Lock], record.Invocation | None] | None = None,
 ) -> Outcome:
     """`accepted` is called once a new generation has passed, before the name moves to it."""
-    with _new_prefix(context, goal.name) as prefix:
+    goal = images.decided(context, goal)
+    with _new_prefix(context, goal) as prefix:
         result = reconcile(context, goal, wanted, prefix)
-    (build,) = result.builds
+        (build,) = result.builds
+        if not build.reused:
+            folder.write_lock(record.lock_folder(prefix), build.chosen.lock)
+            build = images.packed(context, goal, wanted, build, prefix) if goal.image else build
     if build.reused:
         context.store.delete(prefix)
         return _reuse(context, goal, build, build.reused)
-    folder.write_lock(record.lock_folder(prefix), build.chosen.lock)
     outcome, before = _concluded(goal, build), current(context.store, goal.name)
     if outcome.report.verdict == "failed" or (goal.command and build.report.is_bad and not build.is_mended):
         state = "is unchanged" if context.store.current(goal.name) else "was not created"
@@ -76,8 +79,8 @@ def apply(
 
 
 @contextlib.contextmanager
-def _new_prefix(context: Context, name: str) -> Iterator[Path]:
-    store = context.store
+def _new_prefix(context: Context, goal: Goal) -> Iterator[Path]:
+    store, name = context.store, goal.name
     for old in store.generations(name):  # A partial or failed one is never resumed.
         if (
             not record.is_complete(old)
@@ -87,7 +90,8 @@ def _new_prefix(context: Context, name: str) -> Iterator[Path]:
             store.delete(old)
     prefix = store.next_prefix(name)
     try:
-        yield prefix
+        with images.building(prefix) if goal.image else contextlib.nullcontext():
+            yield prefix
     except BaseException:
         with contextlib.suppress(OSError):
             store.delete(prefix)

@@ -6,7 +6,7 @@ from pathlib import Path
 from provisioner.context import Context
 from provisioner.core.errors import BadInput
 from provisioner.envs import secrets
-from provisioner.envs.environment import open_environment
+from provisioner.envs.environment import read_environment
 from provisioner.lock import variables
 from provisioner.request.model import Overrides
 
@@ -21,7 +21,7 @@ def filled(
     for prefix in (store.current(name), *reversed(store.generations(name))):
         with contextlib.suppress(BadInput):
             if prefix and variables.unknown_secrets(overrides):
-                found = open_environment(prefix)
+                found = read_environment(prefix)
                 if found.record.project == project:
                     overrides = variables.with_secrets(overrides, found.lock.overrides.variables)
     return overrides

@@ -11,7 +11,7 @@ from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput
 from provisioner.core.findings import Finding, warning
 from provisioner.core.redact import conceal
-from provisioner.envs.environment import open_environment, project_of
+from provisioner.envs.environment import project_of, read_environment
 from provisioner.lock import folder
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import Project
@@ -40,7 +40,7 @@ def find_lock(context: Context, name: str, path: Path, lock_folder: Path | None,
 
 def _found(context: Context, name: str, path: Path, lock_folder: Path | None, *, named: bool) -> FoundLock:
     if lock_folder is None and (prefix := context.store.current(name)):
-        found = open_environment(prefix)
+        found = read_environment(prefix)
         given = found.lock.overrides
         own = read_project(path, extras=given.extras, groups=given.groups) if named else None
         return FoundLock(found.lock, (found.stack,), own or project_of(found))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from provisioner.core.causes import Cause
 from provisioner.core.findings import Finding, listed, warning
 from provisioner.envs.environment import Environment
+from provisioner.image import layout
 from provisioner.lock import freshness
 from provisioner.request import additions
 from provisioner.request.model import Overrides
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def of_files(before: Environment) -> Iterator[Finding]:
-    changed = integrity.edits(before.prefix)
+    changed = {} if layout.is_image(before.prefix) else integrity.edits(before.prefix)
     for how in ("edited", "added", "deleted"):
         if paths := sorted(path for path in changed if changed[path] == how):
             log.info("%s in %s: %s", how.capitalize(), before.prefix, ", ".join(paths))

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from provisioner.commands import create
-from provisioner.commands.common import generations, lock_inputs, save_journal, staleness
+from provisioner.commands.common import generations, images, lock_inputs, save_journal, staleness
 from provisioner.commands.common.file_edits import FileEdits
 from provisioner.commands.common.generations import Outcome
 from provisioner.context import Context
@@ -156,6 +156,7 @@ class Edit:
 @contextlib.contextmanager
 def editing(context: Context, goal: Goal, names: Sequence[str], *, save: bool) -> Iterator[Edit]:
     with context.store.exclusive(goal.name, context.step):
+        goal = images.decided(context, goal)
         found = open_environment(context.store.existing(goal.name))
         if save and not staleness.project_path(context, found):
             raise BadInput(f"{goal.name} has no project of yours to save in.", "Leave out --save.")

@@ -12,7 +12,7 @@ from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput
 from provisioner.core.findings import Finding, listed, warning
 from provisioner.envs import file_stamps, local_sources, record
-from provisioner.envs.environment import Environment, open_environment
+from provisioner.envs.environment import Environment, read_environment
 from provisioner.lock import folder, freshness, variables
 from provisioner.project.digests import USUAL_FILES
 from provisioner.project.model import Project
@@ -24,7 +24,7 @@ def of(context: Context, prefix: Path) -> Finding | None:
     """Reads nothing of the project while its files are untouched."""
     # Damage is for `verify` to report, and others may use an environment whose project they cannot see.
     with contextlib.suppress(BadInput, OSError):
-        return None if file_stamps.is_untouched(prefix) else _compared(context, open_environment(prefix))
+        return None if file_stamps.is_untouched(prefix) else _compared(context, read_environment(prefix))
     return None
 
 
