@@ -98,7 +98,7 @@ def mend(
     verbose: Verbose = False,
     json: Json = False,
 ) -> int:
-    """Run your real command in the sandbox, and change packages until it gets past its error.
+    """Change packages until your command gets past its error.
 
     Examples:
       provision mend -- python train.py --data /scratch/imagenet

@@ -26,6 +26,8 @@ _PROJECT_ROOT = re.compile(r"file:///\$\{PROJECT_ROOT\}|\{root:uri\}")
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 # Older releases of pip accepted `>=1.7.*` and `>=1.7+cu113`, so older requirements files contain them.
 _LOOSE_BOUND = re.compile(r"([<>]=?\s*\d[\d.]*?)(?:\.\*|\+[\w.]+)")
+# They also accepted a word, as in `>=latest`, and took it for earlier than every release.
+_WORD_BOUND = re.compile(r">=?\s*[A-Za-z_]+\s*$")
 
 
 def is_name(text: str) -> bool:
@@ -57,7 +59,7 @@ def parse_requirement(text: str, origin: Origin) -> PipRequirement:
 def _from_index(text: str, origin: Origin) -> PipRequirement:
     head, _, marker = text.partition(";")
     try:
-        parsed = Requirement(_LOOSE_BOUND.sub(r"\1", head))
+        parsed = Requirement(_WORD_BOUND.sub("", _LOOSE_BOUND.sub(r"\1", head)))
     except InvalidRequirement:
         raise _invalid(text) from None
     if parsed.url or re.search(r"\\|\d{100}", head) or not names_versions(parsed.specifier):

@@ -2,6 +2,9 @@ import time
 
 import pytest
 
+from provisioner.project.formats.pip_spec import parse_requirement
+from provisioner.project.model import Origin
+
 SETUP = "from setuptools import setup\nsetup(name='own', extras_require={'plots': ['seaborn']})"
 
 
@@ -124,3 +127,8 @@ def test_a_long_file_is_read_quickly(repo):
     start = time.process_time()
     assert len(repo.lines({"requirements.txt": "".join(f"lib{n}=={n}\n" for n in range(5000))})) == 5000
     assert time.process_time() - start < 5
+
+
+def test_a_lower_bound_that_is_a_word_admits_every_release():
+    found = parse_requirement("jax[cuda]>=latest", Origin("requirements.txt"))
+    assert (found.name, found.extras, found.specifier) == ("jax", ("cuda",), "")
