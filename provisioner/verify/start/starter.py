@@ -288,7 +288,8 @@ class Starter:
         installed = inventory.installed(self.interpreter.prefix)
         for package in (installed[p.name] for p in local if p.path == "." and p.name in installed):
             scripts = PathDistribution(package.record).entry_points.select(group="console_scripts")
-            yield from ((script.name, script.module) for script in scripts)
+            own = (each for each in scripts if self.reader.is_own_module(each.module.partition(".")[0]))
+            yield from ((script.name, script.module) for script in own)
 
 
 def _arguments(entry: Entry) -> list[str]:
