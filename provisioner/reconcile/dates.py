@@ -82,7 +82,7 @@ class DateTrials:
         amendments += python_move(
             plan.python, python, f"The packages of {day} need Python {python} or older."
         )
-        return together(self.failure, amendments, *(ANOTHER_PLAN if held else ()))
+        return together(self.failure, amendments, Action.FOLLOW_ALL, *(ANOTHER_PLAN if held else ()))
 
     def _narrowed(self, good: LockedStack) -> Candidate | None:
         """Holds as few packages as it can at their versions in `good`, and leaves the date alone."""

@@ -44,6 +44,10 @@ _NETWORK = re.compile(
     r"|Git operation failed|network was disabled|could not be queried|error decoding response body|timed out"
     r"|Unsupported `Content-Type`|Received some unexpected|Failed to extract archive"
 )
+_LATE = (
+    r"`([\w.-]+)` was filtered by `exclude-newer[^\n]*?(?:is v\S+, pub|version, v\S+, was pub)"
+    r"|\b([\w.-]+)(?:[\[{][^\]}]*[\]}])?>\S+ (?:was|were) published after the exclude newer time"
+)
 _UNDATED = re.compile(r"`?([\w.-]+?)-\d\S* is missing an upload date")
 _UNOFFERED = re.compile(
     r"([\w.-]+) was not found|no versions? of ([\w.-]+)|\bonly ([\w.-]+)\S* is available"
@@ -571,10 +575,5 @@ def _conflict(said: str) -> Failure:
         packages=tuple(re.findall(r"you require ([\w-]+)", reasoning)),
         versions=dict(re.findall(r"\bonly ([\w.-]+)[<>=]=(\S+) is available", reasoning)),
         absent=tuple(map("".join, re.findall(absent, reasoning))),
-        late=tuple(
-            re.findall(
-                r"`([\w.-]+)` was filtered by `exclude-newer[^\n]*?(?:is v\S+, pub|version, v\S+, was pub)",
-                said,
-            )
-        ),
+        late=tuple(dict.fromkeys(map("".join, re.findall(_LATE, said)))),
     )

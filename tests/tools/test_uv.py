@@ -67,6 +67,15 @@ def test_a_pin_that_came_after_the_date_is_late():
     assert _conflict(said).late == ("triton",)
 
 
+def test_a_lower_bound_that_came_after_the_date_is_late(uv, publish):
+    publish("main", "a", {"1": 2020, "2": 2022})
+    with pytest.raises(Unresolvable) as raised:
+        resolve(uv, "a>=2")
+    assert raised.value.failure.late == ("a",)
+    said = "Because b>1.1 was published after the exclude newer time and c==2 depends on b>=1.3, we can"
+    assert _conflict(said).late == ("b",)
+
+
 def test_an_index_with_dates_gives_no_note(uv, publish):
     publish("main", "a", {"1": 2020, "2": 2022})
     assert (resolve(uv, "a"), uv.notes) == ({"a": "1"}, [])
