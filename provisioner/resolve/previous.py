@@ -53,8 +53,9 @@ class Previous(Struct, frozen=True):
     ) -> Iterator[Amendment]:
         """Those that were made for a package which the new stack lacks.
 
-        `resolved` has the Python packages that its requirements lead to. The first locks do not say who
-        needed an addition, so those count only if the stack `is_tested`, and the tests can tell.
+        `resolved` has the Python packages that its requirements lead to. It may not be known who needs an
+        addition: the first locks do not say, and its first user may have gone while another needed it. Such
+        an addition counts only if the stack `is_tested`, since then the tests can tell.
         """
 
         def names(of: LockedStack) -> set[str]:
@@ -64,7 +65,8 @@ class Previous(Struct, frozen=True):
         gone = names(self.stack) - names(stack) if self.stack else set()
         for each in inherited:
             is_orphan = not gone.isdisjoint((*(each.needed_by or ()), each.package))
-            is_doubtful = each.action in _ADDING and each.needed_by is None and bool(gone) and is_tested
+            is_unknown = each.needed_by is None or not names(stack).issuperset(each.needed_by)
+            is_doubtful = each.action in _ADDING and is_unknown and bool(gone) and is_tested
             if each.action is Action.FROM_CONDA:
                 yield from [each] if each.package not in resolved else ()
             elif each.action in (*_ADDING, Action.HOLD) and (is_orphan or is_doubtful):

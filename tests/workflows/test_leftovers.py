@@ -27,13 +27,13 @@ def drop(provision, project, name):
 @pytest.mark.parametrize("says_who", [True, False], ids=["new lock", "lock without needed_by"])
 def test_it_stays_for_the_second_user_and_goes_with_that(provision, says_who):
     project = needing_yaml(provision, ["aaa", "bbb", "bystander"])
-    for name, gone in (("aaa", ["aaa"]), ("bbb", ["bbb", "pyyaml"])):
-        manifest = next(provision.home.glob("envs/*/.provision/lock/lock.toml"))
-        text, count = re.subn(rf'needed_by = \[\s*"{name}",\s*\]\n', "", manifest.read_text())
-        assert count == 1
-        if not says_who:
-            manifest.write_text(text)
-        assert drop(provision, project, name) == dict.fromkeys(gone)
+    manifest = next(provision.home.glob("envs/*/.provision/lock/lock.toml"))
+    text, count = re.subn(r'needed_by = \[\s*"aaa",\s*\]\n', "", manifest.read_text())
+    assert count == 1
+    if not says_who:
+        manifest.write_text(text)
+    assert drop(provision, project, "aaa") == {"aaa": None}
+    assert drop(provision, project, "bbb") == {"bbb": None, "pyyaml": None}
 
 
 def test_what_the_project_itself_imports_stays(provision):
