@@ -275,3 +275,8 @@ def test_with_no_sandbox_nothing_is_started_and_the_reason_is_given(start, monke
     started = start(DEAD)
     assert (started.project.status, "Landlock" in started.findings[0].message) == ("unchecked", True)
     assert start(DEAD, "main.py").project.status == "broken"
+
+
+def test_a_module_that_the_project_puts_on_the_path_is_not_missing(start):
+    code = "import sys\nsys.path.append('outer')\nimport inner"
+    assert start({"main.py": code, "outer/__init__.py": "", "outer/inner/__init__.py": ""}).failures == ()

@@ -87,7 +87,8 @@ class FailureReader:
         return replace(failure, stage=stage, test=test, exception=_steady(said), frames=frames or (("", 0),))
 
     def is_own_module(self, name: str) -> bool:
-        return name in self._own_modules
+        """Whether any file or folder of the project has this name. Its code may put that on the path."""
+        return any(name in (file.stem, file.parent.name) for file in self._sources)
 
     def owner(self, module: str) -> str | None:
         """The installed distribution that has the module's package."""
@@ -182,14 +183,14 @@ class FailureReader:
         return owners
 
     @cached_property
+    def _sources(self) -> list[Path]:
+        folders = walk(self.root, depth=4, folders=2000) if self.root else ()
+        return [file for files in folders for file in files if file.suffix == ".py"]
+
+    @cached_property
     def _own_modules(self) -> set[str]:
         """What could be imported from the project by a name of one part, given the right path."""
-        sources = [
-            file
-            for files in (walk(self.root, depth=4, folders=2000) if self.root else ())
-            for file in files
-            if file.suffix == ".py"
-        ]
+        sources = self._sources
         packages = {file.parent for file in sources if file.name == "__init__.py"}
         places = {
             *(file for file in sources if file.name != "__init__.py"),

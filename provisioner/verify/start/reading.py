@@ -47,8 +47,7 @@ class CodeCheck:
 
     def _missing_names(self, uses: Sequence[Use]) -> Iterator[Failure]:
         def owner(use: Use) -> str | None:
-            name = use.text.partition("(")[0]
-            return None if self.reader.is_own_module(name.partition(".")[0]) else self.reader.owner(name)
+            return self.reader.owner(use.text.partition("(")[0])
 
         named = [use for use in uses if use.kind == "name" and "." in use.text and owner(use)]
         steps = [("look_up", {"use": use.text}) for use in named]
