@@ -124,7 +124,9 @@ class Failure(Struct, frozen=True):
     in_project: bool = False
     """Whether the missing module is somewhere in the project's tree."""
     latent: bool = False
-    """Whether it is in code that may never run."""
+    """Whether it was found by reading code that did not run."""
+    conditional: bool = False
+    """Whether that code is also under a condition, so that only a short search is worth it."""
     following: tuple["Failure", ...] = ()
     """The other modules that are known to be missing, so that one build can add them all."""
     exception: str = ""

@@ -107,7 +107,12 @@ class ReleaseTrials:
         first, second = (newer, older) if likely in newer else (older, newer)
         hint = first.index(likely) if likely in first else None
         found = nearest_passing(
-            first, second, hint, outcome, quick=failure.latent, windows=failure.kind is not Kind.RAISED
+            first,
+            second,
+            hint,
+            outcome,
+            quick=failure.conditional,
+            windows=failure.kind is not Kind.RAISED and not failure.latent,
         )
         return (by_version[found], results[found][1]) if found else None
 

@@ -65,4 +65,13 @@ class CodeCheck:
 
 def _found(kind: Kind, name: str, said: str, use: Use, *packages: str) -> Failure:
     message = f"{said} ({use.file}:{use.line})"
-    return Failure(kind, message, Stage.START, packages=packages, test=READING, name=name, latent=True)
+    return Failure(
+        kind,
+        message,
+        Stage.START,
+        packages=packages,
+        test=READING,
+        name=name,
+        latent=True,
+        conditional=not use.certain,
+    )
