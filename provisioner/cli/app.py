@@ -1,11 +1,13 @@
 """Runs one command, and turns its result or its exception into an exit status."""
 
+import contextlib
 import errno
 import logging
 import os
 import sys
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 
 import typer
 
@@ -15,6 +17,7 @@ from provisioner.cli.progress import log_path
 from provisioner.core.causes import Cause
 from provisioner.core.errors import INTERRUPTED, BadInput, InstallFailed, ProvisionError
 from provisioner.core.findings import Finding, error
+from provisioner.core.settings import load_settings
 from provisioner.tools import disk
 
 
@@ -70,6 +73,14 @@ def _from_system(failure: OSError) -> ProvisionError:
         return InstallFailed(
             message, "Free some space, or set PROVISION_HOME to a larger disk.", cause=Cause.DISK_FULL
         )
-    return BadInput(
-        message, "Check the path and its permissions. PROVISION_HOME must be a folder that you can write."
-    )
+    return BadInput(message, _permission_remedy(failure.filename))
+
+
+def _permission_remedy(path: object) -> str:
+    """Names the settings only if the path is one of theirs, or is on the way to one."""
+    with contextlib.suppress(ProvisionError, OSError):
+        settings, place = load_settings(Path.cwd(), lenient=True), Path(str(path)).absolute()
+        for variable, folder in (("PROVISION_HOME", settings.home), ("PROVISION_CACHE", settings.cache)):
+            if place.is_relative_to(folder) or folder.is_relative_to(place):
+                return f"Check the path and its permissions. {variable} must be a folder that you can write."
+    return "Check the path and its permissions. If the project is read-only, work in a copy of it."

@@ -12,7 +12,7 @@ from provisioner.cli.options import Json, MachineOptions, Overwrite, RequireGpu,
 def doctor(
     machine: MachineOptions,
     environment: Annotated[
-        str | None, Argument(metavar="[NAME|PREFIX]", help="By default, the active one.")
+        str | None, Argument(metavar="[NAME|PREFIX]", help="By default, the active one or the project's.")
     ] = None,
     require_gpu: RequireGpu = False,
     json: Json = False,
@@ -43,7 +43,7 @@ def doctor(
 def report(
     machine: MachineOptions,
     environment: Annotated[
-        str | None, Argument(metavar="[NAME|PREFIX]", help="By default, the active one.")
+        str | None, Argument(metavar="[NAME|PREFIX]", help="By default, the active one or the project's.")
     ] = None,
     file: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write it.")] = Path(
         "provision-report.json"

@@ -207,11 +207,12 @@ def rollback(name: Name = None, json: Json = False) -> None:
       provision rollback my-env
     """
     name, context = environment_name(name, "rollback {}", destructive=True)
-    prefix, verdict = environments.rollback(context, name)
+    prefix, verdict, changes = environments.rollback(context, name)
     if json:
-        output.document({"prefix": prefix, "verdict": verdict, "findings": []})
+        output.document({"prefix": prefix, "verdict": verdict, "changes": changes, "findings": []})
     else:
         output.line(f"{name} is now {prefix}, last found {verdict}.")
+        output.changes(changes)
 
 
 def remove(name: Name = None, force: Force = False, json: Json = False) -> None:
@@ -225,7 +226,7 @@ def remove(name: Name = None, force: Force = False, json: Json = False) -> None:
     if json:
         output.document({"removed": removed, "findings": []})
     else:
-        output.line(f"Removed {name}.")
+        output.line(f"Removed {name}{' and its Jupyter kernel' * any(p.suffix == '.json' for p in removed)}.")
 
 
 def clean(

@@ -92,10 +92,7 @@ class SourceOptions:
             lenient=project is None,
         )
         output.early(settings.notes)
-        context = Context(settings, step)
-        context.tell = lambda finding: output.early([finding])
-        output.early(save_journal.recover(context.store))
-        return context
+        return _context(settings)
 
 
 def environment_name(
@@ -131,7 +128,12 @@ def here(*, destructive: bool = False, folder: Path | None = None) -> Context:
             "With this folder's settings ignored, it is unclear which home is meant.",
             "Set PROVISION_HOME, or run this in another folder.",
         )
+    return _context(settings)
+
+
+def _context(settings: Settings) -> Context:
     context = Context(settings, step)
+    context.tell = lambda finding: output.early([finding])
     output.early(save_journal.recover(context.store))
     return context
 

@@ -1,6 +1,6 @@
 """A plan, as a table and as JSON."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -29,7 +29,7 @@ def brief(summary: "Summary") -> str:
         *(f"{name} {version}" for name, version in summary.frameworks.items()),
     ]
     parts += [f"{name} {version} (CPU)" for name, version in summary.cpu_frameworks.items()]
-    return ", ".join([*parts, f"CUDA {summary.cuda}" if summary.cuda else "no CUDA"])
+    return ", ".join([*parts, f"CUDA {summary.cuda}" if summary.cuda else "CPU only"])
 
 
 def headline(summary: "Summary") -> str:
@@ -37,13 +37,16 @@ def headline(summary: "Summary") -> str:
     return f"{brief(summary)}{hosts and f', for {hosts}'}, as of {summary.as_of}"
 
 
-def minor(stacks: "Iterable[LockedStack]", findings: Iterable[Finding]) -> list[Finding]:
+def minor(stacks: "Sequence[LockedStack]", findings: Iterable[Finding]) -> list[Finding]:
     """The notes on how the project was read and locked. What it sets, runs or sends is never among them."""
-    locked = {note for stack in stacks for note in stack.entry.notes}
+    from provisioner.lock import repair_news
+
+    locked, repairs = {note for stack in stacks for note in stack.entry.notes}, repair_news.notes_of(stacks)
     return [
         each
         for each in findings
-        if each.severity == "info" and (each in locked or each.cause in (Cause.PROJECT_DATE, Cause.CHANGED))
+        if each in repairs
+        or (each.severity == "info" and (each in locked or each.cause in (Cause.PROJECT_DATE, Cause.CHANGED)))
     ]
 
 

@@ -26,7 +26,8 @@ class _Redacting(logging.Formatter):
 
 @contextlib.contextmanager
 def step(text: str) -> Iterator[None]:
-    text, started = conceal(text), time.monotonic()
+    """A terminal shows the step while it lasts. In a pipe, each step has a line."""
+    text = conceal(text)
     _log.info("%s", text)
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         print(f"{text} ...", file=sys.stderr, flush=True)
@@ -46,7 +47,6 @@ def step(text: str) -> Iterator[None]:
 
         with _reporting(show, _SCREEN_SECONDS):
             yield
-    console.print(f"{text} ({time.monotonic() - started:.1f} s)", style="dim", markup=False, highlight=False)
 
 
 def _print_line(now: str) -> None:

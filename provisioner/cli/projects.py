@@ -25,6 +25,7 @@ from provisioner.cli.options import (
 from provisioner.cli.progress import keep_log
 from provisioner.commands.common import default_name
 from provisioner.core.errors import BadInput
+from provisioner.core.redact import conceal
 
 if TYPE_CHECKING:
     from provisioner.commands.common.generations import Outcome
@@ -94,9 +95,9 @@ def plan(
     from provisioner.commands.common import lock_inputs
 
     path, context = project.locate(sources)
-    overrides = project.overrides(context)
+    earlier, overrides = plan_command.earlier_lock(context, path, project.overrides(context))
     found = lock_inputs.read(path, overrides)
-    result = plan_command.plan(context, found, overrides, machine.resolve(context.settings))
+    result = plan_command.plan(context, found, overrides, machine.resolve(context.settings), earlier)
     if json:
         output.document(
             {
@@ -202,6 +203,8 @@ def lock(
     for stack in stacks:
         plans.show(stack.entry.plan) if verbose else output.line(plans.headline(stack.entry.plan))
     output.changes(written.changes, stacks=len(stacks) > 1)
+    for line in () if written.failed else written.repairs:
+        output.line(conceal(line))
     minor = () if verbose or written.failed else plans.minor(stacks, written.findings)
     output.findings(finding for finding in written.findings if finding not in minor)
     for stack, report in zip(stacks, written.reports, strict=False):
@@ -289,6 +292,8 @@ def show_outcome(name: str, outcome: "Outcome", as_json: bool, *, verbose: bool,
     if not as_json:
         plans.show(plan) if verbose else output.line(f"{name}: {plans.headline(plan)}")
         output.changes(outcome.changes, most=None if verbose else _MOST_CHANGES)
+        for line in outcome.repairs:
+            output.line(conceal(line))
         for path in outcome.written:
             output.line(f"Wrote {os.path.relpath(path)}")
     more = {

@@ -10,6 +10,7 @@ from provisioner.cli import output, plans
 from provisioner.cli.options import Json, Name, SourceOptions, environment_name
 from provisioner.core.errors import BadInput
 from provisioner.core.findings import listed
+from provisioner.core.redact import conceal
 
 if TYPE_CHECKING:
     from provisioner.commands.show import PackageNode, Shown
@@ -46,7 +47,8 @@ def show(
             *(n for key, n in shown.nodes.items() if key in above and n not in shown.chosen),
         ]
         fields = {"name": name, "prefix": shown.prefix, "project": shown.project, "python": shown.python}
-        more = {"verdict": shown.verdict, "plan": shown.plan, "findings": shown.findings}
+        more: dict[str, object] = {"verdict": shown.verdict, "plan": shown.plan, "findings": shown.findings}
+        more["amendments"] = plans.amendments([shown.stack])
         output.document({**fields, **more, "packages": list(map(_as_json, nodes))})
         return
     if outdated:
@@ -67,8 +69,12 @@ def _as_json(node: "PackageNode") -> dict[str, object]:
 
 
 def _show_all(name: str, shown: "Shown") -> None:
+    from provisioner.lock.repair_news import REPAIRS
+
     rows = [(node.name, node.version, node.layer, listed(node.via, 3)) for node in shown.chosen]
     output.table([("Package", "Version", "Layer", "Via"), *rows])
+    if repairs := dict.fromkeys(a.reason for a in shown.stack.entry.amendments if a.action in REPAIRS):
+        output.line("\nRepairs:" + "".join(f"\n  {conceal(reason)}" for reason in repairs))
     output.line(f"\n{name}: {plans.brief(shown.plan)}, last found {shown.verdict}")
     if shown.project:
         output.line(f"Project: {shown.project}")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from provisioner.commands.common import default_name
 from provisioner.context import Context
 from provisioner.core import ownership
 from provisioner.core.errors import BadInput
@@ -12,18 +13,20 @@ from provisioner.core.names import is_name
 from provisioner.core.report import requiring_gpu
 from provisioner.doctor import shells
 from provisioner.doctor.diagnosis import Diagnosis, Doctor
+from provisioner.envs import project_lookup
 from provisioner.image import view
 from provisioner.target.resolve import Target
 
 
-def locate(context: Context, environment: str | None) -> Path:
-    """The prefix of the environment with this name or path, or of the active one if none is given."""
+def locate(context: Context, environment: str | None, command: str = "doctor") -> Path:
+    """The prefix of the environment with this name or path, else of the active one, else the project's."""
     if environment is None:
         found = shells.active_prefix(os.environ)
-        if found is None:
+        if found is None and not project_lookup.nearest(context.store, project_lookup.upwards(Path.cwd())):
             raise BadInput(
                 "No conda environment or venv is active.", "Activate one, or give its name or its folder."
             )
+        found = found or context.store.existing(default_name.existing(context, f"{command} {{}}"))
     elif is_name(environment) and (current := context.store.current(environment)):
         found = current
     else:

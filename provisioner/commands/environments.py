@@ -16,6 +16,7 @@ from provisioner.envs import activation, cache, leases, record
 from provisioner.envs.environment import read_environment
 from provisioner.envs.store import downloads, remove_tree
 from provisioner.image import layout, workspace
+from provisioner.lock.changes import Change, between
 from provisioner.stack.plan import Summary
 
 _LATER = "Run this again when it has ended."
@@ -78,7 +79,7 @@ def activate(context: Context, name: str, shell: str | None) -> tuple[Path, str]
     return prefix, activation.activation_text(prefix, shell or activation.guess_shell())
 
 
-def rollback(context: Context, name: str) -> tuple[Path, Verdict]:
+def rollback(context: Context, name: str) -> tuple[Path, Verdict, tuple[Change, ...]]:
     store = context.store
     with store.exclusive(name, context.step):
         earlier = store.previous(name)
@@ -91,16 +92,23 @@ def rollback(context: Context, name: str) -> tuple[Path, Verdict]:
         if store.current(name):
             activation.check_usable(earlier)
         verdict = "failed" if activation.faults(earlier) else record.read_record(earlier).report.verdict
+        before = store.current(name)
+        changes: tuple[Change, ...] = ()
         store.roll_back(name, earlier)
-        return earlier, verdict
+        with contextlib.suppress(BadInput):  # A damaged generation is a reason to roll back.
+            old, new = (read_environment(prefix).stack for prefix in (before or earlier, earlier))
+            changes = tuple(between(old, new))
+        return earlier, verdict, changes
 
 
 def remove(context: Context, name: str, *, force: bool) -> list[Path]:
+    from provisioner.exports import jupyter
+
     store = context.store
     with store.exclusive(name, context.step):
         generations = store.generations(name)
         if not store.current(name) and not generations and not store.link(name).is_symlink():
-            store.existing(name)
+            raise BadInput(f"There is no environment {name!r} in {store.home}.", "Run `provision list`.")
         held = (lease for prefix in generations for lease in leases.live_leases(store.leases(prefix)))
         if not force and (users := [lease.describe() for lease in held]):
             raise InUse(f"{name} may be in use by {', '.join(users[:3])}.", "Wait, or add --force.")
@@ -108,7 +116,7 @@ def remove(context: Context, name: str, *, force: bool) -> list[Path]:
         for prefix in generations:
             remove_tree(downloads(prefix))
             store.delete(prefix)
-        return generations
+        return [*generations, *jupyter.remove_kernel(name, store.link(name))]
 
 
 def clean(context: Context, *, force: bool, with_cache: bool) -> tuple[list[Path], tuple[Finding, ...]]:

@@ -1,8 +1,9 @@
 """Explains a log in a file or on standard input."""
 
+import itertools
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,8 +11,9 @@ import webencodings
 from msgspec.structs import replace
 
 from provisioner.context import Context
+from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput
-from provisioner.core.findings import Finding
+from provisioner.core.findings import Finding, warning
 from provisioner.explain.host import UNKNOWN_HOST
 from provisioner.explain.notes import Notes
 from provisioner.explain.ranking import undecided
@@ -22,13 +24,15 @@ from provisioner.target.resolve import TargetOptions, resolve_target
 from provisioner.target.values import checked_arch, checked_driver, checked_glibc
 
 _BLOCK = 1 << 18
+_END = 64 << 20
+"""Of a file that is larger than twice this, so many bytes are read at each end."""
 _HOW = "Give the path of a log, or pipe one in: python train.py 2>&1 | provision explain"
 
 
 def explain(context: Context, source: str | None, machine: TargetOptions) -> tuple[Finding, ...]:
     """Returns at least one finding, even if the log shows no known error."""
     hosts = _hosts(machine, context.settings.profiles)
-    notes = Notes(webencodings.iter_decode(_chunks(source), "utf-8")[0], context.catalog)
+    notes = Notes(webencodings.iter_decode(_chunks(source, context.tell), "utf-8")[0], context.catalog)
     findings = explain_notes(notes, context.catalog, hosts=hosts)
     if any(finding.severity != "info" for finding in findings):
         return findings
@@ -53,24 +57,31 @@ def _hosts(machine: TargetOptions, profiles: Path) -> Sequence[Host]:
     return [replace(UNKNOWN_HOST, driver=driver, gpus=gpus, glibc=glibc, arch=arch)]
 
 
-def _chunks(source: str | None) -> Iterator[bytes]:
+def _chunks(source: str | None, tell: Callable[[Finding], None]) -> Iterator[bytes]:
     if source is None or source == "-":
         if sys.stdin is None or (source is None and sys.stdin.isatty()):
             raise BadInput(
                 "There is no log to explain.", f"{_HOW}. To paste one, give `-` and end with Ctrl-D."
             )
-        yield from _read(sys.stdin.buffer)
+        yield from _read(sys.stdin.buffer, tell)
         return
     try:
         with open(os.path.expanduser(source), "rb") as stream:
-            yield from _read(stream)
+            yield from _read(stream, tell)
     except OSError as failure:
         raise BadInput(f"Cannot read {source}: {failure.strerror}.", _HOW) from failure
 
 
-def _read(stream: BinaryIO) -> Iterator[bytes]:
+def _read(stream: BinaryIO, tell: Callable[[Finding], None]) -> Iterator[bytes]:
     """Stops at the first short read. Reading again would make a terminal wait for a second Ctrl-D."""
-    while True:
+    for blocks in itertools.count(1):
         yield (chunk := stream.read(_BLOCK))
         if len(chunk) < _BLOCK:
             return
+        if blocks * _BLOCK == _END and (size := os.fstat(stream.fileno()).st_size) > 2 * _END:
+            stream.seek((size - _END) // 2 * 2)  # An even place suits UTF-16 too.
+            message = (
+                f"Only the first and the last {_END >> 20} MiB of this log were read. "
+                "Line numbers do not count what lies between."
+            )
+            tell(warning(Cause.UNDECIDED, message, "A log that is piped in is read whole."))

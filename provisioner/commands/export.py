@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-import platformdirs
 
 from provisioner.commands.common import lock_inputs
 from provisioner.commands.common.lock_lookup import FoundLock, find_lock
@@ -21,7 +20,7 @@ from provisioner.core.settings import Slurm
 from provisioner.envs import inventory
 from provisioner.envs.activation import check_usable
 from provisioner.envs.environment import open_environment
-from provisioner.exports import checksum, conda_files, containers, formats, launchers, pip_files
+from provisioner.exports import checksum, conda_files, containers, formats, jupyter, launchers, pip_files
 from provisioner.exports.activation_script import activation_script
 from provisioner.exports.address_book import AddressBook
 from provisioner.exports.model import Source
@@ -121,7 +120,7 @@ def _from_environment(context: Context, order: ExportOptions) -> Export:
         document = launchers.sbatch(name, link, plan, slurm.flags(order.slurm))
     else:
         output = output if output is None or output.name == "kernel.json" else output / "kernel.json"
-        output = output or _own_kernel(name)
+        output = output or jupyter.kernel_file(name)
         document = launchers.kernel(name, link, plan)
     assert output is not None
     return Export({output: document.text}, distinct((*_misnamed(format_, output), *document.notes)))
@@ -141,7 +140,8 @@ def _with_ipykernel(context: Context, name: str) -> list[Finding]:
         )
     places = "".join(f" and to {os.path.relpath(path)}" for path in outcome.written)
     added = info(Cause.CHANGED, f"Added {_KERNEL} to {name}{places}; it is {report.verdict}.")
-    return [added, *(finding for finding in report.findings if finding.severity != "info")]
+    locked = outcome.stack.entry.notes
+    return [added, *(each for each in report.findings if each.severity != "info" and each not in locked)]
 
 
 def _find(context: Context, order: ExportOptions) -> tuple[FoundLock, LockedStack]:
@@ -154,11 +154,6 @@ def _find(context: Context, order: ExportOptions) -> tuple[FoundLock, LockedStac
     if len(found.stacks) == 1 and not order.target_named:
         return found, found.stacks[0]
     return found, choose_stack(context.catalog, found.lock, order.target()).stack
-
-
-def _own_kernel(name: str) -> Path:
-    data = os.environ.get("JUPYTER_DATA_DIR") or platformdirs.user_data_path("jupyter")
-    return Path(data, "kernels", name.lower(), "kernel.json")
 
 
 def _misnamed(format_: str, path: Path) -> Iterator[Finding]:

@@ -18,7 +18,7 @@ from provisioner.core.findings import Finding, distinct, error, info, warning
 from provisioner.core.report import Report
 from provisioner.envs import secrets
 from provisioner.envs.environment import current
-from provisioner.lock import folder, freshness, variables
+from provisioner.lock import folder, freshness, repair_news, variables
 from provisioner.lock.amendments import Action
 from provisioner.lock.changes import Change, differences
 from provisioner.lock.model import Lock, LockedStack
@@ -64,6 +64,7 @@ class Written(Struct, frozen=True):
     is_new: bool
     reports: tuple[Report, ...] = ()
     """From --verify. If one has failed, nothing was written."""
+    repairs: tuple[str, ...] = ()
 
     @property
     def failed(self) -> bool:
@@ -121,7 +122,8 @@ def write(context: Context, options: LockOptions, default_target: Callable[[], T
     notes += _dropped_hosts(options, on_disk, lock)
     if previous:
         notes += _unmoved(context, options, project, lock, moving, changes)
-    written = Written(lock, changes, distinct(notes), lock != on_disk, reports)
+    repairs = repair_news.since([previous], lock.stacks)
+    written = Written(lock, changes, distinct(notes), lock != on_disk, reports, repairs)
     if written.failed:
         return written
     folder.write_lock(options.place, lock)

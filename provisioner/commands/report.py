@@ -24,7 +24,7 @@ def write_report(
     if path.is_dir() or not os.access(path.parent, os.W_OK):
         raise BadInput(f"Cannot write {path}.", "Name a file in a folder of yours with --output.")
     outputs.check_output(path, is_bug_report, force=force)
-    prefix = _failed_build(context, environment) or doctor.locate(context, environment)
+    prefix = _failed_build(context, environment) or doctor.locate(context, environment, "report")
     with probe_process.recording() as transcript:
         found = doctor.diagnose(context, str(prefix), target, require_gpu=False)
     packages = inventory.conda_packages(prefix) | inventory.installed(prefix)

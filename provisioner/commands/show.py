@@ -16,6 +16,7 @@ from provisioner.envs import by_hand, editors, inventory, requirements
 from provisioner.envs.environment import Environment, open_environment, project_of
 from provisioner.envs.requirements import Key
 from provisioner.lock.amendments import Action
+from provisioner.lock.model import LockedStack
 from provisioner.project.model import Project
 from provisioner.request import specs
 from provisioner.stack.plan import Summary
@@ -56,6 +57,7 @@ class Shown(Struct, frozen=True):
     chosen: tuple[PackageNode, ...]
     """The packages that --why or --outdated selected, or else all of them."""
     findings: tuple[Finding, ...]
+    stack: LockedStack
 
 
 def show(context: Context, name: str, why: str | None, *, outdated: bool) -> Shown:
@@ -79,6 +81,7 @@ def show(context: Context, name: str, why: str | None, *, outdated: bool) -> Sho
         nodes,
         tuple(chosen),
         notes,
+        found.stack,
     )
 
 

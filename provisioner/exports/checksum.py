@@ -22,6 +22,10 @@ def is_replaceable(path: Path, new: str) -> bool:
     """Whether the file is an export as it was written, or has the `new` text already."""
     with contextlib.suppress(BadInput):
         text = files.read_text(path)
-        plain = _CHECKSUM.sub("", text, count=1)
-        return plain == new or (plain != text and added_to(plain) == text)
+        return _CHECKSUM.sub("", text, count=1) == new or is_unedited(text)
     return False
+
+
+def is_unedited(text: str) -> bool:
+    plain = _CHECKSUM.sub("", text, count=1)
+    return plain != text and added_to(plain) == text

@@ -12,6 +12,7 @@ from provisioner.context import Context
 from provisioner.core import versions
 from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput, NoStack
+from provisioner.core.findings import Finding, warning
 from provisioner.envs import space
 from provisioner.envs.activation import (
     Activation,
@@ -63,6 +64,21 @@ def check_buildable(context: Context, stack: LockedStack, prefix: Path | None) -
         space.check_files(stack, local or prefix, context.cache, is_image=is_image)
     if is_image:
         context.squashfs  # noqa: B018 (If the programs cannot be had, say so before building.)
+
+
+def unused_cuda(context: Context, stack: LockedStack) -> Finding | None:
+    """A warning, to give before the download, if a stack for the CPU brings CUDA's libraries."""
+    catalog, allowed = context.catalog, context.settings.sources.allowed
+    size = sum(package.size for package in stack.pip if package.name in catalog.library_of_wheel)
+    if stack.entry.plan.cuda or not size:
+        return None
+    names = (*stack.entry.plan.frameworks, *stack.entry.plan.cpu_frameworks)
+    builds = (each for name in names for each in catalog.frameworks[name].builds)
+    lacking = sorted({each.source for each in builds if each.local == "cpu"}.difference(allowed))
+    amount, wanted = space.readable(size), ",".join((*allowed, *lacking))
+    message = f"This environment is for the CPU, but its packages bring {amount} of CUDA wheels."
+    remedy = f"To do without them, stop this and add: --sources {wanted}" if lacking else ""
+    return warning(Cause.CHANGED, message, remedy)
 
 
 def install_packages(

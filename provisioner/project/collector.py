@@ -20,6 +20,7 @@ from provisioner.project.model import (
 )
 
 DEPTH_LIMIT = 32
+_ENTRY_LIMIT = 10_000
 _PROBLEM_LIMIT = 100
 
 
@@ -35,6 +36,13 @@ def quoted(text: object) -> str:
     """Input as a message shows it: short, on one line and without credentials."""
     shown = redact(str(text)[:2000])
     return repr(shown if len(shown) <= 100 else f"{shown[:97]}...")
+
+
+def check_count(entries: int, origin: Origin) -> None:
+    """`entries` is how many have been read before this one."""
+    if entries >= _ENTRY_LIMIT:
+        message = f"{origin}: the project lists more than {_ENTRY_LIMIT:,} requirements."
+        raise BadInput(message, "Give a shorter file with --project.")
 
 
 def plain(text: str) -> str:

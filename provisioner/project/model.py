@@ -136,6 +136,8 @@ class Project(Struct, frozen=True, kw_only=True):
     """The last commit that changed those files; None without history."""
     uncommitted: tuple[str, ...] = ()
     """The packages on uncommitted lines of those files, which may be newer than `changed`."""
+    added_later: dict[str, datetime.date] = {}
+    """The few packages that were added long after `changed`, each with the date of that commit."""
     inferred: bool = False
     """True when no file lists the dependencies, and they come from install lines or imports."""
     pythons: tuple[PythonRequirement, ...] = ()

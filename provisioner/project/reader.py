@@ -131,15 +131,16 @@ def _only_script(root: Path) -> Path | None:
 
 
 def _project(collector: Collector, hints: Hints, file: Path | None) -> Project:
-    changed, uncommitted = read_history(collector)
+    history = read_history(collector)
     return Project(
         root=collector.root,
         file=file,
         unsaved=collector.unsaved,
         digests=digests.of_files(collector, file),
         files=tuple(dict.fromkeys(map(collector.relative, collector.files))),
-        changed=changed,
-        uncommitted=uncommitted,
+        changed=history.changed,
+        uncommitted=history.uncommitted,
+        added_later=history.added_later,
         empty_submodules=tuple(empty_submodules(collector.root)),
         pythons=_first_of_each(
             collector.pythons + hints.pythons, lambda preference: (preference.specifier, preference.firm)

@@ -121,6 +121,8 @@ class Builder:
         proofs.check_gpu(goal, stack)
         for finding in by_hand.lost(self._in_use, stack) if self._in_use and not self._proofs else ():
             self.context.tell(finding)
+        if not self._in_use and not self._proofs and (unused := environment.unused_cuda(self.context, stack)):
+            self.context.tell(unused)
         self._missed |= missed_imports.stop(self.prefix)
         was_whole, self._whole = self._whole is not None, None
         with _at(Stage.BUILD):

@@ -80,7 +80,7 @@ class DateTrials:
         ready = [each for each in pythons if catalog.pythons.released[each] + ESTABLISHED <= day]
         python = (ready or pythons[:1] or [plan.python])[-1] if day < plan.as_of else plan.python
         amendments += python_move(
-            plan.python, python, f"The packages of {day} need Python {python} or older."
+            plan.python, python, f"Took Python {python} to go with the packages of {day}."
         )
         return together(self.failure, amendments, Action.FOLLOW_ALL, *(ANOTHER_PLAN if held else ()))
 
@@ -109,7 +109,9 @@ class DateTrials:
             reason = f"{self.failure.evidence}. That happens with {before}, and not with {said}."
             day = good.entry.plan.framework_as_of or good.entry.plan.as_of
             held = [hold(name, now[name], then[name], day, reason) for name in names]
-            why = f"Python {python} was taken to go with {said}." if names else reason
+            why = f"Took Python {python} to go with {said}."
+            if not names:
+                why = f"Took {said}, since this fails on {before}: {self.failure.evidence}."
             return together(
                 self.failure, [*held, *python_move(facts.summary.python, python, why)], *ANOTHER_PLAN
             )

@@ -14,7 +14,7 @@ from provisioner.core.findings import Finding, distinct, listed, warning
 from provisioner.core.report import noting
 from provisioner.lock import freshness, reasons
 from provisioner.lock.amendments import Action
-from provisioner.lock.model import Lock, LockedStack
+from provisioner.lock.model import LockedStack
 from provisioner.lock.selection import Chosen
 from provisioner.reconcile import repairs
 from provisioner.reconcile.budget import Budget
@@ -29,7 +29,7 @@ from provisioner.resolve import first_plans
 from provisioner.resolve.attempt import Attempt, starting_from
 from provisioner.resolve.computed_setup import planner_for
 from provisioner.resolve.lock_stages import LockStages
-from provisioner.resolve.previous import Previous
+from provisioner.resolve.previous import Previous, stack_for
 from provisioner.target.host import Host
 
 Hosts = tuple[Host, ...]
@@ -72,7 +72,7 @@ class Passes:
         builds: list[tuple[LockedStack, Hosts, Built, Unmended, bool]] = []
         for hosts in wanted.groups or (self._only_group(),):
             upgrade = frozenset(map(versions.canonical, wanted.upgrade))
-            earlier = Previous(self._earlier(wanted.previous, hosts), upgrade, tuple(stacks))
+            earlier = Previous(stack_for(hosts, wanted.previous, context.catalog), upgrade, tuple(stacks))
             planner = planner_for(context, project, overrides, hosts, earlier)
             request = planner.first_request()
             pipeline = Pipeline(LockStages(planner, request), self._builder_for(hosts, wanted), wanted.guard)
@@ -163,13 +163,6 @@ class Passes:
             remedy = "Create one environment for each group."
             raise NoStack(f"No one stack serves all these machines: {kinds}.", remedy)
         return tuple(groups[0])
-
-    def _earlier(self, previous: Lock | None, hosts: Hosts) -> LockedStack | None:
-        """The stack of an earlier lock that serves these hosts, or else one with the same purpose."""
-        wants_gpu = any(host.gpus for host in hosts)
-        alike = [stack for stack in (previous.stacks if previous else ()) if stack.is_for_gpu == wants_gpu]
-        fitting = (stack for stack in alike if not freshness.misfits(stack, hosts, self.context.catalog))
-        return next(fitting, next(iter(alike), None))
 
     def _for_the_lock(
         self, stack: LockedStack, wanted: Resolution, others: Sequence[LockedStack]

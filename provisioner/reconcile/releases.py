@@ -163,7 +163,7 @@ class ReleaseTrials:
                 yield hold(
                     other, now, earlier[-1], None, f"{other} {earlier[-1]} was taken to go with {said}."
                 )
-        reason = f"{said} has no wheel for Python {python}, so Python {release.python} was taken."
+        reason = f"Took Python {release.python}, since {said} has no wheel for {python}."
         yield from python_move(python, release.python, reason)
 
     def _is_large(self, name: str) -> bool:

@@ -15,6 +15,7 @@ from provisioner.core.redact import redact
 from provisioner.lock import placeholders
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.lock.model import LocalPackage, LockedStack, PipPackage, StackEntry
+from provisioner.lock.repair_news import REPAIRS
 from provisioner.project.model import Project
 from provisioner.request.model import Request
 from provisioner.resolve.conda_layer import CondaLayer, CondaSolver
@@ -80,23 +81,14 @@ def with_amendments(stack: LockedStack, amendments: Sequence[Amendment], *more: 
 
 
 def _note(amendment: Amendment) -> Finding | None:
+    if amendment.action in REPAIRS:
+        return info(Cause.CHANGED, amendment.reason)
     match amendment.action:
         case Action.SKIP_PLAN | Action.SKIP_PYTHON:
             return warning(Cause.PIN_CONFLICT, amendment.reason)
         case Action.LEAVE_OUT:
             remedy = f"If you need it, add --with '{amendment.package} @ URL'."
             return warning(Cause.CHANGED, amendment.reason, remedy)
-        case (
-            Action.LATER_WHEEL
-            | Action.LIMIT_PYTHON
-            | Action.LEAST_PYTHON
-            | Action.DATE
-            | Action.ADD
-            | Action.HOLD
-        ):
-            return warning(Cause.CHANGED, amendment.reason)
-        case Action.ADD_EXTRA | Action.ADD_NATIVE:
-            return warning(Cause.CHANGED, amendment.reason)
         case (
             Action.PLAN_FRAMEWORK
             | Action.BOUND

@@ -1,6 +1,7 @@
 """The pip layer of one attempt: its question to the resolver, and what is wrong with the answer."""
 
 import datetime
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from provisioner.install import addresses
 from provisioner.lock.amendments import Action
 from provisioner.project.model import PipRequirement, Project
 from provisioner.request import specs
-from provisioner.request.model import Request
+from provisioner.request.model import SETTLING, Request
 from provisioner.resolve.answers import Answers
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.previous import Previous
@@ -103,7 +104,7 @@ class PipSolver:
         where = self.builds.applied(attempt, dated, question.python)
         first = self.question(Attempt(None), self.plan.pip, conda)
         with beside(partial(self.unhindered, first, plain)) as unhindered:
-            ask = partial(self.context.pip_resolver.resolve, question, where)
+            ask = partial(self._resolve, question, where, requirements)
             what = (
                 "without the planned stack" if attempt.made(Action.WITHOUT_STACK) else f"as of {where.as_of}"
             )
@@ -111,6 +112,24 @@ class PipSolver:
                 (question, where), ask, step(f"Resolving the pip packages {what}")
             )
             return PipLayer(question, where, requirements, resolved, unhindered.result())
+
+    def _resolve(
+        self, question: Question, where: Where, requirements: Sequence[PipRequirement]
+    ) -> dict[str, Resolved]:
+        """In a conflict, uv calls every requirement the user's. This says whose each one is."""
+        origins = {r.name: str(r.origin) for r in requirements}
+        try:
+            return self.context.pip_resolver.resolve(question, where)
+        except Unresolvable as conflict:
+            first, *rest = conflict.findings
+            message = re.sub(
+                r"you require ([\w.-]+)",
+                lambda found: f"{origins.get(found[1], 'the plan')} requires {found[1]}",
+                first.message.replace("your requirements", "the requirements"),
+            )
+            conflict.args, conflict.failure = (message,), replace(conflict.failure, message=message)
+            conflict.findings = (replace(first, message=message), *rest)
+            raise
 
     def where(
         self, python: Path, requirements: Sequence[PipRequirement], conda: Mapping[str, str], *, stack: bool
@@ -127,10 +146,12 @@ class PipSolver:
         pages = self._pages.recall((), partial(addresses.pages, self.context, plan.pins)) if stack else ()
         # These are built with the environment's own setuptools, or while resolving.
         editable = plan.compiler or any(r.editable for r in requirements)
+        has_own_date = self.request.date - SETTLING == self.project.changed
+        later = {name: day + SETTLING for name, day in self.project.added_later.items() if has_own_date}
         return Where(
             python=python,
             as_of=plan.summary.as_of,
-            cutoffs=catalog.packages.editable_cutoffs(plan.summary.as_of) if editable else {},
+            cutoffs=later | (catalog.packages.editable_cutoffs(plan.summary.as_of) if editable else {}),
             undated=tuple(
                 sorted(
                     {*pinned, *catalog.library_of_wheel, "cuda-toolkit", *conda, *self.project.uncommitted}

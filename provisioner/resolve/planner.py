@@ -40,6 +40,8 @@ class Planner:
         overrides: Overrides,
         hosts: Sequence[Host],
         previous: Previous,
+        *,
+        asks_conda: bool = True,
     ) -> None:
         self.context, self.project, self.overrides = context, project, overrides
         self.hosts, self.previous = hosts, previous
@@ -48,7 +50,7 @@ class Planner:
             each.is_exact and not each.from_docs for each in project.pythons
         )
         """Whether an option or a dependency file names it. One that only the docs state may give way."""
-        self._conda_builds = CondaBuilds(context, hosts)
+        self._conda_builds = CondaBuilds(context, hosts) if asks_conda else None
         self._plans: dict[object, tuple[Request, Plan]] = {}
 
     def first_request(self) -> Request:
@@ -108,7 +110,7 @@ class Planner:
             for r in request.gpu_packages
         )
         request = self.previous.preferred_in(replace(request, gpu_packages=packages), self.context.catalog)
-        return self._conda_builds.looked_up(request)
+        return self._conda_builds.looked_up(request) if self._conda_builds else request
 
     def _amended(self, attempt: Attempt) -> Request:
         request = attempt.request
@@ -186,7 +188,8 @@ class Planner:
     def _date_of_pins(self, request: Request) -> tuple[datetime.date, str] | None:
         """Without history, the newest pin dates the project. Offline, only frameworks have dates."""
         earlier = self.previous.stack
-        if earlier and not self.previous.upgrade and (request.date_is_guess or request.date == request.today):
+        is_open = request.date_is_guess or request.date == request.today or self.previous.keeps_date
+        if earlier and not self.previous.upgrade and is_open:
             return earlier.entry.plan.as_of, "kept from the earlier lock"
         conda = self.context.catalog.conda
         pins = {

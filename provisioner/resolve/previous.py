@@ -1,17 +1,19 @@
 """Keeps an earlier lock's choices when a project is locked again."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.core import versions
+from provisioner.lock import freshness
 from provisioner.lock.amendments import Action, Amendment
-from provisioner.lock.model import LockedStack
+from provisioner.lock.model import Lock, LockedStack
 from provisioner.project.model import Origin, PythonRequirement
 from provisioner.request.model import Bound, Request, RequiredFramework
 from provisioner.resolve.attempt import LASTING
+from provisioner.target.host import Host
 
 _EARLIER = Origin("the earlier lock")
 _ADDING = (Action.ADD, Action.ADD_EXTRA, Action.ADD_WHEEL, Action.ADD_NATIVE)
@@ -22,6 +24,8 @@ class Previous(Struct, frozen=True):
     upgrade: frozenset[str] = frozenset()
     siblings: tuple[LockedStack, ...] = ()
     """The new lock's other stacks."""
+    keeps_date: bool = False
+    """Whether the earlier date stands even if the project's has moved."""
 
     @property
     def pip(self) -> dict[str, str]:
@@ -75,6 +79,14 @@ class Previous(Struct, frozen=True):
     def preferred_in(self, request: Request, catalog: Catalog) -> Request:
         """The request, with a preference for each part of the earlier stack that is not being upgraded."""
         return _preferring(request, self.stack, self.upgrade, catalog) if self.stack else request
+
+
+def stack_for(hosts: Sequence[Host], lock: Lock | None, catalog: Catalog) -> LockedStack | None:
+    """The stack of an earlier lock that serves these hosts, or else one with the same purpose."""
+    wants_gpu = any(host.gpus for host in hosts)
+    alike = [stack for stack in (lock.stacks if lock else ()) if stack.is_for_gpu == wants_gpu]
+    fitting = (stack for stack in alike if not freshness.misfits(stack, hosts, catalog))
+    return next(fitting, next(iter(alike), None))
 
 
 def _preferring(

@@ -12,7 +12,7 @@ from provisioner.catalog.tables import Series
 from provisioner.core import versions
 from provisioner.core.causes import Cause
 from provisioner.core.findings import Finding, distinct, info, warning
-from provisioner.project.model import CondaRequirement, PipRequirement
+from provisioner.project.model import CondaRequirement, Origin, PipRequirement
 from provisioner.request.model import SETTLING, applies
 from provisioner.stack import package_notes, rules
 from provisioner.stack.extensions import Compiler, Support
@@ -351,30 +351,52 @@ def _reasons(choice: Choice, search: Search, support: Support) -> Iterator[Reaso
     yield Reason("Date", str(choice.as_of), request.date_reason if choice.as_of == request.date else moved)
 
 
+def _unmet(choice: Choice, search: Search) -> Iterator[tuple[Origin, str, str]]:
+    """The preferences that the plan does not meet: who states each, what it is, and what the plan has."""
+    request, catalog = search.request, search.catalog
+    python = next((preference for preference in request.pythons if not preference.firm), None)
+    if python and not versions.overlap(python.specifier, f"=={choice.python}.*"):
+        yield python.origin, f"Python {python.specifier}", choice.python
+    for option in choice.options:
+        bounds = search.bounds(option.required, choice.python)
+        for bound in options.broken_preferences(option, bounds, catalog):
+            yield bound.origin, bound.name + bound.specifier, option.versions(catalog)[bound.name]
+    cuda, flavour = choice.libraries.cuda, request.flavour
+    # The build that was asked for may run on a later toolkit.
+    had = (cuda, *(option.build.cuda for option in choice.options))
+    if (
+        cuda
+        and flavour
+        and not any(f"{v}.".startswith(f"{versions.first(flavour.version, 2)}.") for v in had)
+    ):
+        yield flavour.origin, f"CUDA {flavour.version}", cuda
+
+
+def _moves(choice: Choice, search: Search) -> Iterator[Finding]:
+    """If a fault forced the plan away from the preferences, one warning tells the whole of it."""
+    unmet = list(_unmet(choice, search))
+    better = [r for r in search.rejections if preference_rank(r.rank) < preference_rank(choice.rank)]
+    if not better:
+        for origin, preference, now in unmet:
+            yield warning(Cause.CHANGED, f"{origin} asks for {preference}; the plan has {now}.")
+        return
+    best = min(preference_rank(rejection.rank) for rejection in better)
+    fault = closest([rejection for rejection in better if preference_rank(rejection.rank) == best]).faults[0]
+    asked = "; ".join(
+        f"{origin} asks for {', '.join(preference for other, preference, _ in unmet if other == origin)}"
+        for origin in dict.fromkeys(origin for origin, _, _ in unmet)
+    )
+    taken = " with ".join(option.build.label for option in choice.options)
+    said = f"The nearest that works is {taken}, on Python {choice.python}."
+    message = f"{asked and f'{asked}. But '}{fault.message} {said}"
+    yield warning(fault.cause, message, _way_around(fault, search))
+
+
 def _notices(choice: Choice, search: Search) -> Iterator[Finding]:
     request, catalog = search.request, search.catalog
-    better = [r for r in search.rejections if preference_rank(r.rank) < preference_rank(choice.rank)]
-    if better:
-        best = min(preference_rank(rejection.rank) for rejection in better)
-        fault = closest(
-            [rejection for rejection in better if preference_rank(rejection.rank) == best]
-        ).faults[0]
-        taken = " with ".join(option.build.label for option in choice.options)
-        remedy = _way_around(fault, search)
-        yield warning(fault.cause, f"{fault.message} The nearest that works is {taken}.", remedy)
-
-    def changed(preference: str, origin: object, now: str) -> Finding:
-        return warning(Cause.CHANGED, f"{origin} asks for {preference}; the plan has {now}.")
-
-    preference = next((preference for preference in request.pythons if not preference.firm), None)
-    if preference and not versions.overlap(preference.specifier, f"=={choice.python}.*"):
-        yield changed(f"Python {preference.specifier}", preference.origin, choice.python)
+    yield from _moves(choice, search)
     for option in choice.options:
         build = option.build
-        for bound in options.broken_preferences(
-            option, search.bounds(option.required, choice.python), catalog
-        ):
-            yield changed(bound.name + bound.specifier, bound.origin, option.versions(catalog)[bound.name])
         if avoided := _avoided(option, choice.python, search):
             yield avoided
         if option.required.from_conda and not build.is_conda:
@@ -396,15 +418,7 @@ def _notices(choice: Choice, search: Search) -> Iterator[Finding]:
                 Cause.UNCONFIRMED,
                 f"For {build.label} the catalog could not confirm {build.series.unconfirmed}.",
             )
-    cuda, flavour = choice.libraries.cuda, request.flavour
-    # The build that was asked for may run on a later toolkit.
-    had = (cuda, *(option.build.cuda for option in choice.options))
-    if (
-        cuda
-        and flavour
-        and not any(f"{v}.".startswith(f"{versions.first(flavour.version, 2)}.") for v in had)
-    ):
-        yield changed(f"CUDA {flavour.version}", flavour.origin, cuda)
+    cuda = choice.libraries.cuda
     on_wheels = {r.origin for r in request.cuda_wheels}
     for bound in (bound for bound in request.library_bounds if bound.origin not in on_wheels):
         component = choice.stack.component(bound.name)

@@ -2,6 +2,7 @@
 
 import datetime
 import hashlib
+import itertools
 import os
 import re
 import tempfile
@@ -27,6 +28,13 @@ _NO_PROMPTS = {
 }
 _QUERY_SECONDS = 60
 _CLONE_SECONDS = 3600
+_PAUSE_SECONDS = 365 * 86400
+_LAST_COMMITS = 4
+
+
+class Version(Struct, frozen=True):
+    date: datetime.date
+    texts: dict[Path, str]
 
 
 class LastChange(Struct, frozen=True):
@@ -36,6 +44,8 @@ class LastChange(Struct, frozen=True):
     untracked: tuple[Path, ...] = ()
     modified: dict[Path, str] = {}
     """The committed text of each file that differs from it."""
+    before_pause: Version | None = None
+    """The files as they were, if one of their last few changes came after more than a year with none."""
 
 
 def last_change(files: Iterable[Path], unsaved: Collection[Path] = ()) -> LastChange | None:
@@ -51,7 +61,9 @@ def last_change(files: Iterable[Path], unsaved: Collection[Path] = ()) -> LastCh
         change for top, inside in by_repository.items() if (change := _last_change(top, inside, unsaved))
     ]
     modified = {file: text for change in changes for file, text in change.modified.items()}
-    return replace(max(changes, key=lambda change: change.date), modified=modified) if changes else None
+    if len(changes) < 2:
+        return next(iter(changes), None)
+    return replace(max(changes, key=lambda change: change.date), modified=modified, before_pause=None)
 
 
 def _last_change(top: Path, files: list[Path], unsaved: Collection[Path]) -> LastChange | None:
@@ -69,15 +81,30 @@ def _last_change(top: Path, files: list[Path], unsaved: Collection[Path]) -> Las
         for file, blob in tracked.items()
         if file in unsaved or not _is_blob(file, blob)
     }
-    last = _query(top, "rev-list", "-1", "--timestamp", "--parents", "HEAD", "--", *names)
-    if not last.ok or not last.stdout.strip():
+    log = _query(top, "rev-list", f"-{_LAST_COMMITS}", "--timestamp", "--parents", "HEAD", "--", *names)
+    commits = [row.split() for row in log.stdout.splitlines()] if log.ok else []
+    if not commits or not (date := _date(commits[0][0])):
         return None
-    seconds, commit, *parents = last.stdout.split()
+    _, commit, *parents = commits[0]
+    shallow = not parents and _is_boundary(top, commit)
+    return LastChange(date, shallow, modified=modified, before_pause=_before_pause(top, commits, files))
+
+
+def _before_pause(top: Path, commits: list[list[str]], files: list[Path]) -> Version | None:
+    """Each of the commits is its time and its hash, the newest first."""
+    for (later, *_), (seconds, commit, *_) in itertools.pairwise(commits):
+        if int(later) - int(seconds) > _PAUSE_SECONDS and (date := _date(seconds)):
+            blobs = (_query(top, "cat-file", "blob", f"{commit}:{file.relative_to(top)}") for file in files)
+            texts = [blob.stdout for blob in itertools.takewhile(lambda blob: blob.ok, blobs)]
+            return Version(date, dict(zip(files, texts, strict=True))) if len(texts) == len(files) else None
+    return None
+
+
+def _date(seconds: str) -> datetime.date | None:
     try:
-        date = datetime.datetime.fromtimestamp(int(seconds), datetime.timezone.utc).date()
+        return datetime.datetime.fromtimestamp(int(seconds), datetime.timezone.utc).date()
     except (OverflowError, OSError, ValueError):
         return None
-    return LastChange(date, shallow=not parents and _is_boundary(top, commit), modified=modified)
 
 
 def origin_name(top: Path) -> str:

@@ -72,6 +72,8 @@ class BuildFailed(Unresolvable):
         subject = f"{package} {version}" if package else "A package in the project's folder"
         local = not package or version.startswith("file:")
         first = "Correct its packaging" if local else "Choose another release with --with"
+        if local and re.search("Permission denied|Read-only file system", said):
+            first = "Its build writes in its folder, so use a copy of the project that you can write"
         super().__init__(
             f"{subject} does not build:\n" + "\n".join(lines[-12:]),
             f"{first}, or leave it out with --without {package or 'NAME'}.",

@@ -92,12 +92,11 @@ def unmet(
     if not missing:
         return []
     named = listed([f"{module} ({imported[module]})" for module in missing], _SHOWN)
-    providers = list(filter(None, map(packages.provider, missing[:_SHOWN]))) or ["PACKAGE"]
-    flags = " ".join(f"--with {provider}" for provider in providers)
     message = f"The project's code imports {named}, which nothing installs."
-    remedy = (
-        f"If you need them, create it with {flags}, or run: provision add {' '.join(providers)} -n {name}"
-    )
+    remedy = "provision knows no package for them. If you do, give it to `provision add`."
+    if providers := list(filter(None, map(packages.provider, missing[:_SHOWN]))):
+        flags, words = " ".join(f"--with {provider}" for provider in providers), " ".join(providers)
+        remedy = f"If you need them, create it with {flags}, or run: provision add {words} -n {name}"
     return [warning(Cause.UNDECLARED_IMPORT, message, remedy)]
 
 

@@ -152,3 +152,19 @@ def test_version_help_and_completion(provision):
 )
 def test_a_usage_error_points_to_help_that_exists(provision, words, command):
     assert f"See `{command} --help`" in provision(*words, status=2).stderr
+
+
+@pytest.mark.parametrize("line", ["package{}>=1", "--pre # {}"])
+def test_an_endless_list_is_refused_at_its_limit(provision, line):
+    project = provision.project("\n".join(map(line.format, range(400_000))))
+    said = provision("plan", "--cpu", cwd=project, status=2).stderr
+    assert "requirements.txt:10001: the project lists more than 10,000" in said
+
+
+def test_a_huge_log_is_read_at_its_ends(provision):
+    with (provision.folder / "log").open("wb") as log:
+        log.seek(20 << 30)
+        log.write(b"\nRuntimeError: CUDA error: no kernel image is available for execution on the device\n")
+    done = provision("explain", "log")
+    assert "the first and the last 64 MiB" in done.stderr
+    assert "no kernel image" in done.stdout

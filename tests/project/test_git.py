@@ -135,3 +135,27 @@ def test_credentials_are_not_kept_or_shown(history, tmp_path, monkeypatch):
             server.shutdown()
     assert "hunter2" not in str(caught.value.findings)
     assert not [path for path in folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("text", "added"),
+    [
+        ("a==1\nb\nc\n", ["c"]),
+        ("# Why.\nc\r\nd\r\na==1\r\nb", ["c", "d"]),
+        ("a==1\nb\nc\nd\ne\n", []),
+        ("a==2\nb\n", []),
+        ("a==1\nc\n", []),
+    ],
+)
+def test_only_a_few_added_lines_leave_the_date_alone(repo, text, added):
+    repo.commit({"requirements.txt": "a==1\nb"}, "2020-01-01T12:00:00Z")
+    repo.commit({"requirements.txt": text}, "2023-06-01T12:00:00Z")
+    found, late = repo.read(), datetime.date(2023, 6, 1)
+    assert found.added_later == dict.fromkeys(added, late)
+    assert found.changed == (datetime.date(2020, 1, 1) if added else late)
+
+
+def test_a_line_added_within_the_year_moves_the_date(repo):
+    repo.commit({"requirements.txt": "a\n"}, "2020-01-01T12:00:00Z")
+    repo.commit({"requirements.txt": "a\nb\n"}, "2020-09-01T12:00:00Z")
+    assert repo.read().changed == datetime.date(2020, 9, 1)

@@ -217,7 +217,7 @@ class ScriptedProof:
 
     def failures(self, test, alone=False):
         return [
-            each
+            replace(each, latent=each.latent and test.kind != "name")
             for each in self.found
             if each.test == test or (test.kind, test.target) == ("name", each.name)
         ]

@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.hints import check_hints
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -18,7 +20,10 @@ class Provision:
     base_env: dict
 
     def __call__(self, *words, status=0, env=None, cwd=None, stdin=None):
-        """Fails the test on a traceback, or on any exit status but `status`. None accepts every status."""
+        """Fails the test on a traceback, a hint that does not parse, or any exit status but `status`.
+
+        None accepts every status.
+        """
         done = subprocess.run(
             self.command(*words),
             env=self.environ(env),
@@ -32,6 +37,7 @@ class Provision:
         assert "\nTraceback" not in f"\n{done.stderr}", said
         assert "[internal-error]" not in done.stderr, said
         assert status in (None, done.returncode), f"exit status {done.returncode}\n{said}"
+        check_hints(said)
         return done
 
     def json(self, *words, **options):

@@ -15,7 +15,7 @@ from provisioner.core.findings import Finding, info, warning
 from provisioner.core.report import Report, noting, requiring_gpu
 from provisioner.envs import activation, by_hand, editors, leases, record
 from provisioner.envs.environment import Environment, current
-from provisioner.lock import changes, folder
+from provisioner.lock import changes, folder, repair_news
 from provisioner.lock.changes import Change
 from provisioner.lock.model import Lock, LockedStack
 from provisioner.lock.selection import Chosen
@@ -34,6 +34,8 @@ class Outcome(Struct, frozen=True):
     """Whether the name has moved."""
     written: tuple[Path, ...] = ()
     """What was changed in the project."""
+    repairs: tuple[str, ...] = ()
+    """A line for each repair that this command made."""
 
 
 def apply(
@@ -73,7 +75,10 @@ def apply(
             else None,
         )
         record.write_record(prefix, entry)
-        return _put_in_use(context, goal, prefix, entry, outcome)
+        earlier = [wanted.lock if isinstance(wanted, Chosen) else wanted.previous]
+        earlier += [before.lock] if before else []
+        repairs = repair_news.since(earlier, [build.chosen.stack])
+        return replace(_put_in_use(context, goal, prefix, entry, outcome), repairs=repairs)
     note = info(Cause.KEPT, f"{goal.name} {state}. The failed build stays in {prefix} until the next one.")
     return replace(outcome, report=noting(outcome.report, [note]))
 

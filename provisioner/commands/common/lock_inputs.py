@@ -149,8 +149,7 @@ def disclosed(
         urls += [r.url for r in (*project.requirements, *project.constraints, *project.overrides)]
     sent = tuple(dict.fromkeys(placeholders.notes(urls)))
     for note in sent:
-        with context.step(note.message):
-            pass
+        context.tell(note)
     overrides = merged(lock.overrides, given) if lock else given
     typed = replace(given, check=None) if given.check == context.settings.configured.check else given
     return (*sent, *variables.notes(brought | overrides.variables, overrides.check, typed, context.catalog))

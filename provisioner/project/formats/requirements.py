@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from msgspec import Struct, structs
 from msgspec.structs import replace
 
-from provisioner.project.collector import DEPTH_LIMIT, Collector, Malformed, quoted
+from provisioner.project.collector import DEPTH_LIMIT, Collector, Malformed, check_count, quoted
 from provisioner.project.formats.pip_spec import locate, parse_requirement
 from provisioner.project.formats.pythons import add_python
 from provisioner.project.model import Index, Origin, PipRequirement
@@ -55,8 +55,9 @@ def read_requirements(collector: Collector, path: Path, context: LineSettings | 
     collector.included.add((real, context.constraints))
     collector.files.append(path)
     context = replace(context, folder=path.parent, chain=(*context.chain, real))
-    for number, line in logical_lines(collector.text(path).split("\n")):
-        read_line(collector, line, collector.origin(path, number), context)
+    for count, (number, line) in enumerate(logical_lines(collector.text(path).split("\n"))):
+        check_count(count, origin := collector.origin(path, number))
+        read_line(collector, line, origin, context)
 
 
 def logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -167,6 +168,7 @@ def add_index(
 def add_requirement(collector: Collector, requirement: PipRequirement, context: LineSettings) -> None:
     """Records a parsed requirement. A requirement on the project itself gets the path "."."""
     origin = requirement.origin
+    check_count(len(collector.requirements) + len(collector.constraints), origin)
     if requirement.name == "python":
         add_python(collector, requirement.specifier, origin, firm=context.firm)
         return

@@ -25,7 +25,7 @@ def take_older_python(attempt: Attempt, failure: Failure, facts: Facts) -> Itera
     last, python = failure.last_python, facts.summary.python
     if not last or not versions.older(last, python) or last not in facts.pythons:
         return
-    reason = f"On Python {python}, {failure.message}. So an older Python was taken."
+    reason = f"Took Python {last} or older, since this fails on {python}: {failure.message}."
     yield on_trial(failure, Amendment(Action.LIMIT_PYTHON, "python", (last,), reason))
 
 
@@ -38,7 +38,7 @@ def take_later_python(attempt: Attempt, failure: Failure, facts: Facts) -> Itera
         if first and versions.older(now, each) and not versions.older(each, first)
     ]
     for python in later[:_MOST_PYTHONS]:
-        reason = f"On Python {now}, {failure.message}. So Python {python} was taken."
+        reason = f"Took Python {python}, since this fails on {now}: {failure.message}."
         yield together(failure, python_move(now, python, reason))
 
 

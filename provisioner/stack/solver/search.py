@@ -271,7 +271,7 @@ class Search:
                 if bound.firm and bound.name == "cudnn" and not versions.overlap(bound.specifier, accepted):
                     asked = f"{bound.origin} asks for cudnn{bound.specifier}"
                     message = f"{option.build.label} needs cudnn{accepted}, but {asked}."
-                    yield error(Cause.PIN_CONFLICT, message, "Loosen one of them.")
+                    yield error(Cause.PIN_CONFLICT, message, f"Change that bound in {bound.origin}.")
 
     def source_faults(self, option: Option) -> tuple[Finding, ...]:
         source = option.build.series.source
