@@ -62,7 +62,7 @@ def read(root, files):
     for name, text in (FILES | files).items():
         Path(root, name).parent.mkdir(exist_ok=True)
         Path(root, name).write_text(text, encoding="utf-8")
-    return read_project(Path(root)), find_entries(Path(root), [], [])
+    return read_project(Path(root)), find_entries(Path(root), [], {})
 
 
 @pytest.mark.parametrize("name", ["README.md", "README.rst", "Dockerfile", "install.sh"])
