@@ -56,7 +56,18 @@ def environments(context: Context) -> Iterator[Overview]:
 
 
 def _size(prefix: Path) -> int:
-    return _size_of(layout.folder(prefix) if layout.is_image(prefix) else prefix)
+    """Walking a generation is slow, so the result is remembered until a package comes or goes."""
+    if layout.is_image(prefix):
+        return _size_of(layout.folder(prefix))
+    noted = layout.state(prefix) / "size"
+    with contextlib.suppress(OSError, ValueError):
+        folders = (prefix / "conda-meta", *prefix.glob("lib/python3*/site-packages"))
+        if noted.stat().st_mtime_ns > max(folder.stat().st_mtime_ns for folder in folders):
+            return int(noted.read_text())
+    size = _size_of(prefix)
+    with contextlib.suppress(OSError):  # Others may list an environment that they cannot write.
+        noted.write_text(str(size))
+    return size
 
 
 def _size_of(folder: str | Path) -> int:

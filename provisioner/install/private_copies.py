@@ -10,7 +10,8 @@ from pathlib import Path
 from provisioner.envs import inventory
 from provisioner.tools.disk import copy_file
 
-_THREADS = 4
+_THREADS = 2
+"""With more, they spend their time waiting for each other."""
 
 
 def make_private(prefix: Path) -> None:

@@ -17,6 +17,7 @@ from provisioner.envs import by_hand, missed_imports
 from provisioner.envs.environment import Environment, current
 from provisioner.envs.store import remove_tree
 from provisioner.install import environment
+from provisioner.install.bytecode import BytecodeCache
 from provisioner.install.pip_layer import PipInstallation
 from provisioner.lock.amendments import Action
 from provisioner.lock.model import LockedStack
@@ -55,6 +56,8 @@ class Builder:
         self._in_use = current(context.store, goal.name) if goal.target.hosts else None
         rehash = goal.deep or bool(self._in_use and self._in_use.record.found(Cause.FILES_DAMAGED))
         self._cache_check = CacheCheck(context.cache, prefix, rehash=rehash)
+        self._bytecode = BytecodeCache(context.cache, prefix)
+        self._restores = goal.verify and not rehash
         self._builds = SourceBuilds(context)
         self._latest: tuple[Attempt, LockedStack] | None = None
         self._wheels: tuple[LockedStack, int] | None = None
@@ -111,7 +114,7 @@ class Builder:
         if not (proof := self._proofs[key]):
             return Built(Report("unverified", str(self.prefix)))
         report, symptoms = proof.report, proof.symptoms
-        self._missed |= missed_imports.stop(self.prefix)
+        self._collect()
         return Built(report, symptoms, frozenset(self._missed), self._elsewhere.get(key))
 
     def _install(self, attempt: Attempt, stack: LockedStack) -> None:
@@ -123,11 +126,13 @@ class Builder:
             self.context.tell(finding)
         if not self._in_use and not self._proofs and (unused := environment.unused_cuda(self.context, stack)):
             self.context.tell(unused)
-        self._missed |= missed_imports.stop(self.prefix)
+        self._collect()
         was_whole, self._whole = self._whole is not None, None
         with _at(Stage.BUILD):
             self._build(attempt, stack, was_whole=was_whole)
         self._whole = key
+        if self._restores:
+            self._bytecode.restore(stack)
         if goal.verify:
             missed_imports.start(self.prefix)
         if key not in self._proofs:
@@ -138,6 +143,12 @@ class Builder:
                 if goal.verify
                 else None
             )
+
+    def _collect(self) -> None:
+        """Keeps what the tests have left in the prefix."""
+        self._missed |= missed_imports.stop(self.prefix)
+        if self._whole and self._wheels:
+            self._bytecode.save(self._wheels[0])
 
     def _build(self, attempt: Attempt, stack: LockedStack, *, was_whole: bool) -> None:
         context, goal, prefix, before = self.context, self.goal, self.prefix, self._wheels

@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import re
-import shutil
 import stat
 from pathlib import Path
 
@@ -42,15 +41,27 @@ def copy_file(source: str | Path, target: str | Path) -> None:
 
     `target` may be `source` itself.
     """
-    with open(source, "rb", buffering=0) as old:
-        found = os.fstat(old.fileno())
+    # Bare descriptors take half the time of file objects, and an environment has 20,000 files.
+    old = os.open(source, os.O_RDONLY)
+    try:
+        found = os.fstat(old)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(target)
-        with open(target, "xb") as new:
-            try:
-                fcntl.ioctl(new, _FICLONE, old.fileno())
-            except OSError:
-                shutil.copyfileobj(old, new)
-                new.flush()
-            os.chmod(new.fileno(), stat.S_IMODE(found.st_mode))
-            os.utime(new.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))
+        new = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            _copy_contents(old, new, found.st_size)
+            os.chmod(new, stat.S_IMODE(found.st_mode))
+            os.utime(new, ns=(found.st_atime_ns, found.st_mtime_ns))
+        finally:
+            os.close(new)
+    finally:
+        os.close(old)
+
+
+def _copy_contents(old: int, new: int, size: int) -> None:
+    try:
+        fcntl.ioctl(new, _FICLONE, old)
+    except OSError:
+        done = 0
+        while done < size and (block := os.pread(old, min(size - done, 1 << 20), done)):
+            done += os.write(new, block)
