@@ -8,6 +8,7 @@ micromamba and uv called by hand on the finished lock. Needs micromamba on PATH;
 import argparse
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -116,8 +117,8 @@ def wipe(*paths: Path) -> None:
 
 
 class Bench:
-    def __init__(self, scratch: Path, workload: str, runs: int) -> None:
-        self.scratch, self.workload, self.runs = scratch, workload, runs
+    def __init__(self, scratch: Path, workload: str, runs: int, quick: bool) -> None:
+        self.scratch, self.workload, self.runs, self.quick = scratch, workload, runs, quick
         self.folder, self.cache = scratch / workload, scratch / "cache"
         self.pixi = scratch / "peers/bin/pixi"
         requirement, target = WORKLOADS[workload]
@@ -125,6 +126,9 @@ class Bench:
         shutil.copytree(EXAMPLES / "viper", project) if requirement is None else project.mkdir(parents=True)
         if requirement:
             (project / "requirements.txt").write_text(requirement)
+        else:  # No other tool has a check to run.
+            settings = project / "pyproject.toml"
+            settings.write_text(re.sub(r"(?m)^check = .*", "", settings.read_text()))
         self.options = ["--project", project, *target]
         self.plan = json.loads(quietly(PROVISION, "plan", *self.options, "--json"))["plans"][0]
         self.planning = Work("`plan`", [[PROVISION, "plan", *self.options]])
@@ -158,18 +162,7 @@ class Bench:
             f"dependencies = {json.dumps([f'{name}=={version}' for name, version in pins.items()])}\n"
             "[tool.uv]\nenvironments = [\"sys_platform == 'linux' and platform_machine == 'x86_64'\"]\n"
         )
-        tools = folder / "pip-tools"
-        quietly(
-            "micromamba",
-            "create",
-            "-yp",
-            tools,
-            "-c",
-            "conda-forge",
-            "--override-channels",
-            f"python={python}",
-            "pip",
-        )
+        tools = conda_python(folder / "pip-tools", python).parents[1]
         quietly(uv.find_uv_bin(), "pip", "install", "--python", tools, "pip-tools")
         conda_lock = [peers / "conda-lock", "lock", "-f", "environment.yml", "-p", "linux-64"]
         conda_lock += [
@@ -184,14 +177,15 @@ class Bench:
             "--cache-dir",
             self.cache / "pip-tools",
         ]
+        both = Work(
+            "conda-lock with pip-tools",
+            [conda_lock, pip_compile],
+            lambda: wipe(folder / "conda-lock.yml", folder / "requirements.txt"),
+        )
         self.compare(
             "`lock`",
             ours,
-            Work(
-                "conda-lock with pip-tools",
-                [conda_lock, pip_compile],
-                lambda: wipe(folder / "conda-lock.yml", folder / "requirements.txt"),
-            ),
+            *([] if self.quick else [both]),
             Work("pixi", [[self.pixi, "lock"]], lambda: wipe(folder / "pixi.lock", folder / ".pixi")),
             runs=min(self.runs, 3),
         )
@@ -218,7 +212,8 @@ class Bench:
         ]
         pixi = Work("pixi", [[self.pixi, "install", "--frozen"]], lambda: wipe(self.folder / ".pixi"))
         sync = Work("uv, wheels only", [self.uv("sync")], lambda: wipe(self.folder / "uv/.venv"))
-        for label, cold, runs in (("cold", [self.cache], min(self.runs, 3)), ("warm", [], self.runs)):
+        caches = [("cold", [self.cache], min(self.runs, 3)), ("warm", [], self.runs)]
+        for label, cold, runs in caches[self.quick :]:
             self.compare(
                 f"`create --lock --no-verify`, {label}",
                 Work("provision", [[*create, "--no-verify"]], lambda cold=cold: wipe(home, floor, *cold)),
@@ -228,6 +223,7 @@ class Bench:
                 warm=not cold,
             )
         wipe(floor)
+        quietly(*create)
         self.compare("`create`, nothing changed", Work("provision", [create]), self.planning)
         self.compare(
             "`run -- true`", Work("provision", [[PROVISION, "run", "e", "--", "true"]]), self.planning
@@ -262,14 +258,66 @@ class Bench:
             self.relocking,
             runs=min(self.runs, 3),
         )
-        quietly(PROVISION, "drop", SMALL, "-n", "e")
-        back = Work("provision", [create], lambda: quietly(*create, "--with", SMALL))
-        self.compare("`create`, back to a kept generation", back, self.planning)
+        if not self.quick:
+            quietly(PROVISION, "drop", SMALL, "-n", "e")
+            back = Work("provision", [create], lambda: quietly(*create, "--with", SMALL))
+            self.compare("`create`, back to a kept generation", back, self.planning)
         wipe(Path(os.environ["PROVISION_HOME"]), folder / ".pixi", folder / "uv/.venv")
 
     def uv(self, *words: str) -> list[object]:
         python = self.folder / "pip-tools/bin/python"
         return [uv.find_uv_bin(), *words, "--project", self.folder / "uv", "--python", python]
+
+
+def first_step(scratch: Path, checkout: Path, runs: int) -> None:
+    """From a clone to a step. The file CHECKOUT.step, beside the checkout, holds the command."""
+    home, venv, project = Path(os.environ["PROVISION_HOME"]), scratch / "venv", scratch / "clone"
+    command = checkout.with_name(f"{checkout.name}.step").read_text().strip()
+
+    def clone() -> None:
+        wipe(home, venv, project)
+        shutil.copytree(checkout, project, symlinks=True)
+
+    clone()
+    create = [PROVISION, "create", "e", "--project", project, "--cpu", "--entry", command]
+    quietly(*create)
+    stack = read_lock(home / "envs/e/.provision/lock").stacks[0]
+    asked = {*stack.entry.direct, *stack.entry.listed, *stack.entry.plan.frameworks, "jaxlib"}
+    pins = [package.requirement for package in stack.pip if package.name in asked]
+    pins += [f"--editable={project / package.path}" for package in stack.entry.local]
+    python = conda_python(scratch / f"python{stack.entry.plan.python}", stack.entry.plan.python)
+    by_hand: list[list[object]] = [
+        [uv.find_uv_bin(), "venv", "-p", python, venv],
+        [uv.find_uv_bin(), "pip", "install", "-p", venv, f"--exclude-newer={stack.entry.plan.as_of}", *pins],
+        ["env", "-C", project, f"PATH={venv}/bin:{os.defpath}", "sh", "-c", command],
+    ]
+    works = [Work("provision", [create], clone), Work("uv and the same run", by_hand, clone)]
+    compare(f"{checkout.name}: from a clone to a step", works, runs, scratch)
+    wipe(home, venv, project)
+
+
+def conda_python(prefix: Path, version: str) -> Path:
+    if not prefix.exists():
+        channel = ("-c", "conda-forge", "--override-channels")
+        quietly("micromamba", "create", "-yp", prefix, *channel, f"python={version}", "pip")
+    return prefix / "bin/python"
+
+
+def listing(scratch: Path, runs: int) -> None:
+    """The environments are copies of one, made of hard links."""
+    home, project = Path(os.environ["PROVISION_HOME"]), scratch / "listed"
+    project.mkdir()
+    (project / "requirements.txt").write_text("numpy")
+    options = ["--project", project, "--cpu"]
+    quietly(PROVISION, "create", "e", *options)
+    for name in (f"e{number}" for number in range(49)):
+        (home / "generations" / name).mkdir()
+        quietly("cp", "-al", home / "generations/e/e-1", copy := home / "generations" / name / f"{name}-1")
+        (home / "envs" / name).symlink_to(os.path.relpath(copy, home / "envs"))
+    assert len(json.loads(quietly(PROVISION, "list", "--json"))["environments"]) == 50
+    works = [Work("provision", [[PROVISION, "list"]]), Work("`plan`", [[PROVISION, "plan", *options]])]
+    compare("`list` of 50 environments", works, runs, scratch)
+    wipe(home)
 
 
 def scaling(scratch: Path, runs: int) -> None:
@@ -302,6 +350,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="|".join(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument(
+        "--quick", action="store_true", help="leave out conda-lock, cold caches and going back"
+    )
+    parser.add_argument("--checkout", type=Path, action="append", default=[], help="time its first step too")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="provision-bench-") as folder:
         scratch, cache = Path(folder), Path(folder, "cache")
@@ -332,7 +384,7 @@ def main() -> None:
         quietly(uv.find_uv_bin(), "pip", "install", "--python", scratch / "peers", "conda-lock")
         print("| Work | Tool | Seconds | Peak MB | provision's time over this |\n|---|---|---|---|---|")
         for workload in options.workloads:
-            bench = Bench(scratch, workload, options.runs)
+            bench = Bench(scratch, workload, options.runs, options.quick)
             imports = Work("importing typer and rich", [[sys.executable, "-c", "import typer, rich.console"]])
             bench.compare(
                 "`plan`", Work("provision", bench.planning.commands), imports, runs=3 * options.runs
@@ -341,6 +393,9 @@ def main() -> None:
             bench.building()
             bench.changing()
             wipe(cache / "pixi")
+        for checkout in (Path(__file__).with_name("linear"), *options.checkout):
+            first_step(scratch, checkout.resolve(), min(options.runs, 2))
+        listing(scratch, 3 * options.runs)
         scaling(scratch, options.runs)
 
 
