@@ -71,8 +71,12 @@ def test_a_kind_that_never_ran_does_not_pass(user, cluster):
 
 @pytest.mark.real
 def test_a_home_that_the_node_lacks_is_named(user, cluster):
-    cluster.equip("volta1", before=f"echo {shlex.quote(f'export PROVISION_HOME={user.folder}/local')}")
-    found = user.json("cluster", "verify", "small", "--kind", "v100", env=cluster.env, status=1)
+    link, aside = user.home / "envs/small", user.folder / "aside"
+    cluster.equip("volta1", before=shlex.join(["mv", str(link), str(aside)]))
+    try:
+        found = user.json("cluster", "verify", "small", "--kind", "v100", env=cluster.env, status=1)
+    finally:
+        aside.rename(link)
     assert "file system that the compute nodes share" in found["findings"][0]["remedy"]
 
 
