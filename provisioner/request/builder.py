@@ -215,7 +215,16 @@ class _Sorter:
     def pythons(self) -> tuple[PythonRequirement, ...]:
         if self.overrides.python:
             return (PythonRequirement(f"=={self.overrides.python}.*", True, Origin("--python")),)
-        return self.project.pythons
+        if not self.project.conda or any(each.firm for each in self.project.conda):
+            return self.project.pythons
+        # In an export, a Python that is too old to be had gives way like the other pins.
+        oldest = min(self.catalog.pythons.released, key=versions.numbers)
+        return tuple(
+            replace(each, firm=False)
+            if each.specifier.startswith("==3.") and not versions.overlap(each.specifier, f">={oldest}")
+            else each
+            for each in self.project.pythons
+        )
 
     def conda_layer(
         self, conda: Sequence[CondaRequirement], allowed: Sequence[str], *, replace_cuda: bool
