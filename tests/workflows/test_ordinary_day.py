@@ -58,7 +58,7 @@ def test_a_repair_is_told_once_and_show_has_the_rest(provision):
     project = provision.project(README | {"requirements.txt": "six", "train.py": "import tqdm, termcolor"})
     news = "Added tqdm 4.66.4, termcolor 2.4.0, which the project needs and does not list.\n"
     assert screen(provision, project, "create", *SMALL) == HEADLINE + news + USAGE
-    later = [("add", "humanize"), ("lock",), ("export", "--format=requirements", "-o", "../r.txt")]
+    later = [("add", "humanize"), ("lock",), ("export", "--format=requirements", "--output", "../r.txt")]
     for words in later:
         assert "tqdm" not in provision(*words, cwd=project).stdout, words
     assert "No module named 'tqdm'" in provision("show", cwd=project).stdout
@@ -125,3 +125,21 @@ def test_report_and_remove_need_no_name_and_the_hints_work(provision):
     assert "and its Jupyter kernel" in provision("remove", cwd=project, env=env).stdout
     assert list(kernels.iterdir()) == []
     assert "There is no environment in" in paste(provision("remove", "project", status=2)).stdout
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it mounts a folder read-only")
+def test_a_read_only_checkout_is_installed(provision):
+    package = '[build-system]\nrequires = ["setuptools"]\n[project]\nname = "mine"\nversion = "1"\n'
+    project = provision.project({"pyproject.toml": package, "mine/__init__.py": "word = 'mine'"})
+
+    def in_it(*words):
+        script = 'mount -o bind,ro "$0" "$0" && cd "$0" && exec "$@"'
+        command = ["unshare", "-m", "sh", "-c", script, project, *provision.command(*words)]
+        return subprocess.run(command, env=provision.environ(), capture_output=True, text=True)
+
+    made = in_it("create", *SMALL)
+    assert made.returncode == 0, made.stderr
+    said = provision("run", "project", "--", "python", "-c", "import mine; print(mine.__file__)").stdout
+    assert said == f"{project}/mine/__init__.py\n"
+    refused = in_it("lock", *SMALL).stderr
+    assert "read-only, work in a copy" in refused and "PROVISION_HOME" not in refused
