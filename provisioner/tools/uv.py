@@ -571,7 +571,10 @@ def _failure(done: process.Completed) -> InstallFailed:
 
 def _conflict(said: str) -> Failure:
     reasoning = said.partition("hint:")[0]
-    absent = r"([\w.-]+) (?:was not found|ha(?:s|ve) no (?:usable )?wheels)|no versions of ([\w.-]+) "
+    absent = (
+        r"([\w.-]+) (?:was not found|ha(?:s|ve) no (?:usable )?wheels)|no versions of ([\w.-]+) "
+        r"|([\w.-]+)==\S+ has a non-PEP 625"
+    )
     return Failure(
         Kind.PIP_CONFLICT,
         packages=tuple(re.findall(r"you require ([\w-]+)", reasoning)),

@@ -34,6 +34,14 @@ def releases(provision, count, gone_in):
     return f"-f {provision.folder / 'wheels'}\n"
 
 
+def raising_from(provision, count, first):
+    """A requirements file. `work()` raises from the release `first` on, and `never()` always does."""
+    for number in range(1, count + 1):
+        code = f"def work(): {'pass' if number < first else 'len()'}\ndef never(): raise TypeError('never')"
+        tiny_wheel(provision.folder / "wheels", "provision_test_lib", str(number), code=code)
+    return f"-f {provision.folder / 'wheels'}\nprovision_test_lib\n"
+
+
 def test_a_bisection_is_done_once_for_the_whole_team(provision):
     files = {"requirements.txt": releases(provision, 60, 23) + "provision_test_lib\n"}
     project = provision.project(files | {"main.py": "import provision_test_lib as lib\nprint(lib.old)"})
@@ -134,24 +142,20 @@ def test_a_missing_program_comes_from_conda(provision):
     ids=["own-path", "traceback-on-stdout", "traceback-thrown-away"],
 )
 def test_a_check_is_mended_however_it_is_run(provision, check, ending):
-    code = f"import importlib\ndef main(): importlib.import_module('provision_test_lib').old\n{ending}"
-    project = provision.project(
-        {"requirements.txt": releases(provision, 4, 3) + "provision_test_lib\n", "main.py": code}
-    )
+    code = f"import importlib\ndef main(): importlib.import_module('provision_test_lib').work()\n{ending}"
+    project = provision.project({"requirements.txt": raising_from(provision, 4, 3), "main.py": code})
     report = provision.json("create", "e", *SMALL, "--no-entry", "--check", check, cwd=project)
     assert changes(report) == [("provision-test-lib", "hold at <=2")]
 
 
 def test_a_good_repair_stays_when_the_check_then_fails_later(provision):
-    code = "import importlib\nimportlib.import_module('provision_test_lib').old\n{}['data']"
-    project = provision.project(
-        {"requirements.txt": releases(provision, 4, 3) + "provision_test_lib\n", "main.py": code}
-    )
+    code = "import provision_test_lib as lib\nlib.work()\nlib.never()"
+    project = provision.project({"requirements.txt": raising_from(provision, 4, 3), "main.py": code})
     report = provision.json(
         "create", "e", *SMALL, "--no-entry", "--check", "python main.py", cwd=project, status=1
     )
     assert changes(report) == [("provision-test-lib", "hold at <=2")]
-    assert "KeyError" in said(report)
+    assert "TypeError: never" in said(report)
 
 
 def test_a_search_that_failed_does_not_block_one_for_another_fault_of_the_same_type(provision):
@@ -160,6 +164,7 @@ def test_a_search_that_failed_does_not_block_one_for_another_fault_of_the_same_t
         tiny_wheel(provision.folder / "wheels", "provision_test_lib", str(number), code=code)
     files = {
         "requirements.txt": f"-f {provision.folder / 'wheels'}\nprovision_test_lib\n",
+        "README.md": "    python main.py",
         "main.py": "import tool",
     }
     project = provision.project(files | {"tool.py": "import provision_test_lib as lib\nlib.never()"})

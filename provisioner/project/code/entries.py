@@ -32,7 +32,9 @@ _PLACEHOLDER = re.compile(
     r"""\s[\[{] | [=/]\{ | [=/]\[[A-Za-z_ ]+\] | <[^\s\d=] | \.\.\. | \N{HORIZONTAL ELLIPSIS} | \*\*\* | `
     | \$(?!\{?(?:PWD|PYTHONPATH)\b|\(pwd\))
     | (?<![A-Za-z])(?i:path[/_-](?:to|of)[/_-] | your[/_ -] | xxx)
-    | [\s=/"'](?:[A-Z]+_)*(?:PATH|DIR|FILE|NAME|ROOT)(?![\w=])""",
+    | [\s=/"'](?:[A-Z]+_)*(?:PATH|DIR|FILE|NAME|ROOT)(?![\w=])
+    | \s-m\s+\S+\.py\b | [A-Za-z]\.$  # Neither is a placeholder, but one cannot run and one is a sentence.
+    """,
     re.VERBOSE,
 )
 _MAIN_WORK = re.compile(r"train|main|infer|generate|run")

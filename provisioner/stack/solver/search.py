@@ -28,6 +28,8 @@ from provisioner.target.host import Host
 ESTABLISHED = datetime.timedelta(days=365)
 """How long the ecosystem takes to publish wheels for a new Python."""
 
+_MINORS = range(5, 20)
+
 Rank = tuple[int, ...]
 _Column = list[tuple[Cost, Option]]
 
@@ -180,7 +182,6 @@ class Search:
     def rank(self, python: str, columns: Sequence[_Column], cell: tuple[int, ...]) -> Rank:
         pairs = [column[row] for column, row in zip(columns, cell, strict=True)]
         cost = Cost(*(sum(cost[n] for cost, _ in pairs) for n in range(len(Cost._fields))))
-        known = list(self.catalog.pythons.released)
         preferences = [preference.specifier for preference in self.request.pythons if not preference.firm]
         # The most trusted preference outweighs all those after it.
         missed = sum(
@@ -188,12 +189,9 @@ class Search:
             for n, preference in enumerate(reversed(preferences))
             if not versions.overlap(preference, f"=={python}.*")
         )
-        preferred = [
-            n
-            for n, minor in enumerate(known)
-            if preferences and versions.overlap(preferences[0], f"=={minor}.*")
-        ]
-        place = known.index(python)
+        # A Python that is too old to be had still says which of the others is nearest.
+        preferred = [n for n in _MINORS if preferences and versions.overlap(preferences[0], f"==3.{n}.*")]
+        place = versions.numbers(python)[1]
         young = self.catalog.pythons.released[python] + ESTABLISHED > self.request.date
         python_rank = (min((abs(place - n) for n in preferred), default=0), young, place if young else -place)
         return (cost[0], missed, *cost[1:], self.packages.lacking_wheels(python), *python_rank)
