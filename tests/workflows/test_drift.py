@@ -36,7 +36,7 @@ def test_an_unstated_python_goes_back_when_an_import_needs_it(provision):
     words = ("create", "e", "--project", provision.project("attrdict\n"), "--cpu", "--as-of=2024-06-01")
     report = provision.json(*words)
     assert (report["verdict"], report["plan"]["python"]) == ("cpu-verified", "3.9")
-    assert "older Python was taken" in report["findings"][0]["message"]
+    assert any("Took Python 3.9 or older" in each["message"] for each in report["findings"])
     assert provision.json(*words)["prefix"] == report["prefix"]
 
 
@@ -45,7 +45,7 @@ def test_a_release_whose_wheels_were_deleted_gives_way_to_the_next_with_one(prov
     words = ("lock", "e", "--cpu", "--python=3.9", "--as-of=2024-01-01", "--project")
     env = {"PKG_CONFIG_LIBDIR": "/nonexistent", "PKG_CONFIG_PATH": None}  # So that no machine can build it.
     result = provision.json(*words, provision.project("av\n"), env=env)
-    assert "12.0.0 is the next" in result["findings"][0]["message"]
+    assert any("12.0.0 is the next" in each["message"] for each in result["findings"])
     pinned = provision.json(*words, provision.project("av==11.0.0\n", "pinned"), env=env, status=4)
     assert pinned["findings"][0]["message"].startswith("av 11.0.0 does not build")
 

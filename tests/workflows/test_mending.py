@@ -47,7 +47,7 @@ def test_a_bisection_is_done_once_for_the_whole_team(provision):
     project = provision.project(files | {"main.py": "import provision_test_lib as lib\nprint(lib.old)"})
     done = provision("lock", "e", *SMALL, "--verify", cwd=project)
     assert 0 < done.stderr.count("Trying") <= 8
-    assert "provision-test-lib 22 gets past that, and 60 does not" in done.stdout
+    assert "Took provision-test-lib 22, since a later release fails here." in done.stdout
     teammate = provision("create", "e", *SMALL, cwd=project)
     assert "Trying" not in teammate.stderr
     assert teammate.stdout.splitlines()[-1].startswith("The project starts")
