@@ -100,10 +100,9 @@ def rollback(context: Context, name: str) -> tuple[Path, Verdict, tuple[Change, 
                 f"{name} has no earlier generation.", f"Run `provision rebuild {name}` to mend it."
             )
         # If the link is gone, even a damaged generation is accepted, because `rebuild` needs the link.
-        if store.current(name):
+        if before := store.current(name):
             activation.check_usable(earlier)
         verdict = "failed" if activation.faults(earlier) else record.read_record(earlier).report.verdict
-        before = store.current(name)
         changes: tuple[Change, ...] = ()
         store.roll_back(name, earlier)
         with contextlib.suppress(BadInput):  # A damaged generation is a reason to roll back.

@@ -36,10 +36,10 @@ def earlier_lock(context: Context, path: Path, given: Overrides) -> tuple[Lock |
         if folder.exists(place := lock_inputs.project_lock(path, name)):
             lock = folder.read_lock(place)
             return lock, lock_inputs.merged(lock.overrides, given)
-        if context.store.current(name):
-            from provisioner.envs.environment import current
+        if prefix := context.store.current(name):
+            from provisioner.envs.environment import read_environment
 
-            if (found := current(context.store, name)) and found.record.project:
+            if (found := read_environment(prefix)).record.project:
                 same_date = found.lock.overrides.as_of == given.as_of
                 return found.lock if same_date else None, additions.keeping(given, found.lock.overrides)
     return None, given
