@@ -371,6 +371,7 @@ class StartFacts(Table, frozen=True):
     drift: tuple[str, ...]
     first_pythons: dict[str, str]
     about: dict[str, tuple[str, ...]]
+    imported_by_calls: dict[str, dict[str, str]]
     libraries: dict[str, str]
     programs: dict[str, str]
 

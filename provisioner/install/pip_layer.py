@@ -97,12 +97,20 @@ class PipInstallation:
 
         def build(some: Iterable[str], where: Where, *options: str) -> None:
             if chosen := list(some):
+                if self.project and chosen[0] in local:
+                    where = replace(where, setup_flags=self.project.setup_flags.get(paths[chosen[0]], ()))
                 with (
                     own.building([local[name] for name in chosen if name in local], compiled) as own_lines,
                     build_variables.environment(chosen, environ) as env,
                 ):
                     every = [*(lines[name] for name in chosen if name not in local), *own_lines]
-                    self.context.pip_installer.install(every, where, *options, env=env)
+                    try:
+                        self.context.pip_installer.install(every, where, *options, env=env)
+                    except BuildFailed as error:
+                        # uv learns the name of a setup.py's package only by building it.
+                        if not error.failure.package and len(chosen) == 1 and (name := chosen[0]):
+                            error.failure = replace(error.failure, packages=(name,), versions={name: "file:"})
+                        raise
 
         flags = [f"--no-build-isolation{name and f'-package={name}'}" for name in in_place]
         flags += [self.cache_key()] if flags else []
@@ -116,9 +124,10 @@ class PipInstallation:
             build((name for name in plain if name in hashed), where, "--require-hashes", *flags)
             build((name for name in plain if name not in hashed and name not in local), where, *flags)
             cutoffs = self.context.catalog.packages.editable_cutoffs(where.as_of)
-            build(
-                (name for name in plain if name in local), replace(where, undated=(), cutoffs=cutoffs), *flags
-            )
+            # uv's settings for one package miss a setup.py, whose name it does not know yet.
+            for name in (name for name in plain if name in local):
+                inside = ["--no-build-isolation"] if name in in_place else []
+                build([name], replace(where, undated=(), cutoffs=cutoffs), *dict.fromkeys((*flags, *inside)))
             try:
                 for name in compiled:
                     build([name], where, "--no-build-isolation", self.cache_key())

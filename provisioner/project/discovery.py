@@ -194,6 +194,7 @@ def _package_folder(root: Path, files: list[Path]) -> Path | None:
         for file in files
         if file.name in ("pyproject.toml", "setup.py") and file.parent.parent == root
         if not set(re.findall(r"[a-z0-9]+", file.parent.name.lower())) & SIDE_WORDS
+        if not os.path.isfile(file.parent / "__init__.py")  # That is a module, whose setup.py compiles it.
     }
     return folders.pop() if len(folders) == 1 else None
 

@@ -126,6 +126,8 @@ class Project(Struct, frozen=True, kw_only=True):
     """The setup.py, relative to the root, if it computes its requirements and has not been run yet."""
     is_incomplete: bool = False
     """True if some of those requirements could not even be guessed."""
+    setup_flags: dict[str, tuple[str, ...]] = {}
+    """By folder, the flags of its own that the docs give a setup.py, as in `setup.py develop --no_ext`."""
     unsaved: dict[Path, bytes] = {}
     """The contents that were read in place of those on disk."""
     files: tuple[str, ...] = ()

@@ -132,9 +132,11 @@ def _only_script(root: Path) -> Path | None:
 
 def _project(collector: Collector, hints: Hints, file: Path | None) -> Project:
     history = read_history(collector)
+    setups = [step for step in reversed(hints.steps) if step.command.is_setup]
     return Project(
         root=collector.root,
         file=file,
+        setup_flags={folder: step.command.own_flags for step in setups for folder in step.folders},
         unsaved=collector.unsaved,
         digests=digests.of_files(collector, file),
         files=tuple(dict.fromkeys(map(collector.relative, collector.files))),

@@ -162,6 +162,11 @@ class CondaSolver:
         records = solve(())
         chosen = {record.name: f"{record.name}=={record.version}={record.build}" for record in records}
         held = {name: spec for name, spec in self.earlier.items() if name in chosen and name not in freed}
+        if "python" in self.earlier and f"=={self.plan.summary.python}." not in self.earlier["python"]:
+            # Python takes along its libraries and what was built for it. Each try to keep one costs a solve.
+            built = (record for record in records if record.is_python and record.subdir != "noarch")
+            moving = {"python_abi", *(record.name for record in (*closure(["python"], records), *built))}
+            held = {name: spec for name, spec in held.items() if name not in moving}
         if held.items() <= chosen.items():
             return records
         try:

@@ -13,6 +13,7 @@ from provisioner.core.causes import Cause
 from provisioner.core.errors import BadInput, NoStack
 from provisioner.core.findings import Finding, warning
 from provisioner.core.redact import redact
+from provisioner.project.bot_pins import with_lone_raises_freed
 from provisioner.project.code.extensions import compiles_at_run_time, compiles_cuda
 from provisioner.project.model import Index, PipRequirement, Project
 from provisioner.request import specs
@@ -59,6 +60,8 @@ def request_for(
     hosts: Sequence[Host],
     discovered: Sequence[PipRequirement] = (),
 ) -> Request:
+    project = with_lone_raises_freed(project, context.catalog)
+
     def built(found: Sequence[PipRequirement]) -> Request:
         allowed, arch = context.settings.sources.allowed, hosts[0].arch
         return build_request(

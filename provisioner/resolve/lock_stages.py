@@ -17,13 +17,14 @@ from provisioner.envs import inventory
 from provisioner.install.addresses import PageUnavailable
 from provisioner.lock.amendments import Action
 from provisioner.lock.model import LockedStack
+from provisioner.project.bot_pins import authors_versions
 from provisioner.project.code.extensions import compiles_cuda
 from provisioner.project.model import PipRequirement
 from provisioner.request.gpu_packages import to_plan
 from provisioner.request.model import Request
 from provisioner.request.specs import WITH
 from provisioner.request.stated import name_of
-from provisioner.resolve import first_plans, generated_pins, native_needs
+from provisioner.resolve import first_plans, frozen_pins, native_needs
 from provisioner.resolve.answers import Answers
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.conda_layer import CondaLayer, CondaSolver
@@ -70,10 +71,12 @@ class LockStages:
         if failure.kind is Kind.MISSING_MODULE:
             return replace(facts, optional=tuple(r for r in self.planner.optional if not self._compiles(r)))
         if failure.kind in (Kind.BUILD, Kind.PIP_CONFLICT):
-            lacking = failure.packages if failure.kind is Kind.BUILD else failure.absent
-            facts = replace(facts, unused=generated_pins.unused(self.planner.project, lacking, facts.catalog))
+            lacking = list(failure.packages if failure.kind is Kind.BUILD else failure.absent)
+            if failure.stage is Stage.BUILD and facts.layer:
+                lacking = self.pip.with_users(lacking, facts.layer)
+            facts = replace(facts, unused=frozen_pins.unused(self.planner.project, lacking, facts.catalog))
             stated = [r.name for r in facts.requirements if r.name in failure.packages and r.origin != WITH]
-            facts = replace(facts, before_bots=generated_pins.authors_versions(self.planner.project, stated))
+            facts = replace(facts, before_bots=authors_versions(self.planner.project, stated))
         if failure.kind in (Kind.MISSING_NAME, Kind.RAISED) and facts.layer and not failure.latent:
             frameworks = [name for name in facts.installed if facts.catalog.framework_of(name)]
             users = self.pip.with_users(frameworks, facts.layer) if frameworks else ()

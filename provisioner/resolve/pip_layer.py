@@ -95,10 +95,13 @@ class PipSolver:
         question = self.question(attempt, requirements, conda)
         plain = self.where(python, requirements, conda, stack=not attempt.made(Action.WITHOUT_STACK))
         slow = self.context.catalog.packages.slow_to_compile if attempt.mends else ()
+        as_of, cutoffs = date_of(attempt, self.plan.summary), cutoffs_of(attempt, self.plan.summary)
+        if any(each.package == self.project.name for each in attempt.made(Action.BUILD_IN_PLACE)):
+            cutoffs = self.context.catalog.packages.editable_cutoffs(as_of) | cutoffs
         dated = replace(
             plain,
-            as_of=date_of(attempt, self.plan.summary),
-            cutoffs=plain.cutoffs | cutoffs_of(attempt, self.plan.summary),
+            as_of=as_of,
+            cutoffs=plain.cutoffs | cutoffs,
             only_wheels=tuple(name for name in slow if name not in plain.undated),
         )
         where = self.builds.applied(attempt, dated, question.python)

@@ -39,6 +39,8 @@ _HONOURED = re.compile(
 )
 # RUST_LOG is set because only uv's log shows when it downloads a whole wheel to read the metadata.
 _FIXED = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1", "RUST_LOG": "uv_client::registry_client=warn"}
+# A file on PyPI never changes, but many mirrors do not say so. uv would then build each sdist at every call.
+_FILES_STAY = "max-age=86400"
 _INVALID = re.compile(r"`([\w.-]+)` \(v(\S+)\) (?:could not be parsed|was invalid:\s+The metadata at)")
 _NETWORK = re.compile(
     r"Request failed after|error sending request|Failed to fetch|Failed to read `--find-links`|HTTP status"
@@ -108,6 +110,8 @@ class Where(Struct, frozen=True, kw_only=True):
     build_tools: dict[str, tuple[str, ...]] = {}
     """What to add to the build environment of each package."""
     build_variables: dict[str, dict[str, str]] = {}
+    setup_flags: tuple[str, ...] = ()
+    """What to put on the command line of a setup.py."""
     metadata: dict[str, tuple[str, tuple[str, ...]]] = {}
     """The version and requirements of each package whose build fails to report them."""
     wheels: dict[str, BuiltWheel] = {}
@@ -449,12 +453,16 @@ class Uv:
             "no-build-package": where.only_wheels,
             "extra-build-dependencies": where.build_tools,
             "extra-build-variables": where.build_variables,
+            "config-settings": {"--global-option": where.setup_flags} if where.setup_flags else None,
             "dependency-metadata": [
                 {"name": name, "version": version, "requires-dist": needs, "provides-extras": _extras(needs)}
                 for name, (version, needs) in where.metadata.items()
             ],
             "find-links": where.find_links,
-            "index": [{"url": url} for url in where.indexes],
+            "index": [
+                *({"url": url} for url in where.indexes),
+                {"url": self.index_url, "default": True, "cache-control": {"files": _FILES_STAY}},
+            ],
             # Search all indexes as pip does, because projects that name an extra index expect that.
             "index-strategy": "unsafe-best-match",
         }
@@ -471,7 +479,7 @@ class Uv:
         inherited = {"SSL_CERT_FILE": pip_setting("cert"), "HTTP_PROXY": proxy, "HTTPS_PROXY": proxy}
         inherited["UV_INSECURE_HOST"] = trusted and " ".join(trusted.split())
         inherited["UV_CACHE_DIR"] = str(self.cache / "uv")
-        fixed = _FIXED | {"UV_DEFAULT_INDEX": self.index_url, "GIT_TERMINAL_PROMPT": "0"}
+        fixed = _FIXED | {"GIT_TERMINAL_PROMPT": "0"}
         return {name: value for name, value in inherited.items() if value} | env | fixed
 
 

@@ -147,3 +147,8 @@ def test_an_optional_package_in_a_subfolder_is_not_the_project(repo):
 
 def test_a_toss_up_between_folders_is_a_warning(repo):
     assert repo.read({"a/env.yml": CONDA, "b/env.yml": CONDA}).notes[0].severity == "warning"
+
+
+def test_a_module_that_compiles_itself_in_place_is_not_the_project(repo):
+    files = {"align/setup.py": "setup(name='align')", "align/__init__.py": "", "train.py": "import torch"}
+    assert repo.lines(files) == ["torch"]

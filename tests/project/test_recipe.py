@@ -249,3 +249,14 @@ def test_a_bare_name_after_e_is_a_folder_and_never_an_index_package(repo):
     readme = block("pip install -e .", "pip install -e core x", "pip install -e gone")
     assert repo.lines(files | {"README.md": readme}) == ["six", "-e demo-core @ core", "x"]
     assert repo.lines({"requirements.txt": "-e core"}, path="requirements.txt") == ["-e @ core"]
+
+
+def test_a_version_may_follow_its_name_with_no_space(repo):
+    readme = "## Requirements\n* h5py2.8.0\n* numpy1.16.4"
+    assert repo.lines({"README.md": readme}) == ["h5py==2.8.0", "numpy==1.16.4"]
+
+
+def test_only_the_scripts_own_flags_are_kept_for_its_build(repo):
+    readme = block("python setup.py develop --user --no_ext --prefix=/x")
+    project = repo.read({"README.md": readme, "setup.py": "setup(name='own', install_requires=['a'])"})
+    assert project.setup_flags == {".": ("--no_ext",)}

@@ -1,4 +1,5 @@
 import datetime
+import hashlib
 import json
 import os
 import sys
@@ -33,7 +34,8 @@ def publish(site, tmp_path):
         for version in releases:
             wheel = tiny_wheel(tmp_path / "files", name, version, requires)
             site[1][f"/{wheel.name}"] = (200, {}, wheel.read_bytes())
-            files.append({"filename": wheel.name, "url": f"/{wheel.name}", "hashes": {}})
+            hashes = {"sha256": hashlib.sha256(wheel.read_bytes()).hexdigest()}
+            files.append({"filename": wheel.name, "url": f"/{wheel.name}", "hashes": hashes})
         if isinstance(releases, dict):
             for file, year in zip(files, releases.values(), strict=True):
                 file["upload-time"] = f"{year}-01-01T00:00:00Z"
@@ -159,3 +161,10 @@ def test_a_login_page_in_place_of_a_file_is_no_failed_build(uv, site, file):
     site[1].update({"/main/a/": (200, {}, f'<a href="/{file}">{file}</a>'.encode()), f"/{file}": LOGIN})
     with pytest.raises(SourceUnavailable):
         resolve(uv, "a")
+
+
+def test_a_file_is_fetched_once_from_a_mirror_that_sends_no_cache_headers(uv, publish, site):
+    publish("main", "tiny", {"1.0": 2020})
+    resolve(uv, "tiny")
+    del site[1]["/tiny-1.0-py3-none-any.whl"]
+    assert resolve(uv, "tiny") == {"tiny": "1.0"}

@@ -56,3 +56,12 @@ def test_the_folder_of_setup_py_is_on_the_path_unless_it_hides_the_package(
     provision("create", *WORDS, cwd=project)
     provision("run", "e", "--", "python", "-I", "-c", f"import {modules}")
     provision("verify", "e", "--deep")
+
+
+def test_the_flag_that_the_docs_give_setup_py_reaches_its_build(provision):
+    script = "import sys\nfrom setuptools import setup\nsys.argv.remove('--no_ext')\n"
+    script += "setup(name='demo', version='1', py_modules=['demo'], install_requires=['six'])"
+    readme = "# Install\n\n    python setup.py develop --no_ext\n"
+    project = provision.project({"setup.py": script, "demo.py": "", "README.md": readme})
+    provision("create", *WORDS, cwd=project)
+    provision("run", "e", "--", "python", "-I", "-c", "import demo")

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from provisioner.core import versions
 from provisioner.core.errors import BadInput
 from provisioner.core.files import decode
-from provisioner.project.code.sources import program_texts
+from provisioner.project.code.sources import program_texts, sources_of
 from provisioner.project.docs.markup import Block
 from provisioner.project.docs.pages import Command, read_page
 from provisioner.project.docs.shell import parse_commands
@@ -22,7 +22,7 @@ from provisioner.project.docs.surroundings import Surroundings
 from provisioner.project.layout import README, is_inside, listing
 from provisioner.project.model import Origin
 
-_MOST = 16
+_MOST, _MOST_INNER = 16, 8
 _MOST_EXPORTS = 40
 _MANAGER = "uv|poetry|pdm|pipenv|pixi"
 _LAUNCHER = re.compile(
@@ -31,6 +31,7 @@ _LAUNCHER = re.compile(
 _IMPORT = re.compile(
     r"^(?:>>> )?(import [\w., ]+$|from \w[\w.]* import (?:\([^()]*\)|[\w*, ]+$))", re.MULTILINE
 )
+_IMPORT_LINE = re.compile(r"^\s*(?:from|import) (.*)", re.MULTILINE)
 _IMPORTED = re.compile(r"^(?:from|import) (\w+)", re.MULTILINE)
 _PLACEHOLDER = re.compile(
     r"""\s[\[{] | [=/]\{ | [=/]\[[A-Za-z_ ]+\] | <[^\s\d=] | \.\.\. | \N{HORIZONTAL ELLIPSIS} | \*\*\* | `
@@ -79,7 +80,7 @@ class Entry(Struct, frozen=True):
 
     @property
     def is_main_work(self) -> bool:
-        return not self.is_side_work and bool(_MAIN_WORK.search(self.command or ""))
+        return not self.is_side_work and bool(_MAIN_WORK.search(self.command or self.name))
 
 
 def find_entries(
@@ -104,7 +105,8 @@ def find_entries(
     found += documented
     if all(entry.kind == "code" for entry in found):
         found += root_scripts(root)
-    found = found or list(_packages(root, "", essential=False))
+    if all(entry.kind == "code" for entry in found):
+        found += [*_packages(root, "", essential=False), *_inner_scripts(root)]
     firsts: dict[tuple[str, str], Entry] = {}
     for entry in found:
         first = firsts.setdefault((entry.kind, entry.target), entry)
@@ -155,6 +157,28 @@ def root_scripts(root: Path) -> Iterator[Entry]:
     for path, text in texts.items():
         if "__main__" in text or path.stem not in imported:
             yield Entry(path.name, "script", path.name, documented=True)
+
+
+def _inner_scripts(root: Path) -> list[Entry]:
+    """Each is started in its own folder. Modules of packages and files that others import are left out."""
+    sources = sources_of(root)
+    packages = {each.parent for each in sources if each.name == "__init__.py"}
+    texts = {path: decode(data) for path, data in program_texts(root, sources)}
+    lines = (line for text in texts.values() for line in _IMPORT_LINE.findall(text))
+    imported = {word for line in lines for word in re.findall(r"\w+", line)}
+
+    def is_main_work(path: Path) -> bool:
+        return bool(_MAIN_WORK.search(path.name.lower()))
+
+    scripts = [
+        path
+        for path, text in texts.items()
+        if path.parent not in packages and path.stem not in imported and not _NOT_ENTRIES.fullmatch(path.stem)
+        if "__main__" in text or is_main_work(path)
+    ]
+    scripts.sort(key=is_main_work, reverse=True)
+    chosen = scripts[:_MOST_INNER]
+    return [Entry(str(path), "script", str(path), str(path.parent), path=(".",)) for path in chosen]
 
 
 def _packages(folder: Path, name: str, *, essential: bool) -> Iterator[Entry]:

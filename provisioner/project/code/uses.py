@@ -22,14 +22,15 @@ _GUARDS = re.compile(r"hasattr|getattr|TYPE_CHECKING|(?i:version)|PY[23]|platfor
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _STARTS_PROGRAM = re.compile(r"subprocess\.(run|call|check_call|check_output|Popen)|os\.(system|popen)")
 
+UseKind = Literal["import", "name", "method", "program"]
 Bindings = Mapping[str, str]
 """The dotted names that the names of a scope import."""
 
 
 class Use(Struct, frozen=True):
-    kind: Literal["import", "name", "program"]
+    kind: UseKind
     text: str
-    """A module, a dotted name, a call such as `yaml.load(_, Loader=_)`, or a program."""
+    """A module, a dotted name, a call such as `yaml.load(_, Loader=_)`, a method's name, or a program."""
     file: str
     line: int
     certain: bool
@@ -135,7 +136,7 @@ class _Walk:
 
     def _add(
         self,
-        kind: Literal["import", "name", "program"],
+        kind: UseKind,
         text: str,
         node: ast.AST,
         scope: _Scope,
@@ -172,6 +173,8 @@ class _Walk:
             for child in (*node.decorator_list, *getattr(node, "bases", ())):
                 self._visit(child, scope, certain)
             return
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            self._add("method", node.func.attr, node, scope, certain)
         if isinstance(node, ast.Import | ast.ImportFrom):
             self._import(node, scope, certain)
         elif isinstance(node, ast.Call) and (called := _dotted(node.func, scope.bindings)):

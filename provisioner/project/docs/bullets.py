@@ -12,6 +12,8 @@ from provisioner.project.model import PipRequirement
 _NEEDS = re.compile(r"requirement|dependenc|prerequisite")
 _TITLE = re.compile(rf"{_NEEDS.pattern}|environment|instal|librar|packages")
 _MARKUP = re.compile(r"\]\([^)]*\)|[\[`]|\*\*|<br\s*/?>")
+_BEFORE_VERSION = re.compile(r"(?<=[A-Za-z]{2})(?=\d{1,2}\.\d)")
+"""The missing space in `numpy1.16.4`."""
 _ITEM = re.compile(
     r"""\s*(?P<bullet>(?:[-*+]|\d+\.)\s+)?(?P<name>[A-Za-z][\w.-]{0,60}[A-Za-z0-9])
     (?:[\s:(]*(?P<operator>==|>=|<=|≥|=|>|<|\s|\()\s*v?(?P<version>\d{1,4}(?:\.\d{1,4}){0,3})(?P<open>\+)?\)?)?
@@ -33,7 +35,8 @@ def find_bullets(lines: Sequence[Line]) -> Iterator[Bullet]:
     optional = False
     for line in lines:
         row, context = line.text, line.context
-        item = _TITLE.search(context.title) and _ITEM.fullmatch(_MARKUP.sub("", row[:300]))
+        is_list = _TITLE.search(context.title)
+        item = is_list and _ITEM.fullmatch(_BEFORE_VERSION.sub(" ", _MARKUP.sub("", row[:300])))
         if not item:
             optional = "optional" in row.lower() if row.strip(" `") else optional
             continue

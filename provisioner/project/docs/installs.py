@@ -26,6 +26,7 @@ _WITH_VALUE = {
     *("--extra", "--group", "--clone", "--solver", "--torch-backend", "--index-strategy", "--proxy"),
 }
 _OWN_OPTIONS = ("--no-group", "--extras", "-E", "--with")
+_OF_SETUPTOOLS = {"--user", "--no-deps", "--force", "--record", "--install-dir", "--home", "--verbose"}
 _PROSE = {"and", "or", "to", "if", "then", "for", "the", "in", "with", "from", "which"}
 
 
@@ -33,12 +34,19 @@ class Install(Struct):
     tool: Literal["pip", "conda", "own"]
     """`own` installs the project from its packaging files, as `uv sync` does."""
     is_uv_sync: bool
+    is_setup: bool = False
     packages: list[str] = []
     files: list[str] = []
     indexes: list[tuple[str, bool]] = []
     """Each URL, and whether it is a page of links."""
     channels: list[str] = []
     options: dict[str, list[str]] = {}
+
+    @property
+    def own_flags(self) -> tuple[str, ...]:
+        """Those of `setup.py develop` that setuptools does not know, so that the script itself reads them."""
+        flags = (each for each in self.options if re.fullmatch(r"--\w[\w-]*", each))
+        return tuple(flag for flag in flags if flag not in _OF_SETUPTOOLS and flag not in _WITH_VALUE)
 
     def values(self, *options: str) -> list[str]:
         given = " ".join(value for option in options for value in self.options.get(option, ()))
@@ -51,7 +59,7 @@ def parse_install(program: str, arguments: Sequence[str]) -> Install | None:
     if not start:
         return None
     tool: Literal["pip", "conda", "own"] = "pip" if start["pip"] else "conda" if start["conda"] else "own"
-    install = Install(tool, is_uv_sync=tool == "own" and program == "uv")
+    install = Install(tool, is_uv_sync=tool == "own" and program == "uv", is_setup="setup.py" in start[0])
     words, option = iter(arguments[start[0].count(" ") :]), ""
     for word in words:
         if word in _PROSE or word.startswith(("<", ">", "(")):

@@ -133,3 +133,9 @@ def test_with_nothing_listed_the_known_imports_are_the_requirements(repo):
     assert repo.lines(files) == ["timm==0.3.2", "torch", "pyyaml"]
     assert "not known: stranger." in repo.read().notes[0].message
     assert "no dependency file" in repo.errors({"train.py": "import yaml"})[0].message
+
+
+@pytest.mark.parametrize(("line", "more"), [("", []), ("from . import logger", ["tensorflow"])])
+def test_a_second_framework_counts_only_if_a_script_reaches_it(repo, line, more):
+    files = {"train.py": "import torch, parts.used", "parts/used.py": line}
+    assert repo.lines(files | {"parts/logger.py": "import tensorflow"}) == [*more, "torch"]
