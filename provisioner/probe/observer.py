@@ -27,6 +27,7 @@ class Observer:
         self.reads: list[tuple[str, str]] = []
         self.made: list[str] = []
         self.libraries: list[str] = []
+        self.unfound: dict[str, None] = {}
         self.counts: dict[int, int] = {}
         self.stepping: set[int] = set()
 
@@ -35,7 +36,14 @@ class Observer:
         machinery._load_unlocked = self.loader(machinery._load_unlocked)
         if hasattr(sys, "addaudithook"):
             sys.addaudithook(lambda event, arguments: self.audit(event, arguments))
+        finder: Any = self
+        sys.meta_path.append(finder)
         atexit.register(self.note_ending)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        """As the last finder, it is asked only for what the others did not find."""
+        if path is None:
+            self.unfound[name] = None
 
     def note(self, **fields: object) -> None:
         with open(os.path.join(self.folder, "notes"), "a", encoding="utf-8") as file:
@@ -169,7 +177,7 @@ class Observer:
             self.reads = [*self.reads[1 - _RECENT :], (event, path)]
 
     def missed(self) -> list[str]:
-        """Those of the latest reads that found nothing. An output folder of this very run is no input."""
+        """Those of the latest reads that found nothing. What this very run made is no input."""
         import glob
 
         def is_empty(event: str, path: str) -> bool:
@@ -178,7 +186,8 @@ class Observer:
             pattern = path if "glob" in event else os.path.join(glob.escape(path), "*")
             return next(glob.iglob(pattern, recursive=True), None) is None
 
-        reads = [read for read in self.reads if not (read[1] + os.sep).startswith(tuple(self.made))]
+        own = (*self.made, os.path.join(os.path.dirname(self.folder), "tmp", ""))
+        reads = [read for read in self.reads if not (read[1] + os.sep).startswith(own)]
         return [path for event, path in reads if is_empty(event, path)]
 
     def note_ending(self) -> None:
@@ -189,8 +198,7 @@ class Observer:
 
             trace = "".join(traceback.format_exception(type(failure), failure, sys.last_traceback))
             self.note(trace=trace, suspects=_suspects(failure, sys.last_traceback))
-        if missed or self.libraries:
-            self.note(missed=missed, libraries=self.libraries)
+        self.note(missed=missed, libraries=self.libraries, unfound=list(self.unfound))
 
 
 def _suspects(failure: BaseException, trace: Any) -> list[str]:

@@ -25,7 +25,7 @@ def nearest_passing(
     """`first` and `second` lead away from the failing release, in its two directions.
 
     `hint` is a place in `first` that is likely to pass. `outcome` must remember its answers. If the failure
-    simply ends at some release, 60 of them take at most 8 trials. `quick` gives up unless the hint or an
+    simply ends at some release, 60 of them take at most 9 trials. `quick` gives up unless the hint or an
     end passes. `windows` also looks for a few passing releases between failing ones.
     """
 
@@ -51,12 +51,12 @@ def nearest_passing(
     for side, at in ((first, len(first) - 1 if hint is None else hint), (second, len(second) - 1)):
         if side and outcome(side[at]) is not TrialResult.SAME and (found := boundary(side, -1, at)):
             return found
-    if (
-        hint is not None
-        and outcome(first[hint]) is TrialResult.SAME
-        and (found := boundary(first, hint, len(first)))
-    ):
-        return found
+    if hint is not None and outcome(first[hint]) is TrialResult.SAME:
+        # The oldest releases need an old Python or a build, and seldom work. So look twice as far back first.
+        further = min(2 * hint + 2, len(first) - 1)
+        span = (further, len(first)) if outcome(first[further]) is TrialResult.SAME else (hint, further)
+        if found := boundary(first, *span):
+            return found
     # A name may have been there only for a while, and be missing at both ends.
     for side, at in ((side, at) for at in _WINDOW_PROBES for side in (first, second) if at < len(side)):
         if windows and outcome(side[at]) is TrialResult.PASSES:

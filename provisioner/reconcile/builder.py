@@ -1,7 +1,7 @@
 """The stages from a locked stack to a verified prefix: install, build from source, start, verify."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -64,8 +64,10 @@ class Builder:
         """The stack whose wheels the prefix holds, and how often damage had been found by then."""
         self._whole: object = None
         """The key of the stack that the prefix holds in full."""
+        self._is_checked = False
+        """Whether its files have been checked and copied. A trial does without that."""
         self._proofs: dict[object, Proof | None] = {}
-        self._failures: dict[tuple[object, Test], list[Failure]] = {}
+        self._failures: dict[tuple[object, Test, bool], list[Failure]] = {}
         self._failed_last: Test | None = None
         self._elsewhere: dict[object, Environment] = {}
         self._missed: set[str] = set()
@@ -77,14 +79,14 @@ class Builder:
 
     def run(self, attempt: Attempt, stack: LockedStack, until: Stage) -> Iterator[Failure]:
         key, self._latest = _key(attempt, stack), (attempt, stack)
-        if key not in self._proofs:
-            self._install(attempt, stack)
+        if key not in self._proofs or key == self._whole:
+            self._install(attempt, stack, is_trial=until <= Stage.BUILD)
         if not (proof := self._proofs[key]):
             return
         # The test that failed last is the likeliest to fail again.
         for stage, test in sorted(proof.tests, key=lambda each: each[1] != self._failed_last):
             if stage <= until:
-                found = self._test(key, test, partial(proof.failures, test), (attempt, stack))
+                found = self._test(proof, test, alone=False)
                 self._failed_last = (
                     test if any(each.kind in MENDABLE for each in found) else self._failed_last
                 )
@@ -92,20 +94,15 @@ class Builder:
 
     def retry(self, test: Test) -> list[Failure]:
         assert self._latest is not None
-        proof = self._proofs[key := _key(*self._latest)]
-        return (
-            self._test((key, "alone"), test, partial(proof.failures, test, alone=True), self._latest)
-            if proof
-            else []
-        )
+        proof = self._proofs[_key(*self._latest)]
+        return self._test(proof, test, alone=True) if proof else []
 
-    def _test(
-        self, key: object, test: Test, make: Callable[[], list[Failure]], wanted: tuple[Attempt, LockedStack]
-    ) -> list[Failure]:
-        if (key, test) not in self._failures:
-            self._install(*wanted)
-            self._failures[key, test] = make()
-        return self._failures[key, test]
+    def _test(self, proof: Proof, test: Test, *, alone: bool) -> list[Failure]:
+        assert self._latest is not None
+        if (key := (_key(*self._latest), test, alone)) not in self._failures:
+            self._install(*self._latest, is_trial=alone)
+            self._failures[key] = proof.failures(test, alone=alone)
+        return self._failures[key]
 
     def finish(self, attempt: Attempt, stack: LockedStack) -> Built:
         """Leaves the prefix with this stack, whatever was tried last."""
@@ -117,9 +114,13 @@ class Builder:
         self._collect()
         return Built(report, symptoms, frozenset(self._missed), self._elsewhere.get(key))
 
-    def _install(self, attempt: Attempt, stack: LockedStack) -> None:
+    def _install(self, attempt: Attempt, stack: LockedStack, *, is_trial: bool = False) -> None:
         key, goal = _key(attempt, stack), self.goal
-        if key == self._whole or key in self._elsewhere:
+        if key in self._elsewhere:
+            return
+        if key == self._whole:
+            if not self._is_checked:
+                self._check_files(is_trial=is_trial)
             return
         proofs.check_gpu(goal, stack)
         for finding in by_hand.lost(self._in_use, stack) if self._in_use and not self._proofs else ():
@@ -129,7 +130,7 @@ class Builder:
         self._collect()
         was_whole, self._whole = self._whole is not None, None
         with _at(Stage.BUILD):
-            self._build(attempt, stack, was_whole=was_whole)
+            self._build(attempt, stack, was_whole=was_whole, is_trial=is_trial)
         self._whole = key
         if self._restores:
             self._bytecode.restore(stack)
@@ -150,7 +151,7 @@ class Builder:
         if self._whole and self._wheels:
             self._bytecode.save(self._wheels[0])
 
-    def _build(self, attempt: Attempt, stack: LockedStack, *, was_whole: bool) -> None:
+    def _build(self, attempt: Attempt, stack: LockedStack, *, was_whole: bool, is_trial: bool) -> None:
         context, goal, prefix, before = self.context, self.goal, self.prefix, self._wheels
         refetch = len(attempt.made(Action.DOWNLOAD_AGAIN))
         environment.check_buildable(context, stack, prefix)
@@ -162,25 +163,30 @@ class Builder:
                 context, goal.name, prefix, goal.overrides.variables, stack
             )
             environment.install_packages(context, pip, activation, refetch=bool(refetch))
-            self._check_files()
+            self._check_files(is_trial=is_trial)
         elif before[0].pip != stack.pip:
             with context.step("Installing the amended packages"):
                 pip.install_wheels()
-            self._check_files()
+            self._check_files(is_trial=is_trial)
             if was_whole and _from_source(before[0]) == _from_source(stack):
                 self._wheels = stack, refetch
                 return
+        elif not self._is_checked:
+            self._check_files(is_trial=is_trial)
         self._wheels = stack, refetch
         # A stack that only resolving needed would be installed once more for nothing.
         own = starting_from(None, (a for a in attempt.made() if a.action is not Action.BUILD_WITH_STACK))
         amended = partial(self._builds.applied, own, python=stack.entry.plan.python)
         pip.install_sources(amended, [amendment.package for amendment in attempt.made(Action.BUILD_IN_PLACE)])
         if any(_from_source(stack)):
-            self._check_files()
+            self._check_files(is_trial=is_trial)
 
-    def _check_files(self) -> None:
-        with self.context.step("Checking and copying the files"):
-            self._cache_check.run()
+    def _check_files(self, *, is_trial: bool) -> None:
+        self._is_checked = False
+        if not is_trial:
+            with _at(Stage.BUILD), self.context.step("Checking and copying the files"):
+                self._cache_check.run()
+            self._is_checked = True
 
 
 def _key(attempt: Attempt, stack: LockedStack) -> object:

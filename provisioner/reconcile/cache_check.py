@@ -34,7 +34,7 @@ class CacheCheck:
         """Wheels' files with their dates, which uv sets when it unpacks. One seen again is not fresh."""
 
     def run(self) -> None:
-        """After each installation, and before anything runs what it installed."""
+        """After each installation that may be kept, and before it is verified."""
         prefix, ledger = self._prefix.resolve(), Ledger(self._cache)
         private_copies.make_private(prefix)
         damage = integrity.unlike_records(prefix, ledger, rehash=self._rehash)

@@ -49,6 +49,9 @@ class DateTrials:
 
         earliest, now = min(self.facts.catalog.pythons.released.values()), self.facts.summary.as_of
         distances = dict.fromkeys(((likely - now).days // 30, *_MONTHS) if likely else _MONTHS)
+        if moves_frameworks and likely and likely < now:
+            # A later framework will not suit an old pin, and each takes gigabytes.
+            distances = dict.fromkeys(months for months in distances if months < 0)
         days = {self._day(months): months for months in reversed(distances)}  # Today ends the later ones.
         possible = [
             months

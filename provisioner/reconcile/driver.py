@@ -120,7 +120,7 @@ class Driver:
         left: list[Failure] = []
         try:
             for failure in self.stages.run(attempt, scope.until):
-                if any((failure.test, failure.symptom) == (old.test, old.symptom) for old in scope.answered):
+                if any(progress.recurs(old, failure) for old in scope.answered):
                     return Run(attempt, refuted=True), None
                 if found := self._proposal(attempt, scope, failure):
                     return Run(attempt), found

@@ -37,6 +37,13 @@ def is_further(failure: Failure, before: Sequence[Failure], after: Sequence[Fail
     )
 
 
+def recurs(before: Failure, after: Failure) -> bool:
+    """Whether it is the same fault. Another release may lack the same name in a module of another name."""
+    last = before.name.rpartition(".")[2] if before.kind is Kind.MISSING_NAME and before.frames else None
+    is_renamed = last and before.frames == after.frames and after.exception.endswith(f"attribute '{last}'")
+    return before.test == after.test and (before.symptom == after.symptom or bool(is_renamed))
+
+
 def gets_past(failure: Failure, found: Sequence[Failure]) -> bool:
     """Whether a test that had this failure now passes, or ends later in the program."""
     if not found:

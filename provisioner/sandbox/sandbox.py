@@ -45,6 +45,8 @@ class Notes(msgspec.Struct, frozen=True):
     """The files and patterns that were read just before the end, and gave nothing."""
     libraries: tuple[str, ...] = ()
     """The names that ctypes last looked for in vain."""
+    unfound: tuple[str, ...] = ()
+    """The top-level modules that Python looked for in vain."""
     loaded: tuple[str, ...] = ()
 
 

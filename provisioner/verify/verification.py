@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
@@ -320,10 +320,12 @@ class Proof:
         # Whichever framework is imported first loads its own libraries, so try each first.
         orders = [self.order[n:] + self.order[:n] for n in range(len(self.order))] or [[]]
         rounds = []
-        for order in orders:
-            seen = observe(
-                self.interpreter, order, self.job.hosts, self.catalog, expected=expected, on_cpu=on_cpu
-            )
+        look = partial(observe, self.interpreter, hosts=self.job.hosts, catalog=self.catalog)
+        observed = [(order, look(order, expected=expected, on_cpu=on_cpu)) for order in orders]
+        # If only some orders fail, the kernels make that an error where it is the project's own.
+        working = [each for each in observed if not each[1].failures]
+        clashes = [_clash(order) for order, seen in observed if working and seen.failures]
+        for order, seen in working or observed:
             self.measured = seen.stack
             self._failures += [
                 self.import_failure(self.catalog.frameworks[name].module, answer)
@@ -353,7 +355,7 @@ class Proof:
             if unknown and not bundled and all(c.status != "fail" for c in worst)
             else []
         )
-        return [check for check in (*worst, *conclusive) if check.status != "skip" or check.findings]
+        return [each for each in (*worst, *conclusive, *clashes) if each.status != "skip" or each.findings]
 
     def origin_check(self, name: str, stack: Stack, mapped: Sequence[str]) -> Check:
         planned = self.job.stack.entry.stack
@@ -441,6 +443,12 @@ def _with_other_modules(failure: Failure, every: Sequence[Failure]) -> Failure:
     known = (each for one in (failure, *every) for each in (one, *one.following) if each.kind is failure.kind)
     others = {each.name: each for each in known if each.name != failure.name}
     return replace(failure, following=tuple(others.values()))
+
+
+def _clash(order: Sequence[str]) -> Check:
+    message = f"Importing {order[-1]} after {order[0]} fails, and works the other way round."
+    note = warning(Cause.KERNEL_FAILED, message, f"Import {order[-1]} first in each program that uses both.")
+    return judged("import-order", [note], f"{order[-1]} comes first")
 
 
 def _same(one: str, other: str) -> bool:

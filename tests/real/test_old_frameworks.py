@@ -68,3 +68,11 @@ def test_the_all_reduce_of_an_old_jax(provision):
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3"}
     (answer,) = probe(Interpreter(prefix, prefix / "bin/python", env), [step], variables=flags)
     assert len(answer["devices"]) == 3
+
+
+def test_imports_that_crash_in_an_order_which_the_project_does_not_use_are_a_warning(provision):
+    """With TensorFlow 2.13.0 imported first, `import torch` aborts in PyTorch 2.0.1."""
+    files = {"requirements.txt": "tensorflow==2.13.0\ntorch==2.0.1", "train.py": "import torch, tensorflow"}
+    assert "kernel-failed" in causes(create(provision, files), "warning")
+    provision.project({"train.py": "import tensorflow, torch"})
+    assert "kernel-failed" in causes(provision.json("verify", "e", status=1))

@@ -15,7 +15,7 @@ def search(current, outcome_of, hint=None):
 
 
 @pytest.mark.parametrize("hint", [None, 0, 7, 40])
-def test_sixty_releases_take_at_most_eight_trials_in_either_direction(hint):
+def test_sixty_releases_take_at_most_nine_trials_in_either_direction(hint):
     for current in range(RELEASES):
         for nearest in set(range(RELEASES)) - {current}:
 
@@ -24,7 +24,7 @@ def test_sixty_releases_take_at_most_eight_trials_in_either_direction(hint):
                 return TrialResult.PASSES if passes else TrialResult.SAME
 
             found, trials = search(current, outcome, hint)
-            assert (found, trials <= 8) == (nearest, True)
+            assert (found, trials <= 9) == (nearest, True)
 
 
 def test_ancient_releases_that_fail_for_their_own_reasons_do_not_mislead():
@@ -50,3 +50,13 @@ def test_a_quick_search_for_a_name_that_never_existed_takes_three_trials():
     outcome = functools.cache(lambda version: TrialResult.SAME)
     assert nearest_passing(list("abcdef"), list("gh"), 2, outcome, quick=True) is None
     assert outcome.cache_info().currsize == 3
+
+
+def test_a_release_a_little_beyond_the_hint_is_found_without_trying_ancient_ones():
+    tried = []
+
+    def outcome(version):
+        tried.append(version)
+        return TrialResult.PASSES if version <= 53 else TrialResult.SAME
+
+    assert (search(59, outcome, hint=3)[0], min(tried)) == (53, 50)

@@ -6,7 +6,8 @@ import random
 import pytest
 
 from provisioner.core.errors import ProvisionError, SourceUnavailable
-from provisioner.core.failures import Kind
+from provisioner.core.failures import Failure, Kind
+from provisioner.reconcile import progress
 from tests.reconcile import scripted
 
 
@@ -51,3 +52,13 @@ def test_the_real_repairs_end_and_never_answer_the_network(seed, tmp_path, monke
     except ProvisionError as error:
         ending = error.failure.kind
     assert tools.lost == (ending is Kind.NETWORK)
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "recurs"), [("version", 3, True), ("other", 3, False), ("version", 4, False)]
+)
+def test_a_name_that_is_still_missing_under_another_module_is_the_same_fault(name, line, recurs):
+    before = Failure(Kind.MISSING_NAME, name="a._b.version", frames=(("t.py", 3),))
+    said = f"AttributeError: module 'b' has no attribute '{name}'"
+    after = Failure(Kind.RAISED, exception=said, frames=(("t.py", line),))
+    assert progress.recurs(before, after) == recurs

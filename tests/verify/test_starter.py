@@ -13,6 +13,7 @@ from provisioner.sandbox.sandbox import Watch
 from provisioner.tools import process
 from provisioner.verify.probe_process import Interpreter
 from provisioner.verify.start import starter as starter_module
+from provisioner.verify.start.failure_reader import FailureReader
 from provisioner.verify.start.starter import Starter
 from tests.support import restricted
 
@@ -67,6 +68,9 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
         ("raise RuntimeError('Found no NVIDIA driver')", "stopped", "needs a GPU"),
         ("raise SystemExit('Could not connect to any X display.')", "stopped", "needs a display"),
         ("import urllib.request as r\nr.urlopen('http://127.0.0.1:1')", "stopped", "needs the network"),
+        ("raise ValueError('Connection error, and no file is cached.')", "stopped", "needs the network"),
+        ("import glob\nglob.glob('data/*')\nraise ImportError('Install more.')", "failed", "ImportError"),
+        ("import glob, os\nglob.glob(os.environ['TMPDIR'] + '/a*')\na, b = 1, 2, 3", "failed", "ValueError"),
         ("a, b = 1, 2, 3", "failed", "ValueError"),
         ("import glob, yaml\nglob.glob('data/*')\nyaml.load('')", "failed", "TypeError"),
         ("import glob, os\nos.mkdir('out')\nglob.glob('out/*')\na, b = 1, 2, 3", "failed", "ValueError"),
@@ -106,8 +110,9 @@ def test_a_wrong_call_is_blamed_on_the_package_that_is_called(run, code, package
 
 
 @pytest.mark.parametrize(("code", "status"), [("int(sys.argv[1])", "stopped"), ("int('x')", "failed")])
-def test_an_argument_in_capitals_is_a_placeholder_if_the_error_quotes_it(start, code, status):
-    files = {"README.md": "    python train.py NUM_GPUS\n", "train.py": f"import sys\n{code}"}
+@pytest.mark.parametrize("word", ["N", "NUM_GPUS"])
+def test_an_argument_in_capitals_is_a_placeholder_if_the_error_quotes_it(start, code, status, word):
+    files = {"README.md": f"    python train.py {word}\n", "train.py": f"import sys\n{code}"}
     assert start(files).project.run.status == status
 
 
@@ -311,3 +316,43 @@ def test_a_module_that_several_scripts_lack_is_reported_once(start):
 def test_a_help_text_that_argparse_cannot_print_breaks_nothing(start):
     code = "import argparse\nargparse.ArgumentParser(epilog='%(prog)s keeps xx% of it').parse_args()"
     assert start(code).project.status == "starts"
+
+
+@pytest.mark.parametrize(
+    ("imported", "status"), [("near", "starts"), ("top", "starts"), ("absent", "broken")]
+)
+def test_scripts_that_lie_only_in_subfolders_are_started(start, imported, status):
+    files = {
+        "1.ppo/ppo_main.py": f"import {imported}\nif __name__ == '__main__':\n    pass",
+        "1.ppo/near.py": "",
+        "top/part.py": "import top.demo",
+        "top/demo.py": "if __name__ == '__main__':\n    raise ValueError",
+    }
+    project = start(files).project
+    assert (project.status, [each.name for each in project.entries]) == (status, ["1.ppo/ppo_main.py"])
+
+
+def test_what_a_submodule_lacks_is_found_behind_the_missing_data(run):
+    code = "def log():\n    from pygments.sphinxext import setup\nopen('data')\nlog()"
+    found = [(each.kind, each.name) for each in run(code).failures if each.latent]
+    assert found == [(Kind.MISSING_MODULE, "docutils")]
+
+
+@pytest.mark.parametrize(("installed", "missing"), [(True, ["openpyxl"]), (False, [])])
+def test_a_call_that_imports_an_optional_dependency_is_found(run, monkeypatch, installed, missing):
+    monkeypatch.setattr(FailureReader, "owner", lambda _, name: installed and name == "pandas" and name)
+    code = "def save(table):\n    table.to_excel('a')\nsave(open('data'))"
+    assert [each.name for each in run(code).failures if each.latent] == missing
+
+
+def test_a_dead_training_script_breaks_the_project_even_if_its_command_has_a_placeholder(start):
+    readme = "    python main.py --data /path/to/data\n    python score.py --data /path/to/data\n"
+    assert start({"README.md": readme, "main.py": "import absent", "score.py": ""}).project.status == "broken"
+
+
+@pytest.mark.parametrize(("sought", "kind"), [("absent", Kind.MISSING_MODULE), ("other", Kind.OWN_CODE)])
+def test_an_import_error_in_prose_names_a_module_only_if_it_was_looked_for(run, sought, kind):
+    code = f"import importlib.util\nimportlib.util.find_spec('{sought}')\n"
+    code += "raise ImportError('The Absent package was not found.')"
+    failure = run(code, {"results/absent/plot.py": ""}).failures[0]
+    assert (failure.kind, failure.in_project) == (kind, False)

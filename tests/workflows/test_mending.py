@@ -226,3 +226,13 @@ def test_mend_changes_packages_only_when_the_real_command_dies_of_them(provision
     provision("mend", "e", sources, *hint[1:-1], "never", cwd=project, status=1)
     assert provision.json("list")["environments"][0]["prefix"] == mended["prefix"]
     assert provision.json("rollback", "e")["prefix"].endswith("e-1")
+
+
+def test_the_trial_that_is_kept_shares_no_source_file_with_the_cache(provision):
+    files = {"requirements.txt": raising_from(provision, 6, 4)}
+    project = provision.project(files | {"main.py": "import provision_test_lib as lib\nlib.work()"})
+    assert changes(provision.json("create", "e", *SMALL, cwd=project)) == [
+        ("provision-test-lib", "hold at <=3")
+    ]
+    sources = list((provision.home / "envs/e/lib").rglob("*.py"))
+    assert sources and {each.stat().st_nlink for each in sources} == {1}

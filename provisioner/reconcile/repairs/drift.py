@@ -74,8 +74,12 @@ def move_date(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Date
     is_drift = failure.kind in (Kind.MISSING_NAME, Kind.RAISED, Kind.OWN_CODE)
     if not is_drift or failure.latent or failure.name in ("SyntaxError", "NameError"):
         return
-    likely = _time_of_pin(failure.package, facts)
-    moving = [False] if not facts.catalog.framework_of(failure.package) else []
+    if failure.kind is Kind.MISSING_NAME and _is_pinned(failure.package, facts, firmly=True):
+        return  # That release lacks the name on any date.
+    is_in_framework = facts.catalog.framework_of(failure.package)
+    callers = failure.packages if is_in_framework else failure.packages[:1]
+    likely = next(filter(None, (_time_of_pin(name, facts) for name in callers)), None)
+    moving = [] if is_in_framework else [False]
     if facts.on_framework or any(map(facts.catalog.framework_of, failure.packages)):
         moving.insert(0 if likely else len(moving), True)
     yield from (DateSearch(moves_frameworks, likely) for moves_frameworks in moving)
@@ -101,8 +105,9 @@ def _blamed(failure: Failure, facts: Facts) -> list[str]:
     return sorted(failure.packages, key=reluctance)
 
 
-def _is_pinned(name: str, facts: Facts) -> bool:
-    return any(r.name == name and versions.exact(r.specifier) for r in facts.requirements)
+def _is_pinned(name: str, facts: Facts, *, firmly: bool = False) -> bool:
+    pins = (r for r in facts.requirements if r.firm or not firmly)
+    return any(r.name == name and versions.exact(r.specifier) for r in pins)
 
 
 def _time_of_pin(name: str, facts: Facts) -> datetime.date | None:

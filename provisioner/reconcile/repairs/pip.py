@@ -47,7 +47,9 @@ def undo_bots_pin(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[
 def leave_out_unused(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """A freeze lists all that its author had installed. The pin still holds if a package depends on it."""
     for pin in facts.unused:
-        reason = f"Left out {pin.name} ({pin.origin}): it does not install here, and no code imports it."
+        is_user = failure.kind is Kind.BUILD and pin.name != failure.package
+        why = f"it needs {failure.package}, which does not build" if is_user else "it does not install here"
+        reason = f"Left out {pin.name} ({pin.origin}): {why}, and no code imports it."
         amendment = Amendment(Action.LEAVE_OUT, pin.name, (pin.specifier,), reason)
         yield on_trial(failure, amendment, *ANOTHER_PLAN)
 
@@ -113,7 +115,7 @@ def take_own_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator
 def take_later_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Some projects delete their old wheels, and leave sources that need their libraries to build."""
     name, summary = failure.package, facts.summary
-    if failure.kind is not Kind.BUILD or not name:
+    if failure.kind is not Kind.BUILD or not name or failure.versions[name].startswith("file:"):
         return
     dates, version = facts.uploads.get(name, {}), failure.versions[name]
     if later := next_with_wheel(dates, version, summary.python, summary.hosts[0].arch):

@@ -17,7 +17,7 @@ from provisioner.core.failures import Extra, Failure, Kind, Stage, Test
 from provisioner.core.redact import conceal
 from provisioner.envs import inventory
 from provisioner.envs.extras import extras_for
-from provisioner.explain.tracebacks import Raised, read_traceback
+from provisioner.explain.tracebacks import Missing, Raised, read_traceback
 from provisioner.project.layout import walk
 from provisioner.sandbox.sandbox import Notes, SandboxRun
 from provisioner.verify.probe_process import Answer
@@ -31,6 +31,7 @@ _NOT_DRIFT = (
     "OutOfMemoryError",
     "KeyboardInterrupt",
 )
+IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 _NO_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found")
 _MOST_PACKAGES = 3
 _MOST_TEXT = 200_000
@@ -130,7 +131,7 @@ class FailureReader:
         )
 
     def _classified(self, raised: Raised, notes: Notes) -> Failure:
-        missing, kind = raised.missing, raised.type.rpartition(".")[2]
+        missing, kind = raised.missing or _named_in_prose(raised, notes), raised.type.rpartition(".")[2]
         users = tuple(filter(None, (self.owner(f.package) for f in reversed(raised.frames) if f.package)))
         if missing and missing.kind in ("library", "program"):
             return Failure(
@@ -154,7 +155,7 @@ class FailureReader:
                     Kind.MISSING_MODULE,
                     name=name,
                     packages=_first_few(*users),
-                    in_project=top in self._own_modules,
+                    in_project=bool(raised.missing) and top in self._own_modules,
                 )
         about = [
             name
@@ -201,6 +202,15 @@ class FailureReader:
             for place in places
             if place.parent not in packages - {self.root} and place != self.root
         }
+
+
+def _named_in_prose(raised: Raised, notes: Notes) -> Missing | None:
+    """A package may look for a module, and later say in its own words that it is not installed."""
+    if raised.type not in IMPORT_ERRORS:
+        return None
+    words = re.findall(r"\w+", re.sub(r"\S+/\S*", "", raised.message))
+    unfound = {name.lower(): name for name in notes.unfound if name not in sys.stdlib_module_names}
+    return next((Missing("module", unfound[word]) for word in map(str.lower, words) if word in unfound), None)
 
 
 def _first_few(*names: str) -> tuple[str, ...]:

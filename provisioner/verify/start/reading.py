@@ -3,6 +3,8 @@
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from provisioner.core.failures import Failure, Kind, Stage, Test
 from provisioner.project.code.imports import STDLIB
 from provisioner.project.code.uses import Use
@@ -25,9 +27,8 @@ class CodeCheck:
 
     def missing_modules(self, uses: Sequence[Use]) -> list[Failure]:
         """An import under a condition is often optional, so only the certain ones count."""
-        imports = {
-            use.text.partition(".")[0]: use for use in reversed(uses) if use.kind == "import" and use.certain
-        }
+        wanted = [*(use for use in uses if use.kind == "import" and use.certain), *self._of_calls(uses)]
+        imports = {use.text.partition(".")[0]: use for use in reversed(wanted)}
         unknown = [
             top
             for top in reversed(imports)
@@ -38,6 +39,12 @@ class CodeCheck:
             _found(Kind.MISSING_MODULE, imports[top].text, f"No module named '{top}'", imports[top])
             for top in answer.get("missing", ())
         ]
+
+    def _of_calls(self, uses: Sequence[Use]) -> Iterator[Use]:
+        """The imports that calls such as `to_excel` make. The method's name is all that is known of them."""
+        for owner, modules in self.reader.catalog.starting.imported_by_calls.items():
+            calls = (use for use in uses if use.kind == "method" and use.text in modules)
+            yield from (replace(use, text=modules[use.text]) for use in calls if self.reader.owner(owner))
 
     def _missing_programs(self, uses: Sequence[Use]) -> Iterator[Failure]:
         path = self.interpreter.environ.get("PATH")
@@ -54,7 +61,14 @@ class CodeCheck:
         answers = probe(self.interpreter, steps, variables=self.variables, sandbox=self.sandbox)
         seen = set()
         for use, answer in zip(named, answers, strict=True):
-            if (name := answer.get("missing")) and name not in seen:
+            if "error" in answer and use.certain:
+                # A package's submodule may import what the package does not require.
+                raised = self.reader.of_probe(READING, answer)
+                if raised.kind is Kind.MISSING_MODULE and raised.name not in seen:
+                    seen.add(raised.name)
+                    said = f"No module named '{raised.name}', which {use.text.partition('(')[0]} needs"
+                    yield replace(_found(raised.kind, raised.name, said, use), extras=raised.extras)
+            elif (name := answer.get("missing")) and name not in seen:
                 seen.add(name)
                 module, _, last = name.partition("(")[0].rpartition(".")
                 said = (

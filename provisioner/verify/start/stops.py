@@ -9,11 +9,12 @@ from provisioner.catalog.tables import StartFacts
 from provisioner.core.failures import Failure, Kind
 from provisioner.core.redact import conceal
 from provisioner.sandbox.sandbox import SandboxRun
+from provisioner.verify.start.failure_reader import IMPORT_ERRORS
 
 _ABSENT = (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.MISSING_PROGRAM)
 _KILLED = (-9, 128 + 9)
-_PLACEHOLDER = re.compile(r"(?<=[\s=])[A-Z]+(?:_[A-Z]+)+(?!\S)")
-"""An argument such as NUM_GPUS. It may be a real value, so it counts only if the error quotes it."""
+_PLACEHOLDER = re.compile(r"(?<=[\s=])(?:[A-Z]|[A-Z]+(?:_[A-Z]+)+)(?!\S)")
+"""An argument such as N or NUM_GPUS. It may be a real value, so it counts only if the error quotes it."""
 
 
 def need_of(
@@ -41,7 +42,7 @@ def need_of(
         return f"arguments: {where}"
     if any(f"'{word}'" in failure.message for word in _PLACEHOLDER.findall(command)):
         return f"arguments: {where}"
-    if done.notes.missed:
+    if done.notes.missed and not failure.exception.startswith(IMPORT_ERRORS):
         path = done.notes.missed[0]
         shown = os.path.relpath(path, root) if Path(path).is_relative_to(root) else path
         return f"data: {conceal(shown)} gave nothing, and then came {where}"
