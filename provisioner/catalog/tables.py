@@ -258,6 +258,8 @@ class FrameworkTable(Table, frozen=True):
     """Whether its CPU wheels are small enough to try several releases."""
     has_patches: bool = False
     """Whether releases that differ only in their third number just fix bugs."""
+    unsound_pythons: dict[str, str] = {}
+    """By release, a Python that it has a wheel for and works badly on. It is taken only if asked for."""
     rewritten_in: str = ""
     """The first release that cannot run code written for earlier releases."""
     libraries: tuple[str, ...] = ()

@@ -3,6 +3,7 @@
 import datetime
 import hashlib
 import os
+import tarfile
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from provisioner.core.errors import InstallFailed, SourceUnavailable
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.resolve.answers import Answers
 from provisioner.resolve.attempt import Attempt
-from provisioner.tools import index, wheels
+from provisioner.tools import index, sdists, wheels
 from provisioner.tools.disk import DiskFull
 from provisioner.tools.uv import BuiltWheel, Where
 
@@ -55,14 +56,14 @@ class SourceBuilds:
         if not any(folder.glob("*.whl")):
             then = replace(where, as_of=datetime.date.fromisoformat(date), undated=(), cutoffs={})
             with tempfile.TemporaryDirectory(prefix="provision-") as scratch:
-                (source := Path(scratch, sdist.filename)).write_bytes(content)
                 try:
+                    sdists.write_with_script(content, source := Path(scratch, sdist.filename))
                     wheels.copy_with_valid_metadata(
                         context.uv.build(source, Path(scratch, "out"), then), folder
                     )
                 except (SourceUnavailable, DiskFull):
                     raise
-                except InstallFailed:
+                except (InstallFailed, tarfile.TarError, EOFError):
                     return None
         path = next(folder.glob("*.whl"))
         return BuiltWheel(path, hashlib.sha256(path.read_bytes()).hexdigest(), digest)

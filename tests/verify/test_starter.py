@@ -248,6 +248,7 @@ def test_what_needs_a_gpu_or_arguments_is_skipped_and_a_crash_fails(start):
     files |= {f"run_{name}": f"import {name[:-3]}" for name in files}
     started = start(files, "run_gpu.py", "run_options.py", "run_crash.py", "run_ask.py")
     assert [entry.status for entry in started.project.entries] == ["skip", "pass", "fail", "skip"]
+    assert [(each.kind, each.name) for each in started.failures] == [(Kind.RAISED, "the crash")]
 
 
 def test_a_script_that_another_imports_runs_only_in_the_copy(start):

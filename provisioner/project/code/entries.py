@@ -197,7 +197,10 @@ def _commands(root: Path, commands: Sequence[Command], console_scripts: Mapping[
         if command.shell.is_export:
             exports = [*exports[-_MOST_EXPORTS:], *((command, word) for word in command.shell.settings)]
         launchers = (n for n, word in enumerate(words) if _LAUNCHER.fullmatch(word.rpartition("/")[2]))
-        start = 0 if words and re.fullmatch(r"\./.*\.py", words[0]) else next(launchers, None)
+        is_direct = bool(words and re.fullmatch(r"\./.*\.py", words[0]))
+        if is_direct and command.context.in_sentence and not words[1:]:  # "The model is in `./model.py`."
+            is_direct = os.access(root / words[0], os.X_OK)
+        start = 0 if is_direct else next(launchers, None)
         entry = None if start is None else _launched(root, command, words[start:])
         if words[1:] and (module := console_scripts.get(words[0])):
             start, entry = 0, Entry(module, "package", module)

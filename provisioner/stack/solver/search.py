@@ -194,7 +194,9 @@ class Search:
         place = versions.numbers(python)[1]
         young = self.catalog.pythons.released[python] + ESTABLISHED > self.request.date
         python_rank = (min((abs(place - n) for n in preferred), default=0), young, place if young else -place)
-        return (cost[0], missed, *cost[1:], self.packages.lacking_wheels(python), *python_rank)
+        builds, tables = [option.build for _, option in pairs], self.catalog.frameworks
+        unsound = sum(tables[each.framework].unsound_pythons.get(each.version) == python for each in builds)
+        return (cost[0], missed, *cost[1:], unsound + self.packages.lacking_wheels(python), *python_rank)
 
     def moved_date(self, chosen: Sequence[Option]) -> datetime.date:
         """The project's date, or shortly after the newest chosen release if that is later."""

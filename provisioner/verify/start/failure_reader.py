@@ -55,6 +55,8 @@ class FailureReader:
             return replace(
                 failure, kind=Kind.MISSING_PROGRAM, name=found[1], message=f"There is no program {found[1]}"
             )
+        if not raised and done.crashed and not done.timed_out:  # Only compiled code crashes.
+            failure = replace(failure, kind=Kind.RAISED, name="the crash")
         if not raised and (last := " ".join(done.tail(1).split())[:200]):
             return replace(failure, message=f"{failure.message}: {last}")
         return failure

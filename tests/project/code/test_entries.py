@@ -94,6 +94,7 @@ def test_entries_keep_the_order_of_the_docs(tmp_path):
         "Do not run `python b.py`.",
         "Never run python b.py yourself.",
         "See [the code](./b.py).",
+        "The model is in `./b.py`.",
     ],
 )
 def test_what_a_readme_does_not_run(tmp_path, text):
