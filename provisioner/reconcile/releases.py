@@ -90,7 +90,7 @@ class ReleaseTrials:
     ) -> tuple[TrialRelease, str] | None:
         """The release, and the version that asking for it installs."""
         now = specs.without_local(facts.installed.get(name, "0"))
-        releases = _last_patches(releases, now)
+        releases = _last_patches(releases, now, facts.summary.python)
         by_version = {release.version: release for release in releases}
         results: dict[str, tuple[TrialResult, str]] = {}
 
@@ -218,14 +218,20 @@ class ReleaseTrials:
         ]
 
 
-def _last_patches(releases: list[TrialRelease], now: str) -> list[TrialRelease]:
-    """From 1.0 on, a patch release keeps the interface. So the last of each other series stands for it."""
+def _last_patches(releases: list[TrialRelease], now: str, python: str) -> list[TrialRelease]:
+    """From 1.0 on, a patch release keeps the interface. So the last of each other series stands for it.
 
-    def series(release: TrialRelease) -> str:
-        minor = versions.first(release.version, 2)
-        return release.version if minor.startswith("0.") or minor == versions.first(now, 2) else minor
-
-    return list({series(release): release for release in releases}.values())
+    Another patch of the installed series may lack a bug, but is not worth another Python.
+    """
+    own = versions.first(now, 2)
+    chosen = {}
+    for release in releases:
+        series = versions.first(release.version, 2)
+        if series.startswith("0.") or (series == own and release.python == python):
+            chosen[release.version] = release
+        elif series != own:
+            chosen[series] = release
+    return list(chosen.values())
 
 
 def _lacks_name(failure: Failure, name: str) -> bool:
