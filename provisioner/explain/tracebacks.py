@@ -22,6 +22,8 @@ _MESSAGE_ENDS = (_CAUSE, _CONTEXT, _HEADER, "[end of output]")
 _MOST_MESSAGE_LINES = 12
 # A parent process raises these to say that a child failed, after the child's own traceback.
 _FROM_PARENT = ("ChildFailedError", "CalledProcessError", "ProcessExitedException")
+# A parent gets these from the pipe to a child that has died.
+_FROM_PIPE = ("EOFError", "ConnectionResetError", "BrokenPipeError")
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?(\w+)(?:/(\w+))?")
 _STANDARD = re.compile(r"<frozen |.*/(?:lib(?:64)?/python\d[\d.]*t?|Lib)/")
 _NAMESPACES = ("google", "jaraco", "ruamel", "zope")
@@ -88,7 +90,7 @@ class _Printed(Struct):
 def read_traceback(text: str) -> Raised | None:
     """The exception that ended the program. In a chain, later exceptions that only wrap it are skipped."""
     printed = [one for one in _exceptions(plain_lines(text)) if one.type]
-    while printed[1:] and printed[-1].type.endswith(_FROM_PARENT) and not printed[-1].link:
+    while printed[1:] and printed[-1].type.endswith(_FROM_PARENT + _FROM_PIPE) and not printed[-1].link:
         printed.pop()
     if not printed:
         return None

@@ -79,6 +79,8 @@ class Observer:
     def patched(self, name: str, module: Any) -> Any:
         if name == "ctypes.util":
             self.watch_libraries(module)
+        elif name == "multiprocessing.process":
+            self.watch_workers(module.BaseProcess)
         elif self.steps and name == "torch.optim.optimizer":
             self.count_torch(module.Optimizer)
         elif self.steps and name == "optax._src.update":
@@ -157,6 +159,27 @@ class Observer:
 
         module.find_library = find_library
 
+    def watch_workers(self, base: Any) -> None:
+        """A worker prints its exception and exits at once, and its parent may end as if all were well."""
+        bootstrap = base._bootstrap
+
+        def bootstrap_and_watch(own: Any, *arguments: Any, **options: Any) -> Any:
+            run = own.run
+
+            def run_and_note() -> None:
+                try:
+                    run()
+                except (EOFError, ConnectionError):  # Its parent has gone.
+                    raise
+                except Exception as failure:
+                    self.note_ending(failure)
+                    raise
+
+            own.run = run_and_note
+            return bootstrap(own, *arguments, **options)
+
+        base._bootstrap = bootstrap_and_watch
+
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Keeps the latest paths that the program tried to read, and the folders that it made."""
         if (event not in _READS and event != "os.mkdir") or self.importing:
@@ -190,14 +213,16 @@ class Observer:
         reads = [read for read in self.reads if not (read[1] + os.sep).startswith(own)]
         return [path for event, path in reads if is_empty(event, path)]
 
-    def note_ending(self) -> None:
+    def note_ending(self, failure: BaseException | None = None) -> None:
         """Python sets `last_value` for an uncaught exception, whichever hook prints it and wherever."""
-        missed, failure = self.missed() if self.reads else [], getattr(sys, "last_value", None)
+        missed = self.missed() if self.reads else []
+        frames = getattr(sys, "last_traceback", None) if failure is None else failure.__traceback__
+        failure = getattr(sys, "last_value", None) if failure is None else failure
         if failure is not None:
             import traceback
 
-            trace = "".join(traceback.format_exception(type(failure), failure, sys.last_traceback))
-            self.note(trace=trace, suspects=_suspects(failure, sys.last_traceback))
+            trace = "".join(traceback.format_exception(type(failure), failure, frames))
+            self.note(trace=trace, suspects=_suspects(failure, frames))
         self.note(missed=missed, libraries=self.libraries, unfound=list(self.unfound))
 
 

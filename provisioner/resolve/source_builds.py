@@ -57,7 +57,11 @@ class SourceBuilds:
             then = replace(where, as_of=datetime.date.fromisoformat(date), undated=(), cutoffs={})
             with tempfile.TemporaryDirectory(prefix="provision-") as scratch:
                 try:
-                    sdists.write_with_script(content, source := Path(scratch, sdist.filename))
+                    source, tools = (
+                        Path(scratch, sdist.filename),
+                        where.build_tools.get(amendment.package, ()),
+                    )
+                    sdists.write_buildable(content, source, tools, context.catalog.packages.build_modules)
                     wheels.copy_with_valid_metadata(
                         context.uv.build(source, Path(scratch, "out"), then), folder
                     )

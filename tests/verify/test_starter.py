@@ -25,7 +25,9 @@ def start(tmp_path):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         before = set(tmp_path.rglob("*"))
-        interpreter = Interpreter(Path(sys.prefix), Path(sys.executable), os.environ)
+        # An activated venv would hide the user's site folder, through which the run is observed.
+        path = os.environ["PATH"].removeprefix(f"{sys.prefix}/bin:")
+        interpreter = Interpreter(Path(sys.prefix), Path(sys.executable), os.environ | {"PATH": path})
         starter = Starter(Context(load_settings()), interpreter, tmp_path, {}, gpu=False, workers=2)
         starter.find((), named)
         started = starter.start("")
@@ -357,3 +359,35 @@ def test_an_import_error_in_prose_names_a_module_only_if_it_was_looked_for(run, 
     code += "raise ImportError('The Absent package was not found.')"
     failure = run(code, {"results/absent/plot.py": ""}).failures[0]
     assert (failure.kind, failure.in_project) == (kind, False)
+
+
+WORKER = """
+import multiprocessing
+def work(pipe):
+    {}
+if __name__ == "__main__":
+    ours, theirs = (context := multiprocessing.get_context("{}")).Pipe()
+    (worker := context.Process(target=work, args=(theirs,))).start()
+    theirs.close()
+    {}
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("parent", ["worker.join()", "ours.recv()"])
+@pytest.mark.parametrize(
+    ("work", "status", "detail"),
+    [
+        ("pipe.send(1)", "finished", "ran to its end"),
+        ("multiprocessing.gone", "failed", "has no attribute 'gone' (main.py:4)"),
+        ("open('train.csv')", "stopped", "needs data"),
+    ],
+)
+def test_a_worker_that_dies_counts_however_its_parent_ends(run, method, parent, work, status, detail):
+    found = run(WORKER.format(work, method, parent)).project.run
+    assert (found.status, detail in found.detail) == (status, True), found
+
+
+def test_a_helper_that_fails_outside_the_projects_code_does_not_count(run):
+    code = "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import absent_thing'])"
+    assert run(code).project.run.status == "finished"

@@ -61,6 +61,11 @@ class FailureReader:
             return replace(failure, message=f"{failure.message}: {last}")
         return failure
 
+    def lost_worker(self, done: SandboxRun) -> bool:
+        """Whether one of the command's processes died in the project's code, before any steps were taken."""
+        raised = read_traceback(done.notes.trace[-_MOST_TEXT:]) if done.stopped != "steps" else None
+        return bool(raised and any(self.is_own(frame.file) for frame in raised.frames))
+
     def _read(
         self, test: Test, raised: Raised | None, summary: str, notes: Notes, *, crashed: bool
     ) -> Failure:

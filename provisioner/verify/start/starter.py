@@ -203,8 +203,8 @@ class Starter:
             )
             return _Tried(EntryResult(entry.name, "skip", _NO_SANDBOX), run=run, is_unguarded=True)
         failure, need = None, ""
-        # A parent may go on waiting for a worker that has died.
-        if not done.ok or done.stopped == "idle":
+        # A parent may go on waiting for a worker that has died, or end well without it.
+        if not done.ok or done.stopped == "idle" or self.reader.lost_worker(done):
             failure = self.reader.of_run(test, done)
             if done.stopped and not failure.frames:
                 failure = None
