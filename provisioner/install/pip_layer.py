@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -103,6 +104,8 @@ class PipInstallation:
                     own.building([local[name] for name in chosen if name in local], compiled) as own_lines,
                     build_variables.environment(chosen, environ) as env,
                 ):
+                    if chosen[0] in where.build_tools:  # uv finds a package's tools by its name.
+                        own_lines = [re.sub("^(-e )?", rf"\g<0>{chosen[0]} @ ", line) for line in own_lines]
                     every = [*(lines[name] for name in chosen if name not in local), *own_lines]
                     try:
                         self.context.pip_installer.install(every, where, *options, env=env)

@@ -119,7 +119,7 @@ class DateTrials:
             held = [hold(name, now[name], then[name], day, reason) for name in names]
             why = f"Took Python {python} to go with {said}."
             if not names:
-                why = f"Took {said}, since this fails on {before}: {self.failure.evidence}."
+                why = f"Took {said} and the packages that go with it. With {before}: {self.failure.evidence}."
             return together(
                 self.failure, [*held, *python_move(facts.summary.python, python, why)], *ANOTHER_PLAN
             )

@@ -391,3 +391,26 @@ def test_a_worker_that_dies_counts_however_its_parent_ends(run, method, parent, 
 def test_a_helper_that_fails_outside_the_projects_code_does_not_count(run):
     code = "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import absent_thing'])"
     assert run(code).project.run.status == "finished"
+
+
+CAUGHT = "import logging\ntry:\n    {}\nexcept Exception:\n    logging.exception(0)\n"
+    "import logging, traceback\ntry:\n    {}\nexcept Exception:\n    logging.error(traceback.format_exc())\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("work", "then", "status"),
+    [
+        ("logging.gone", "", "failed"),
+        ("open('train.csv')", "", "stopped"),
+        ("logging.gone", "for step in range(5): logging.error(step)", "finished"),
+        ("pass", "class Kept:\n    def __del__(self): logging.gone\nKept()", "finished"),
+    ],
+)
+def test_a_run_that_prints_its_exception_and_ends_well_has_not_worked(run, work, then, status):
+    assert run(CAUGHT.format(work) + then).project.run.status == status
+
+
+def test_a_script_that_misses_the_root_is_told_how_to_get_it(start):
+    files = {"scripts/fit.py": "import shared_code", "shared_code.py": ""}
+    assert start(files, "python scripts/fit.py").findings[0].remedy.endswith("--env PYTHONPATH=.")

@@ -65,3 +65,10 @@ def test_the_flag_that_the_docs_give_setup_py_reaches_its_build(provision):
     project = provision.project({"setup.py": script, "demo.py": "", "README.md": readme})
     provision("create", *WORDS, cwd=project)
     provision("run", "e", "--", "python", "-I", "-c", "import demo")
+
+
+def test_a_setup_py_gets_a_build_tool_that_it_does_not_declare(provision):
+    setup = "import pip\nfrom setuptools import setup\nsetup(name='demo', version='1', py_modules=['demo'])"
+    project = provision.project({"setup.py": setup, "demo.py": ""})
+    provision("create", *WORDS, cwd=project)
+    provision("run", "e", "--", "python", "-I", "-c", "import demo")

@@ -35,6 +35,7 @@ IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 _NO_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found")
 _MOST_PACKAGES = 3
 _MOST_TEXT = 200_000
+_LAST_WORDS = 3
 _INLINE_CODE = ("<string>",)
 
 
@@ -61,10 +62,19 @@ class FailureReader:
             return replace(failure, message=f"{failure.message}: {last}")
         return failure
 
-    def lost_worker(self, done: SandboxRun) -> bool:
-        """Whether one of the command's processes died in the project's code, before any steps were taken."""
-        raised = read_traceback(done.notes.trace[-_MOST_TEXT:]) if done.stopped != "steps" else None
-        return bool(raised and any(self.is_own(frame.file) for frame in raised.frames))
+    def hides_failure(self, done: SandboxRun) -> bool:
+        """Whether a command that took no steps failed in the project's code, though its status is good.
+
+        One of its processes died, or the last that it printed is an exception which it caught.
+        """
+        if done.stopped == "steps":
+            return False
+        if raised := read_traceback(done.notes.trace[-_MOST_TEXT:]):
+            return any(self.is_own(frame.file) for frame in raised.frames)
+        text = "" if done.stopped else done.stderr[-_MOST_TEXT:].partition("Exception ignored")[0]
+        raised = read_traceback(text)
+        is_last = raised and any(raised.type in line for line in text.strip().splitlines()[-_LAST_WORDS:])
+        return bool(raised and is_last and raised.frames and self.is_own(raised.frames[0].file))
 
     def _read(
         self, test: Test, raised: Raised | None, summary: str, notes: Notes, *, crashed: bool

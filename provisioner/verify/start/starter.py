@@ -184,7 +184,7 @@ class Starter:
         project = ProjectStart(
             "broken" if broken else "partly" if failed else "starts" if passed else "unchecked", results, run
         )
-        return Started(project, tuple(_findings(failures, remedy, broken=broken)), failures)
+        return Started(project, tuple(_findings(failures, remedy, self.root, broken=broken)), failures)
 
     @property
     def loaded(self) -> tuple[str, ...]:
@@ -203,8 +203,8 @@ class Starter:
             )
             return _Tried(EntryResult(entry.name, "skip", _NO_SANDBOX), run=run, is_unguarded=True)
         failure, need = None, ""
-        # A parent may go on waiting for a worker that has died, or end well without it.
-        if not done.ok or done.stopped == "idle" or self.reader.lost_worker(done):
+        # A parent may go on waiting for a worker that has died.
+        if not done.ok or done.stopped == "idle" or self.reader.hides_failure(done):
             failure = self.reader.of_run(test, done)
             if done.stopped and not failure.frames:
                 failure = None
@@ -337,7 +337,7 @@ def _is_broken(passed: Sequence[Entry], failed: Sequence[Entry], entries: Sequen
     )
 
 
-def _findings(failures: Sequence[Failure], remedy: str, *, broken: bool) -> Iterator[Finding]:
+def _findings(failures: Sequence[Failure], remedy: str, root: Path, *, broken: bool) -> Iterator[Finding]:
     """One for each fault, however many entry points it stops."""
     stopped: dict[tuple[str, Kind], list[Failure]] = {}
     for failure in (each for each in failures if not each.latent and each.kind is not Kind.STOPPED):
@@ -347,6 +347,9 @@ def _findings(failures: Sequence[Failure], remedy: str, *, broken: bool) -> Iter
         message, kind, names = same[0].message, same[0].kind, [each.test.target for each in same if each.test]
         own = "No installed package is in the traceback. Look at that line of the project."
         advice = own if kind is Kind.OWN_CODE else remedy if kind is not Kind.OTHER else ""
+        top = root / same[0].name.partition(".")[0]
+        if same[0].in_project and (os.path.isdir(top) or os.path.isfile(f"{top}.py")):
+            advice = "That module is in the project's root. To put that on the path, add: --env PYTHONPATH=."
         verb = "do" if len(set(names)) > 1 else "does"
         yield (error if broken else warning)(
             Cause.PROJECT_BROKEN,
