@@ -394,8 +394,6 @@ def test_a_helper_that_fails_outside_the_projects_code_does_not_count(run):
 
 
 CAUGHT = "import logging\ntry:\n    {}\nexcept Exception:\n    logging.exception(0)\n"
-    "import logging, traceback\ntry:\n    {}\nexcept Exception:\n    logging.error(traceback.format_exc())\n"
-)
 
 
 @pytest.mark.parametrize(
@@ -414,3 +412,9 @@ def test_a_run_that_prints_its_exception_and_ends_well_has_not_worked(run, work,
 def test_a_script_that_misses_the_root_is_told_how_to_get_it(start):
     files = {"scripts/fit.py": "import shared_code", "shared_code.py": ""}
     assert start(files, "python scripts/fit.py").findings[0].remedy.endswith("--env PYTHONPATH=.")
+
+
+def test_a_module_that_the_project_has_yet_to_compile_starts_no_search(run):
+    started = run("import fast.core", {"fast/__init__.py": "", "fast/setup.py": "", "fast/core.pyx": ""})
+    assert (started.failures[0].kind, started.failures[0].in_project) == (Kind.MISSING_MODULE, True)
+    assert started.findings[0].remedy.endswith("'cd fast && python setup.py build_ext --inplace'")

@@ -167,7 +167,7 @@ class FailureReader:
             if provider in self._owners.values() and provider and not shadowed:
                 return Failure(Kind.MISSING_NAME, name=name, packages=_first_few(provider, *users))
             top = name.partition(".")[0]
-            if missing.kind == "module" and (name == top or top not in self._own_modules):
+            if missing.kind == "module":
                 return Failure(
                     Kind.MISSING_MODULE,
                     name=name,

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -337,6 +338,19 @@ def _is_broken(passed: Sequence[Entry], failed: Sequence[Entry], entries: Sequen
     )
 
 
+def _advice(failure: Failure, root: Path) -> str:
+    """For a fault that lies in the project."""
+    if failure.kind is Kind.OWN_CODE:
+        return "No installed package is in the traceback. Look at that line of the project."
+    top, _, inner = failure.name.partition(".") if failure.in_project else ("", "", "")
+    if inner and os.path.isfile(root / top / "setup.py"):
+        build = shlex.quote(f"cd {shlex.quote(top)} && python setup.py build_ext --inplace")
+        return f"It may have to be compiled in the checkout: provision run -- sh -c {build}"
+    if top and not inner and (os.path.isdir(root / top) or os.path.isfile(root / f"{top}.py")):
+        return "That module is in the project's root. To put that on the path, add: --env PYTHONPATH=."
+    return "That module belongs to the project. Look at that line." if inner else ""
+
+
 def _findings(failures: Sequence[Failure], remedy: str, root: Path, *, broken: bool) -> Iterator[Finding]:
     """One for each fault, however many entry points it stops."""
     stopped: dict[tuple[str, Kind], list[Failure]] = {}
@@ -345,11 +359,7 @@ def _findings(failures: Sequence[Failure], remedy: str, root: Path, *, broken: b
         stopped.setdefault((fault, failure.kind), []).append(failure)
     for same in list(stopped.values())[:_MOST_SHOWN]:
         message, kind, names = same[0].message, same[0].kind, [each.test.target for each in same if each.test]
-        own = "No installed package is in the traceback. Look at that line of the project."
-        advice = own if kind is Kind.OWN_CODE else remedy if kind is not Kind.OTHER else ""
-        top = root / same[0].name.partition(".")[0]
-        if same[0].in_project and (os.path.isdir(top) or os.path.isfile(f"{top}.py")):
-            advice = "That module is in the project's root. To put that on the path, add: --env PYTHONPATH=."
+        advice = _advice(same[0], root) or (remedy if kind is not Kind.OTHER else "")
         verb = "do" if len(set(names)) > 1 else "does"
         yield (error if broken else warning)(
             Cause.PROJECT_BROKEN,
