@@ -418,3 +418,8 @@ def test_a_module_that_the_project_has_yet_to_compile_starts_no_search(run):
     started = run("import fast.core", {"fast/__init__.py": "", "fast/setup.py": "", "fast/core.pyx": ""})
     assert (started.failures[0].kind, started.failures[0].in_project) == (Kind.MISSING_MODULE, True)
     assert started.findings[0].remedy.endswith("'cd fast && python setup.py build_ext --inplace'")
+
+
+def test_a_script_whose_file_of_options_refuses_help_is_not_broken(start):
+    files = {"main.py": "exec(open('flags.py').read())", "flags.py": "import sys\nassert not sys.argv[1:]"}
+    assert start(files, "main.py").project.status == "starts"

@@ -55,7 +55,10 @@ def fails_on_help(failure: Failure, done: SandboxRun, root: Path) -> bool:
         return True
     if failure.kind is not Kind.OWN_CODE or was_importing(failure, root):
         return False
-    return any("sys.argv[" in line for line in linecache.getlines(str(root / failure.frames[0][0])))
+    is_hidden = failure.frames[-1][0].startswith("<")  # A file of options that it gives to `exec`.
+    return is_hidden or any(
+        "sys.argv[" in line for line in linecache.getlines(str(root / failure.frames[0][0]))
+    )
 
 
 def was_importing(failure: Failure, root: Path) -> bool:
