@@ -123,6 +123,8 @@ class Failure(Struct, frozen=True):
     """What is missing, or else the type of the exception."""
     in_project: bool = False
     """Whether the missing module is somewhere in the project's tree."""
+    in_root: bool = False
+    """Whether it is directly in the project's root."""
     latent: bool = False
     """Whether it was found by reading code that did not run."""
     conditional: bool = False

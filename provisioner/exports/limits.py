@@ -33,6 +33,8 @@ def of_packages(source: Source, *, expands: bool = True) -> Iterator[Finding]:
         names = ", ".join(package.name or "the project" for package in local)
         remedy = "Install each from its folder with `pip install --no-deps -e .`."
         yield warning(CAUSE, f"The project's own packages ({names}) are not included.", remedy)
+    if source.stack.entry.root_on_path:
+        yield warning(CAUSE, "The project's scripts need its root on the path.", "Add it to PYTHONPATH.")
     if built := ", ".join(package.name for package in source.stack.pip if not package.file.endswith(".whl")):
         message = f"Built from source, with today's build tools and not those of the lock's date: {built}."
         yield info(CAUSE, message)

@@ -71,6 +71,15 @@ def add_develop_path(prefix: Path, folder: Path) -> None:
             _record(package, [path])
 
 
+def set_root_path(prefix: Path, root: str | None) -> None:
+    """Puts the project's root at the end of `sys.path`, or takes it off again."""
+    for path in (folder / "provision-root.pth" for folder in inventory.site_packages(prefix)):
+        if root:
+            files.write_text(path, f"import sys; sys.path.append({root!a})\n")
+        else:
+            path.unlink(missing_ok=True)
+
+
 def _lies_flat(package: Package, folder: Path) -> bool:
     """Whether setuptools' import hook takes every module from its natural place directly under `folder`.
 

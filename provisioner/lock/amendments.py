@@ -27,6 +27,7 @@ class Action(str, Enum):
     ADD_WHEEL = "add the library"  # Requirements.
     HOLD = "hold at"  # A specifier and, for a later release, its date.
     ADD_NATIVE = "add the conda package"  # Its name, and perhaps a bound.
+    ROOT_ON_PATH = "put the root on the path"
 
     UNDATE_CONDA = "let conda packages past the date"
     ALL_TO_PIP = "take every Python package from PyPI"
@@ -121,6 +122,7 @@ _WORDING = {
     Action.HOLD: "hold at {first}",
     Action.ADD_NATIVE: "add the conda package {words}",
     Action.ADD_EXTRA: "add {all}",
+    Action.ROOT_ON_PATH: "put the project's root on the path",
     Action.UNDATE_CONDA: "let conda packages past the date",
     Action.ALL_TO_PIP: "take every Python package from PyPI",
     Action.FREE_DUMP: "free the dump's versions",

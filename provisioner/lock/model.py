@@ -5,7 +5,7 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from provisioner.core.findings import Finding
-from provisioner.lock.amendments import Amendment
+from provisioner.lock.amendments import Action, Amendment
 from provisioner.request.model import Overrides
 from provisioner.stack.extensions import Compiler
 from provisioner.stack.model import Stack
@@ -102,6 +102,15 @@ class StackEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     amendments: tuple[Amendment, ...] = ()
     checksum: str = ""
     """A checksum of the package lists, which reveals edits by hand. The oldest locks have none."""
+
+    @property
+    def root_on_path(self) -> bool:
+        return any(each.action is Action.ROOT_ON_PATH for each in self.amendments)
+
+    @property
+    def uses_checkout(self) -> bool:
+        """Whether an environment of this stack refers to the project's folder."""
+        return bool(self.local) or self.root_on_path
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

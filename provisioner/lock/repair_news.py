@@ -10,7 +10,10 @@ from provisioner.lock.amendments import Action, Amendment
 from provisioner.lock.model import Lock, LockedStack
 
 _ADDING = (Action.ADD, Action.ADD_EXTRA, Action.ADD_NATIVE)
-REPAIRS = (*_ADDING, Action.HOLD, Action.DATE, Action.LIMIT_PYTHON, Action.LEAST_PYTHON, Action.LATER_WHEEL)
+REPAIRS = (
+    *(*_ADDING, Action.ROOT_ON_PATH, Action.HOLD, Action.DATE),
+    *(Action.LIMIT_PYTHON, Action.LEAST_PYTHON, Action.LATER_WHEEL),
+)
 
 
 def since(earlier: Iterable[Lock | None], stacks: Iterable[LockedStack]) -> tuple[str, ...]:

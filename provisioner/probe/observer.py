@@ -79,6 +79,8 @@ class Observer:
     def patched(self, name: str, module: Any) -> Any:
         if name == "ctypes.util":
             self.watch_libraries(module)
+        elif name == "glob" and not hasattr(sys, "addaudithook"):
+            self.watch_patterns(module)
         elif name == "multiprocessing.process":
             self.watch_workers(module.BaseProcess)
         elif self.steps and name == "torch.optim.optimizer":
@@ -158,6 +160,16 @@ class Observer:
             return found
 
         module.find_library = find_library
+
+    def watch_patterns(self, module: Any) -> None:
+        """Python 3.7 has no audit events. An empty pattern is the read that raises no error of its own."""
+        match = module.iglob
+
+        def iglob(pathname: Any, **options: Any) -> Any:
+            self.audit("glob.glob", (pathname,))
+            return match(pathname, **options)
+
+        module.iglob = iglob
 
     def watch_workers(self, base: Any) -> None:
         """A worker prints its exception and exits at once, and its parent may end as if all were well."""

@@ -16,7 +16,7 @@ from provisioner.core.report import Report
 from provisioner.envs import by_hand, missed_imports
 from provisioner.envs.environment import Environment, current
 from provisioner.envs.store import remove_tree
-from provisioner.install import environment
+from provisioner.install import editable, environment
 from provisioner.install.bytecode import BytecodeCache
 from provisioner.install.pip_layer import PipInstallation
 from provisioner.lock.amendments import Action
@@ -131,6 +131,7 @@ class Builder:
         was_whole, self._whole = self._whole is not None, None
         with _at(Stage.BUILD):
             self._build(attempt, stack, was_whole=was_whole, is_trial=is_trial)
+            editable.set_root_path(self.prefix, goal.root if stack.entry.root_on_path else None)
         self._whole = key
         if self._restores:
             self._bytecode.restore(stack)
@@ -190,7 +191,8 @@ class Builder:
 
 
 def _key(attempt: Attempt, stack: LockedStack) -> object:
-    return frozenset(stack.conda), stack.pip, stack.entry.local, len(attempt.made(Action.DOWNLOAD_AGAIN))
+    own = stack.entry.local, stack.entry.root_on_path
+    return frozenset(stack.conda), stack.pip, own, len(attempt.made(Action.DOWNLOAD_AGAIN))
 
 
 def _from_source(stack: LockedStack) -> tuple[object, object]:

@@ -111,7 +111,8 @@ def _kept(context: Context, goal: Goal, wanted: Chosen | Resolution) -> Iterator
 def _has_stack(goal: Goal, chosen: Chosen, found: Environment) -> bool:
     return (
         found.record.stack == chosen.stack.entry.folder
-        and (found.record.project == goal.root or not chosen.stack.entry.local)
+        and (found.record.project == goal.root or not chosen.stack.entry.uses_checkout)
+        and found.stack.entry.root_on_path == chosen.stack.entry.root_on_path
         and layout.is_image(found.prefix) == bool(goal.image)
         and not layout.needs_mount(found.prefix)
         and not activation.faults(found.prefix)

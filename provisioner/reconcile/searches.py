@@ -35,7 +35,9 @@ class Searches:
             return None
         if (name := versions.canonical(failure.name)) in facts.catalog.packages.extensions:
             message = f"{name} was not added, since it may take long to compile."
-            return warning(Cause.UNDECLARED_IMPORT, message, f"To get it, add: --with {name}")
+            url = facts.catalog.packages.repositories.get(name)
+            wanted = f"'{name} @ git+{url}'" if url else name
+            return warning(Cause.UNDECLARED_IMPORT, message, f"To get it, add: --with {wanted}")
         if failure.kind is Kind.MISSING_MODULE and not failure.packages:
             message = f"No package that is known to hold `{failure.name}` could be added."
             return warning(Cause.UNDECLARED_IMPORT, message, "If you know its package, name it with --with.")

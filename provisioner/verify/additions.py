@@ -45,7 +45,8 @@ def is_inert(before: Environment, prefix: Path, overrides: Overrides, stack: Loc
 
 
 def _setting(overrides: Overrides, stack: LockedStack) -> object:
-    return stack.entry.stack, stack.entry.local, stack.entry.variables, overrides.variables
+    entry = stack.entry
+    return entry.stack, entry.local, entry.root_on_path, entry.variables, overrides.variables
 
 
 def _is_unnoticed(package: inventory.Package, before: Path, prefix: Path, sought: Collection[str]) -> bool:

@@ -157,7 +157,7 @@ class Proof:
     def started(self) -> Started:
         job = self.job
         if job.project and not job.project.is_dir():
-            installed = bool(job.stack.entry.local) and job.entries is not None
+            installed = job.stack.entry.uses_checkout and job.entries is not None
             message = f"The project's folder {job.project} has moved or is gone."
             remedy = f"Run `provision create {job.name}` in its new place."
             note = (error if installed else warning)(Cause.PROJECT_BROKEN, message, remedy)

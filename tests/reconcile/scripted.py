@@ -188,7 +188,13 @@ def run(case, folder, monkeypatch, tools=None):
     def proof_of(context, goal, hosts, prefix, overrides, stack, base=None):
         plan = stack.entry.plan
         tools.builds.append(stack)
-        question = (plan.python, str(plan.as_of), stack.versions, installs[-1])
+        question = (
+            plan.python,
+            str(plan.as_of),
+            stack.versions,
+            installs[-1],
+            f"{stack.entry.root_on_path=}",
+        )
         return ScriptedProof(answer(case.get("probe", ()), question), str(prefix))
 
     monkeypatch.setattr(proofs, "proof_of", proof_of)

@@ -409,9 +409,10 @@ def test_a_run_that_prints_its_exception_and_ends_well_has_not_worked(run, work,
     assert run(CAUGHT.format(work) + then).project.run.status == status
 
 
-def test_a_script_that_misses_the_root_is_told_how_to_get_it(start):
-    files = {"scripts/fit.py": "import shared_code", "shared_code.py": ""}
-    assert start(files, "python scripts/fit.py").findings[0].remedy.endswith("--env PYTHONPATH=.")
+@pytest.mark.parametrize(("place", "in_root"), [("shared_code.py", True), ("other/shared_code.py", False)])
+def test_a_missing_module_is_looked_for_in_the_root(start, place, in_root):
+    failure = start({"scripts/fit.py": "import shared_code", place: ""}, "python scripts/fit.py").failures[0]
+    assert (failure.in_project, failure.in_root) == (True, in_root)
 
 
 def test_a_module_that_the_project_has_yet_to_compile_starts_no_search(run):
@@ -423,3 +424,8 @@ def test_a_module_that_the_project_has_yet_to_compile_starts_no_search(run):
 def test_a_script_whose_file_of_options_refuses_help_is_not_broken(start):
     files = {"main.py": "exec(open('flags.py').read())", "flags.py": "import sys\nassert not sys.argv[1:]"}
     assert start(files, "main.py").project.status == "starts"
+
+
+def test_a_download_that_failed_unnoticed_is_a_stop(run):
+    found = run("import os\nos.system('echo wget: unable to resolve host address x >&2')\n[][0]").project.run
+    assert (found.status, found.detail.startswith("needs the network: wget")) == ("stopped", True)

@@ -1,6 +1,7 @@
 """The project starts, or `create` mends it until it does. Real environments, with tiny packages."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -236,3 +237,16 @@ def test_the_trial_that_is_kept_shares_no_source_file_with_the_cache(provision):
     ]
     sources = list((provision.home / "envs/e/lib").rglob("*.py"))
     assert sources and {each.stat().st_nlink for each in sources} == {1}
+
+
+def test_a_script_in_a_subfolder_gets_the_root_of_each_checkout(provision):
+    files = {"requirements.txt": "six", "README.md": "    python scripts/train.py\n"}
+    files |= {"scripts/train.py": "import shared_code", "shared_code.py": "print(__file__)"}
+    project = provision.project(files)
+    provision("lock", "e", *SMALL, "--verify", cwd=project)
+    other = shutil.copytree(project, project.with_name("other 'one'"))
+    for checkout in (project, other):
+        created = provision.json("create", "e", *SMALL, cwd=checkout)
+        assert created["project"]["run"]["status"] == "finished"
+        done = provision("run", "e", "--", "python", "scripts/train.py", cwd=checkout)
+        assert done.stdout.strip() == str(checkout / "shared_code.py")

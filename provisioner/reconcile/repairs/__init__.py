@@ -55,6 +55,7 @@ REPAIRS: tuple[Repair, ...] = (
     drift.take_older_python,
     drift.take_later_python,
     providers.add_missing_package,
+    providers.put_root_on_path,
     providers.add_missing_native,
     providers.add_extra,
     drift.add_cuda_libraries,

@@ -37,6 +37,13 @@ def add_missing_package(attempt: Attempt, failure: Failure, facts: Facts) -> Ite
     yield from (_candidate(steps, facts) for steps in own)
 
 
+def put_root_on_path(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """Python gives a script only its own folder. Its author's editor or shell also gave it the root."""
+    if failure.in_root:
+        reason = f"{failure.evidence}. So the project's root was put on Python's path."
+        yield on_trial(failure, Amendment(Action.ROOT_ON_PATH, reason=reason))
+
+
 def add_missing_native(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """From an extra that the error names, from conda-forge, or one of NVIDIA's wheels."""
     if failure.kind not in (Kind.MISSING_LIBRARY, Kind.MISSING_PROGRAM) or not facts.request:

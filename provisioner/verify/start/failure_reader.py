@@ -168,11 +168,13 @@ class FailureReader:
                 return Failure(Kind.MISSING_NAME, name=name, packages=_first_few(provider, *users))
             top = name.partition(".")[0]
             if missing.kind == "module":
+                in_project, place = bool(raised.missing) and top in self._own_modules, self.absolute(name)
                 return Failure(
                     Kind.MISSING_MODULE,
                     name=name,
                     packages=_first_few(*users),
-                    in_project=bool(raised.missing) and top in self._own_modules,
+                    in_project=in_project,
+                    in_root=in_project and (os.path.isdir(place) or os.path.isfile(f"{place}.py")),
                 )
         about = [
             name

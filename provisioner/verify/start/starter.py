@@ -346,8 +346,6 @@ def _advice(failure: Failure, root: Path) -> str:
     if inner and os.path.isfile(root / top / "setup.py"):
         build = shlex.quote(f"cd {shlex.quote(top)} && python setup.py build_ext --inplace")
         return f"It may have to be compiled in the checkout: provision run -- sh -c {build}"
-    if top and not inner and (os.path.isdir(root / top) or os.path.isfile(root / f"{top}.py")):
-        return "That module is in the project's root. To put that on the path, add: --env PYTHONPATH=."
     return "That module belongs to the project. Look at that line." if inner else ""
 
 

@@ -12,6 +12,8 @@ from provisioner.sandbox.sandbox import SandboxRun
 from provisioner.verify.start.failure_reader import IMPORT_ERRORS
 
 _ABSENT = (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.MISSING_PROGRAM)
+_OF_DOWNLOADER = re.compile(r"(?m)^(?:wget|curl|fatal): .*")
+"""Code that starts wget, curl or git seldom looks at how it ended."""
 _KILLED = (-9, 128 + 9)
 _PLACEHOLDER = re.compile(r"(?<=[\s=])(?:[A-Z]|[A-Z]+(?:_[A-Z]+)+)(?!\S)")
 """An argument such as N or NUM_GPUS. It may be a real value, so it counts only if the error quotes it."""
@@ -42,7 +44,12 @@ def need_of(
         return f"arguments: {where}"
     if any(f"'{word}'" in failure.message for word in _PLACEHOLDER.findall(command)):
         return f"arguments: {where}"
-    if done.notes.missed and not failure.exception.startswith(IMPORT_ERRORS):
+    if failure.exception.startswith(IMPORT_ERRORS):
+        return None
+    for line in _OF_DOWNLOADER.findall(done.stderr):
+        if any(sign in line for sign in facts.needs["the network"]):
+            return f"the network: {conceal(line)[:200]}, and then came {where}"
+    if done.notes.missed:
         path = done.notes.missed[0]
         shown = os.path.relpath(path, root) if Path(path).is_relative_to(root) else path
         return f"data: {conceal(shown)} gave nothing, and then came {where}"
