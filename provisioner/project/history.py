@@ -11,6 +11,7 @@ from provisioner.core.causes import Cause
 from provisioner.core.findings import info, listed, warning
 from provisioner.core.versions import canonical
 from provisioner.project.collector import Collector, plain
+from provisioner.project.formats.metadata import PACKAGING_FILES
 from provisioner.project.model import Origin
 from provisioner.tools import git
 
@@ -24,7 +25,8 @@ class History(Struct, frozen=True):
 
 
 def read_history(collector: Collector) -> History:
-    change = git.last_change(collector.files, collector.unsaved)
+    packaging = filter(Path.is_file, (collector.root / name for name in PACKAGING_FILES))
+    change = git.last_change(collector.files or packaging, collector.unsaved)
     if not change:
         return History()
     lines = _NewLines(collector, change.modified)

@@ -79,13 +79,16 @@ def request_for(
     # A framework that a repair brought must not displace those that the code imports.
     brought = {specs.MENDING, *(each.origin for each in discovered)}
     if all(framework.origin in brought for framework in request.frameworks):
+        from provisioner.project.code.guesses import of_unreached_frameworks
         from provisioner.project.code.imports import imported_modules
 
         imported = imported_modules(project.root)
+        own = [(project.name, ".")] if project.installable else []
+        unwanted = {*request.without, *of_unreached_frameworks(project.root, imported, context.catalog, own)}
         in_code = [
             PipRequirement(name=table.reported, origin=imported[table.module])
             for table in context.catalog.frameworks.values()
-            if table.module in imported and table.reported not in request.without
+            if table.module in imported and table.reported not in unwanted
         ]
         request = built([*discovered, *in_code]) if in_code else request
     compiled = [r.name for r in request.pip if r.name in context.catalog.packages.extensions]

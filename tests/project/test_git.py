@@ -24,6 +24,11 @@ def test_the_date_is_the_last_commit_to_the_files_in_utc(history):
     assert history.read({"more.txt": b"b\r\n"}).changed == datetime.date(2021, 3, 5)
 
 
+def test_a_package_that_lists_nothing_is_dated_by_its_packaging(repo):
+    repo.commit({"setup.py": "from setuptools import setup\nsetup(name='a')"}, "2021-06-01T12:00:00Z")
+    assert repo.read().changed == datetime.date(2021, 6, 1)
+
+
 def test_no_history(repo):
     assert repo.read({"requirements.txt": "a"}).changed is None
     repo.git("init", "--quiet")

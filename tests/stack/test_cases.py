@@ -23,6 +23,7 @@ TODAY = datetime.date(2026, 12, 25)
 
 def plan(case, folder):
     for name, text in case["files"].items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
     flags = dict(zip(case.get("flags", [])[::2], case.get("flags", [])[1::2], strict=True))
     machine = {"driver": case["driver"], "gpus": (case["gpu"],)} if "driver" in case else {"cpu": True}

@@ -32,7 +32,7 @@ def adopt_imports(collector: Collector, mentions: Sequence[Mention]) -> None:
     tables = catalog.frameworks.values()
     if not any(table.module in imported for table in tables):
         return
-    known, unreached = known_packages(catalog), _of_unreached_frameworks(collector.root, imported, catalog)
+    known, unreached = known_packages(catalog), of_unreached_frameworks(collector.root, imported, catalog)
     pins = {versions.canonical(m.word): m.specifier for m in reversed(mentions) if m.exact}
     unknown = []
     for module, origin in imported.items():
@@ -51,12 +51,14 @@ def adopt_imports(collector: Collector, mentions: Sequence[Mention]) -> None:
     collector.notes.append(warning(Cause.PROJECT_FILES, message, "Correct them with --with and --without."))
 
 
-def _of_unreached_frameworks(root: Path, imported: Collection[str], catalog: Catalog) -> set[str]:
+def of_unreached_frameworks(
+    root: Path, imported: Collection[str], catalog: Catalog, own: Sequence[tuple[str, str]] = ()
+) -> set[str]:
     """A leftover file that no script imports is not worth a second framework."""
     tables = [table for table in catalog.frameworks.values() if table.module in imported]
     if len(tables) < 2:
         return set()
-    uses = uses_of(root, [*find_entries(root, (), {}), *root_scripts(root)])
+    uses = uses_of(root, [*find_entries(root, own, {}), *root_scripts(root)])
     reached = {versions.canonical(use.text.partition(".")[0]) for use in uses if use.kind == "import"}
     families = [{table.module, table.reported, *table.companions, *table.implied_by} for table in tables]
     unreached = [family for family in families if family.isdisjoint(reached)]
