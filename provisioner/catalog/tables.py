@@ -262,6 +262,8 @@ class FrameworkTable(Table, frozen=True):
     """By release, a Python that it has a wheel for and works badly on. It is taken only if asked for."""
     rewritten_in: str = ""
     """The first release that cannot run code written for earlier releases."""
+    inner_module: str = ""
+    """Where some releases keep the code that `module` stands for."""
     libraries: tuple[str, ...] = ()
     variables: dict[str, str] = {}
     flags: dict[str, str] = {}

@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Callable, Iterator
 
+from provisioner.catalog.tables import FrameworkTable
 from provisioner.context import Context
 from provisioner.core import versions
 from provisioner.core.causes import Cause
@@ -124,11 +125,12 @@ class ReleaseTrials:
         candidate_for: Callable[[TrialRelease], Candidate],
         trial: Trial,
     ) -> tuple[TrialResult, str]:
-        if self._is_large(name):
+        if table := self._large(name):
             # Parts of its wheel are read instead. The one that is chosen gets a full trial.
             if not release.file.filename.endswith(".whl"):
                 return TrialResult.UNUSABLE, ""
-            mentioned = index.mentions(release.file, failure.name)
+            inner = failure.name.replace(table.module, table.inner_module or table.module, 1)
+            mentioned = any(index.mentions(release.file, each) for each in {failure.name, inner})
             return TrialResult.PASSES if mentioned else TrialResult.SAME, release.version
         # Looking a name up is much quicker than starting the project.
         test = Test("name", failure.name) if _lacks_name(failure, name) else failure.test
@@ -166,9 +168,9 @@ class ReleaseTrials:
         reason = f"Took Python {release.python}, since {said} has no wheel for {python}."
         yield from python_move(python, release.python, reason)
 
-    def _is_large(self, name: str) -> bool:
-        framework = self.catalog.framework_of(name)
-        return bool(framework and not self.catalog.frameworks[framework].small)
+    def _large(self, name: str) -> FrameworkTable | None:
+        table = self.catalog.frameworks.get(self.catalog.framework_of(name) or "")
+        return table if table and not table.small else None
 
     def _releases(self, failure: Failure, facts: Facts, name: str) -> list[TrialRelease]:
         """Oldest first, within the bounds of earlier searches."""
@@ -176,8 +178,13 @@ class ReleaseTrials:
         resolved, where = facts.layer.resolved.get(name), facts.layer.where
         if name not in facts.installed or (resolved and (resolved.direct or resolved.path)):
             return []
-        if self._is_large(name) and (failure.latent or not _lacks_name(failure, name)):
-            return []
+        bounds = []
+        if table := self._large(name):
+            # Code that did not run is worth gigabytes only if it may predate the framework's rewrite.
+            is_worth_it = not failure.latent or (table.rewritten_in and not failure.conditional)
+            if not is_worth_it or not _lacks_name(failure, name):
+                return []
+            bounds += [f"<{table.rewritten_in}"] if failure.latent else []
         pages = (
             *(index.page_of(url, name) for url in (self.context.uv.index_url, *where.indexes)),
             *where.find_links,
@@ -185,18 +192,15 @@ class ReleaseTrials:
         files = self.context.uv.private.files(name) or (
             file for page in pages for file in index.listing(page)
         )
-        held = (
-            [r.specifier for r in facts.plan.constraints if (r.name, r.origin) == (name, MENDING)]
-            if facts.plan
-            else []
-        )
+        constraints = facts.plan.constraints if facts.plan else ()
+        bounds += [r.specifier for r in constraints if (r.name, r.origin) == (name, MENDING)]
         # The frameworks stay, unless this is one.
         plan = facts.summary
         staying = {each: v for each, v in plan.frameworks.items() if each != self.catalog.framework_of(name)}
         since = min(self.catalog.pythons.released.values()) - _USUAL_LAG
         compiles = name not in self.catalog.packages.slow_to_compile
         every = worth_trying(name, files, plan, facts.pythons_with(staying), since, compiles=compiles)
-        return [each for each in every if all(versions.admits(bound, each.version) for bound in held)]
+        return [each for each in every if all(versions.admits(bound, each.version) for bound in bounds)]
 
     def _pins(self, facts: Facts, name: str) -> list[tuple[str, object]]:
         """The firm bounds of the project and the user, each with its origin."""

@@ -76,3 +76,10 @@ def test_imports_that_crash_in_an_order_which_the_project_does_not_use_are_a_war
     assert "kernel-failed" in causes(create(provision, files), "warning")
     provision.project({"train.py": "import tensorflow, torch"})
     assert "kernel-failed" in causes(provision.json("verify", "e", status=1))
+
+
+def test_code_for_tensorflow_1_behind_its_data_gets_tensorflow_1(provision):
+    code = "import tensorflow as tf\nopen('train.csv')\ntf.placeholder(tf.float32)"
+    project = provision.project({"requirements.txt": "tensorflow", "train.py": code})
+    report = provision.json("create", "e", "--cpu", "--as-of=2021-06-01", cwd=project)
+    assert "hold at <=1.15.0" in [each["change"] for each in report["amendments"]]
