@@ -429,3 +429,9 @@ def test_a_script_whose_file_of_options_refuses_help_is_not_broken(start):
 def test_a_download_that_failed_unnoticed_is_a_stop(run):
     found = run("import os\nos.system('echo wget: unable to resolve host address x >&2')\n[][0]").project.run
     assert (found.status, found.detail.startswith("needs the network: wget")) == ("stopped", True)
+
+
+@pytest.mark.parametrize("code", ["from tracker import init", "import tracker\ntracker.init()"])
+def test_a_folder_of_outputs_does_not_pass_for_the_package_of_its_name(run, code):
+    failure = run(code, {"tracker/debug.log": ""}).failures[0]
+    assert (failure.kind, failure.name, failure.in_project) == (Kind.MISSING_MODULE, "tracker", False)

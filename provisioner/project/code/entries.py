@@ -66,7 +66,8 @@ class Entry(Struct, frozen=True):
     """The documented command line, to be pasted into a shell in the project's root.
 
     It has the `cd` and the variables that the docs give it. It is None if the entry is not from the docs,
-    or if the line has a placeholder, is part of a sentence or needs another program, such as `srun`.
+    or if the line has a placeholder, is part of a sentence or needs another program, such as `srun` or a
+    browser.
     """
     essential: bool = False
     """Whether it is the project's own package. If that fails to import, the project does not start."""
@@ -259,7 +260,7 @@ def _command_line(command: Command, exports: Sequence[str], folder: str) -> str 
         word for word in (*exports, *command.shell.settings) if not word.startswith("CUDA_VISIBLE_DEVICES=")
     )
     line = " ".join([*settings, text])
-    if not text or _ASKS_FOR_HELP.search(text) or re.match(rf"(?:{_MANAGER}) |-", text):
+    if not text or _ASKS_FOR_HELP.search(text) or re.match(rf"(?:{_MANAGER}|streamlit) |-", text):
         return None
     if _PLACEHOLDER.search(line) or _NO_COMMAND.search(line):
         return None

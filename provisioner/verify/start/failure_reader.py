@@ -167,6 +167,9 @@ class FailureReader:
             if provider in self._owners.values() and provider and not shadowed:
                 return Failure(Kind.MISSING_NAME, name=name, packages=_first_few(provider, *users))
             top = name.partition(".")[0]
+            # A folder without code, such as wandb/, imports in place of a package that is absent.
+            if missing.module == top and top not in self._own_modules and os.path.isdir(self.absolute(top)):
+                return Failure(Kind.MISSING_MODULE, name=top, packages=_first_few(*users))
             if missing.kind == "module":
                 in_project, place = bool(raised.missing) and top in self._own_modules, self.absolute(name)
                 return Failure(
