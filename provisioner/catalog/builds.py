@@ -149,7 +149,8 @@ def pairings(table: FrameworkTable, package: str, releases: Releases) -> tuple[P
             low = re.search(r"[=>]=([\d.]+)(?:\+(\w+))?", stated)
             high = re.search(r"[=<]=([\d.]+)", stated)
             lowest, local = (low[1], low[2] or "") if low else ("0", "")
-            found.append(Pairing(package, release, lowest, high[1] if high else "", local=local))
+            highest = high[1] if high else companion.unstated_highest.get(release.version, "")
+            found.append(Pairing(package, release, lowest, highest, local=local))
         elif lowest := row_for(companion.lowest_core, release.version):
             highest = row_for(companion.highest_core, release.version)
             found.append(Pairing(package, release, lowest, release.version if highest == "same" else highest))
@@ -160,7 +161,7 @@ def pairings(table: FrameworkTable, package: str, releases: Releases) -> tuple[P
     if not companion.variants:
         return tuple(found)
     cores = _with_withdrawn(table, releases(table.core), on_pypi=False)
-    return tuple(replace(pairing, released_with=_nearest_core(pairing, cores)) for pairing in found)
+    return tuple(replace(p, released_with=_nearest_core(p, cores)) if p.release.wheels else p for p in found)
 
 
 def _nearest_core(pairing: Pairing, cores: Sequence[Release]) -> str:

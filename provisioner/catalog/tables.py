@@ -215,6 +215,8 @@ class Companion(Table, frozen=True):
     unlisted: dict[str, str] = {}
     """Releases that PyPI does not have, each with the release of the core that it belongs to."""
     lowest_core: dict[str, str] = {}
+    unstated_highest: dict[str, str] = {}
+    """For a release that is compiled for one core and states only a lower bound, that core."""
     highest_core: dict[str, str] = {}
 
 

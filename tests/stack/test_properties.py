@@ -115,7 +115,8 @@ def families(draw):
     """torch with its companions. At most one of them is pinned, and recent dates are the likelier."""
     names = ["torch", "torchvision", "torchaudio"]
     pinned = draw(st.sampled_from([None, *names]))
-    releases = list(CATALOG.releases(pinned or "torch"))
+    # The first torchvisions name no one torch.
+    releases = [each for each in CATALOG.releases(pinned or "torch") if not versions.older(each, "0.4")]
     pin = "==" + draw(st.sampled_from(releases[-6:]) | st.sampled_from(releases))
     recent = st.dates(datetime.date(2026, 3, 1), TODAY)
     return Project(

@@ -435,3 +435,8 @@ def test_a_download_that_failed_unnoticed_is_a_stop(run):
 def test_a_folder_of_outputs_does_not_pass_for_the_package_of_its_name(run, code):
     failure = run(code, {"tracker/debug.log": ""}).failures[0]
     assert (failure.kind, failure.name, failure.in_project) == (Kind.MISSING_MODULE, "tracker", False)
+
+
+@pytest.mark.parametrize(("name", "status"), [("n_gpus", "stopped"), ("classes", "failed")])
+def test_dividing_by_the_number_of_gpus_is_a_stop(run, name, status):
+    assert run(f"{name} = 0\nbatch = 64 // {name}").project.run.status == status

@@ -250,3 +250,9 @@ def test_a_script_in_a_subfolder_gets_the_root_of_each_checkout(provision):
         assert created["project"]["run"]["status"] == "finished"
         done = provision("run", "e", "--", "python", "scripts/train.py", cwd=checkout)
         assert done.stdout.strip() == str(checkout / "shared_code.py")
+
+
+@pytest.mark.parametrize(("readme", "added"), [("", [("tqdm", "add tqdm")]), ("    python main.py", [])])
+def test_what_the_examples_import_is_added_if_the_docs_have_no_command(provision, readme, added):
+    files = {"requirements.txt": "six", "main.py": "", "examples/fit.py": "import tqdm", "README.md": readme}
+    assert changes(provision.json("create", "e", *SMALL, cwd=provision.project(files))) == added

@@ -293,8 +293,10 @@ class Starter:
 
     def _uses(self, entries: Sequence[Entry]) -> list[Use]:
         """A run shows which modules of the project's package matter. Without one, any of them may."""
-        has_run = any(test.kind == "run" for test in self.entries)
-        further = [*(() if has_run else undeclared.of_package(self.root, entries)), *self._of_other_scripts]
+        further = [*self._of_other_scripts]
+        if not any(test.kind == "run" for test in self.entries):
+            further += undeclared.of_package(self.root, entries)
+            further += () if self._is_chosen else undeclared.of_examples(self.root)
         wanted = undeclared.worth_adding(further, self._own_packages(), self.context.catalog)
         return [*uses_of(self.root, entries), *wanted]
 

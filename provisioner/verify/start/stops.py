@@ -14,6 +14,8 @@ from provisioner.verify.start.failure_reader import IMPORT_ERRORS
 _ABSENT = (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.MISSING_PROGRAM)
 _OF_DOWNLOADER = re.compile(r"(?m)^(?:wget|curl|fatal): .*")
 """Code that starts wget, curl or git seldom looks at how it ended."""
+_OF_AN_EMPTY_COUNT = ("IndexError", "ZeroDivisionError")
+"""What code gets that takes the first of no GPUs, or divides its batch among them."""
 _KILLED = (-9, 128 + 9)
 _PLACEHOLDER = re.compile(r"(?<=[\s=])(?:[A-Z]|[A-Z]+(?:_[A-Z]+)+)(?!\S)")
 """An argument such as N or NUM_GPUS. It may be a real value, so it counts only if the error quotes it."""
@@ -40,6 +42,9 @@ def need_of(
             return f"{need}: {where}"
     if failure.kind is Kind.MISSING_LIBRARY or failure.crashed:
         return None
+    is_count = failure.kind is Kind.OWN_CODE and failure.name in _OF_AN_EMPTY_COUNT
+    if is_count and not gpu and re.search("(?i)cuda|gpu", _line(root, *failure.frames[-1])):
+        return f"a GPU: {where}"
     if not failure.frames and (done.status == 2 or "usage:" in done.stderr.lower() + done.stdout.lower()):
         return f"arguments: {where}"
     if any(f"'{word}'" in failure.message for word in _PLACEHOLDER.findall(command)):

@@ -11,6 +11,7 @@ from provisioner.envs.inventory import Package
 from provisioner.project.code.entries import Entry, root_scripts
 from provisioner.project.code.imports import imported_modules
 from provisioner.project.code.uses import Use, uses_of
+from provisioner.project.layout import listing
 
 
 def of_package(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
@@ -27,6 +28,13 @@ def of_other_scripts(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
     tried = {entry.target for entry in entries}
     others = [each for each in root_scripts(root) if each.target not in tried and not each.is_side_work]
     return (use for use in uses_of(root, others) if use.kind == "import" and use.certain)
+
+
+def of_examples(root: Path) -> Iterator[Use]:
+    """If the docs have no command, the scripts in examples/ are what people run first."""
+    scripts = [f"examples/{file.name}" for file in listing(root / "examples")[0] if file.suffix == ".py"]
+    uses = uses_of(root, [Entry(script, "script", script, "examples") for script in scripts])
+    return (use for use in uses if use.kind == "import" and use.certain)
 
 
 def worth_adding(uses: Iterable[Use], own: Sequence[Package], catalog: Catalog) -> Iterator[Use]:

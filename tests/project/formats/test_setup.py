@@ -102,3 +102,9 @@ def test_setup_cfg(repo):
 def test_a_quoted_python_in_setup_cfg(repo):
     text = '[options]\npython_requires = ">=3.9"\ninstall_requires = six'
     assert repo.read({"setup.cfg": text}).pythons[0].specifier == ">=3.9"
+
+
+@pytest.mark.parametrize(("more", "installable"), [("", False), (", name='own'", True)])
+def test_a_setup_py_that_only_compiles_in_place_is_no_package(repo, more, installable):
+    code = f"from setuptools import setup\nsetup(ext_modules=cythonize('fast.pyx'){more})"
+    assert repo.read({"setup.py": code, "requirements.txt": "a"}).installable == installable

@@ -1,6 +1,7 @@
 """Reads setup.py from its syntax tree, and corrects that with the results of a run if there are any."""
 
 import ast
+import re
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from provisioner.project.formats.setuptools.setup_values import Evaluator, File,
 from provisioner.project.model import PipRequirement, SetupArguments
 
 _KEYWORDS = ("install_requires", "extras_require")
+_OF_A_PACKAGE = re.compile(r"\b(?:name|packages|py_modules|install_requires)\b|\*\*")
 _LITERALS = (ast.Constant, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.Load)
 
 
@@ -31,8 +33,11 @@ def read_setup_py(collector: Collector, path: Path, package: PackageMetadata) ->
     except RecursionError:
         evaluator.arguments = None
     # Some projects keep a script of this name that has nothing to do with packaging.
-    package.installable |= evaluator.arguments is not None or "setuptools" in text or "distutils" in text
+    # Others only compile an extension in place, with `build_ext --inplace`.
     arguments = evaluator.arguments
+    is_setup_script = arguments is not None or "setuptools" in text or "distutils" in text
+    only_compiles = "ext_modules" in text and not package.name and not _OF_A_PACKAGE.search(text)
+    package.installable |= is_setup_script and not only_compiles
     if ran := collector.computed.get(path):
         arguments = _corrected(arguments or {}, ran)
     elif package.installable and (keywords := _computed_keywords(tree, text)):
