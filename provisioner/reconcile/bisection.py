@@ -52,8 +52,8 @@ def nearest_passing(
         if side and outcome(side[at]) is not TrialResult.SAME and (found := boundary(side, -1, at)):
             return found
     if hint is not None and outcome(first[hint]) is TrialResult.SAME:
-        # The oldest releases need an old Python or a build, and seldom work. So look twice as far back first.
-        further = min(2 * hint + 2, len(first) - 1)
+        # The oldest releases need an old Python or a build, and seldom work. So look a little further first.
+        further = min(hint + 1 + hint // 3, len(first) - 1)
         span = (further, len(first)) if outcome(first[further]) is TrialResult.SAME else (hint, further)
         if found := boundary(first, *span):
             return found

@@ -59,4 +59,4 @@ def test_a_release_a_little_beyond_the_hint_is_found_without_trying_ancient_ones
         tried.append(version)
         return TrialResult.PASSES if version <= 53 else TrialResult.SAME
 
-    assert (search(59, outcome, hint=3)[0], min(tried)) == (53, 50)
+    assert (search(59, outcome, hint=3)[0], min(tried)) == (53, 53)
