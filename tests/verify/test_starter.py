@@ -440,3 +440,10 @@ def test_a_folder_of_outputs_does_not_pass_for_the_package_of_its_name(run, code
 @pytest.mark.parametrize(("name", "status"), [("n_gpus", "stopped"), ("classes", "failed")])
 def test_dividing_by_the_number_of_gpus_is_a_stop(run, name, status):
     assert run(f"{name} = 0\nbatch = 64 // {name}").project.run.status == status
+
+
+@pytest.mark.parametrize("name", ["'nets.net_' + kind", "f'nets.net_{kind}'", "'nets.net_{}'.format(kind)"])
+def test_modules_that_are_imported_by_a_computed_name_are_read(run, name):
+    code = f"import importlib\nkind = open('kind.txt').read()\nimportlib.import_module({name})"
+    started = run(code, {"nets/net_a.py": "import absent_one", "nets/other.py": "import absent_two"})
+    assert [each.name for each in started.failures if each.latent] == ["absent_one"]

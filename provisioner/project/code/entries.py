@@ -161,7 +161,7 @@ def root_scripts(root: Path) -> Iterator[Entry]:
 
 
 def _inner_scripts(root: Path) -> list[Entry]:
-    """Each is started in its own folder. Modules of packages and files that others import are left out."""
+    """Each is started in its own folder. Imported files are left out, and most modules of packages."""
     sources = sources_of(root)
     packages = {each.parent for each in sources if each.name == "__init__.py"}
     texts = {path: decode(data) for path, data in program_texts(root, sources)}
@@ -174,8 +174,9 @@ def _inner_scripts(root: Path) -> list[Entry]:
     scripts = [
         path
         for path, text in texts.items()
-        if path.parent not in packages and path.stem not in imported and not _NOT_ENTRIES.fullmatch(path.stem)
+        if path.stem not in imported and not _NOT_ENTRIES.fullmatch(path.stem)
         if "__main__" in text or is_main_work(path)
+        if path.parent not in packages or ("__main__" in text and is_main_work(path) and "from ." not in text)
     ]
     scripts.sort(key=is_main_work, reverse=True)
     chosen = scripts[:_MOST_INNER]

@@ -201,6 +201,15 @@ class _Walk:
             self._add("program", first, node, scope, certain)
         elif first and called == "importlib.import_module" and isinstance(node.args[0], ast.Constant):
             self._import(ast.copy_location(ast.Import([ast.alias(first)]), node), scope, certain)
+        elif node.args and called == "importlib.import_module":
+            self._enter_variants(re.split("[{%]", _leading_text(node.args[0], scope.node))[0], certain)
+
+    def _enter_variants(self, start: str, certain: bool) -> None:
+        """`import_module("models." + name)` takes whichever of the project's models the user asks for."""
+        package, _, stem = start.rpartition(".")
+        for base in self.path if re.fullmatch(r"\w+(\.\w+)*\.\w*", start) else ():
+            for file in sorted((base / package.replace(".", "/")).glob(f"{stem}*.py")):
+                self._enter_module(f"{package}.{file.stem}", [base], certain)
 
     def _note_patches(self, node: ast.AST) -> None:
         stores = (
@@ -221,21 +230,25 @@ def _has_code(folder: Path) -> bool:
     return os.path.isdir(folder) and any(next(folder.glob(each), None) for each in ("*.py", "*/__init__.py"))
 
 
-def _first_word(node: ast.AST | None, scope: ast.AST | None) -> str:
-    """Of a command that is a list or a text, or a variable that the scope sets to one."""
+def _first_word(node: ast.AST, scope: ast.AST) -> str:
+    """Of a command that is a list or a text."""
+    found = re.match(r"\s*(\w[\w.+-]*)(\s|$)", _leading_text(node, scope))
+    return found[1] if found else ""
+
+
+def _leading_text(node: ast.AST | None, scope: ast.AST | None) -> str:
+    """What a text or a list begins with, also through a variable that the scope sets."""
     match node:
         case ast.Constant(value=str(text)):
-            found = re.match(r"\s*(\w[\w.+-]*)(\s|$)", text)
-            return found[1] if found else ""
+            return text
         case ast.List(elts=[first, *_]) | ast.Tuple(elts=[first, *_]) | ast.JoinedStr(values=[first, *_]):
-            return _first_word(first, None)
+            return _leading_text(first, None)
         case ast.BinOp(left=first) | ast.Call(func=ast.Attribute(value=first, attr="format" | "split")):
-            return _first_word(first, scope)
+            return _leading_text(first, scope)
         case ast.Name(id=name) if scope:
             assigned = (each for each in _own_nodes(scope) if isinstance(each, ast.Assign))
-            return _first_word(
-                next((a.value for a in assigned if getattr(a.targets[0], "id", "") == name), None), None
-            )
+            value = next((a.value for a in assigned if getattr(a.targets[0], "id", "") == name), None)
+            return _leading_text(value, None)
     return ""
 
 

@@ -147,3 +147,14 @@ def test_a_named_command_is_the_run_and_its_script_is_known(tmp_path):
     (tmp_path / "fit.py").touch()
     entry = named_entry(tmp_path, "A=1 python fit.py --data $HOME")
     assert (entry.target, entry.command) == ("fit.py", "A=1 python fit.py --data $HOME")
+
+
+def test_a_main_script_counts_even_if_its_folder_is_a_package(tmp_path):
+    main = "if __name__ == '__main__': pass"
+    files = {
+        "a/__init__.py": "",
+        "a/main.py": main,
+        "a/model.py": main,
+        "a/train.py": f"from . import x\n{main}",
+    }
+    assert [entry.name for entry in entries(tmp_path, files)] == ["a", "a/main.py"]
