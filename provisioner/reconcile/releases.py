@@ -91,7 +91,7 @@ class ReleaseTrials:
     ) -> tuple[TrialRelease, str] | None:
         """The release, and the version that asking for it installs."""
         now = specs.without_local(facts.installed.get(name, "0"))
-        releases = _last_patches(releases, now, facts.summary.python)
+        releases = _last_patches(releases, now, facts.summary.python, failure)
         by_version = {release.version: release for release in releases}
         results: dict[str, tuple[TrialResult, str]] = {}
 
@@ -222,16 +222,21 @@ class ReleaseTrials:
         ]
 
 
-def _last_patches(releases: list[TrialRelease], now: str, python: str) -> list[TrialRelease]:
+def _last_patches(
+    releases: list[TrialRelease], now: str, python: str, failure: Failure
+) -> list[TrialRelease]:
     """From 1.0 on, a patch release keeps the interface. So the last of each other series stands for it.
 
-    Another patch of the installed series may lack a bug, but is not worth another Python.
+    Another patch of the installed series may lack a bug, but is not worth another Python. An earlier
+    patch does not take a call that this one refuses.
     """
+    is_refused = failure.name == "TypeError" and " argument" in failure.exception
     own = versions.first(now, 2)
     chosen = {}
     for release in releases:
         series = versions.first(release.version, 2)
-        if series.startswith("0.") or (series == own and release.python == python):
+        is_hopeless = is_refused and versions.older(release.version, now)
+        if series.startswith("0.") or (series == own and release.python == python and not is_hopeless):
             chosen[release.version] = release
         elif series != own:
             chosen[series] = release
