@@ -97,6 +97,16 @@ def test_only_the_requirement_that_is_missed_is_taken_from_an_extra_and_before_t
     assert changes(case) == ["add pyyaml<6"]
 
 
+def test_of_two_extras_the_one_with_the_modules_own_name_comes_first(changes):
+    extras = [{"package": "a", "name": name, "requirements": [name]} for name in ("sim-py", "sim")]
+    case = {
+        "files": {"requirements.txt": "a"},
+        "pip": [{"when": [f"'{name}'"], "gives": {"a": "1", name: "1"}} for name in ("sim-py", "sim")],
+        "probe": lacking("MODULE", "sim", "sim", packages=["a"], extras=extras),
+    }
+    assert changes(case) == ["add sim"]
+
+
 def native_case(kind, name, **more):
     return {
         "files": {"requirements.txt": "a"},

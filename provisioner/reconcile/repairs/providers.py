@@ -102,7 +102,10 @@ def _packages(failure: Failure, facts: Facts) -> Iterator[Addition]:
         if fits(r.known_as) and (r.path or not failure.in_project) and is_allowed and is_here:
             yield from added(r.known_as, redact(specs.pip_text(r)), str(r.origin))
     if not failure.in_project:
-        yield from _from_extras(failure, facts, fits)
+        # A package of the module's very name comes before one that only resembles it.
+        exact = {*names, versions.canonical(failure.name)}
+        offered = _from_extras(failure, facts, fits)
+        yield from sorted(offered, key=lambda steps: exact.isdisjoint(s.amendment.package for s in steps))
         yield from added(known, known, "the catalog") if known else ()
         yield from _looked_up(failure, facts)
 
