@@ -401,6 +401,7 @@ CAUGHT = "import logging\ntry:\n    {}\nexcept Exception:\n    logging.exception
     [
         ("logging.gone", "", "failed"),
         ("open('train.csv')", "", "stopped"),
+        ("logging.gone", "import sys\nsys.stderr.write('\\n\\n\\r0it\\r1it\\n')", "failed"),
         ("logging.gone", "for step in range(5): logging.error(step)", "finished"),
         ("pass", "class Kept:\n    def __del__(self): logging.gone\nKept()", "finished"),
     ],

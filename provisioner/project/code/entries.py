@@ -212,6 +212,8 @@ def _commands(root: Path, commands: Sequence[Command], console_scripts: Mapping[
         path = tuple(dict.fromkeys(part for setting in settings for part in _search_path(setting)))
         nearby = [word for export, word in exports if _are_together(export, command)]
         line = None if start else _command_line(command, nearby, entry.folder)
+        if line and is_direct and not os.access(root / entry.target, os.X_OK):  # The docs say to chmod it.
+            line = line.replace(words[0], f"python {words[0]}", 1)
         yield replace(entry, path=path, command=line, documented=True)
 
 

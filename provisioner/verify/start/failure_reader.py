@@ -73,7 +73,8 @@ class FailureReader:
             return any(self.is_own(frame.file) for frame in raised.frames)
         text = "" if done.stopped else done.stderr[-_MOST_TEXT:].partition("Exception ignored")[0]
         raised = read_traceback(text)
-        is_last = raised and any(raised.type in line for line in text.strip().splitlines()[-_LAST_WORDS:])
+        lines = [line for line in text.split("\n") if line.strip()]
+        is_last = raised and any(raised.type in line for line in lines[-_LAST_WORDS:])
         return bool(raised and is_last and raised.frames and self.is_own(raised.frames[0].file))
 
     def _read(

@@ -57,6 +57,7 @@ def test_what_a_readme_runs(tmp_path, line, kind, target):
         ("CUDA_VISIBLE_DEVICES=3 python train.py", "python train.py"),
         ("python train.py --help", None),
         ("srun python train.py", None),
+        ("```\n./train.py --fast\n```", "python ./train.py --fast"),
         ("```\nstreamlit run train.py\n```", None),
         ("python train.py [options]", None),
         ("python train.py --data <DIR>", None),
