@@ -11,7 +11,8 @@ from provisioner.lock.model import Lock, LockedStack
 
 _ADDING = (Action.ADD, Action.ADD_EXTRA, Action.ADD_NATIVE)
 REPAIRS = (
-    *(*_ADDING, Action.ROOT_ON_PATH, Action.HOLD, Action.DATE),
+    *_ADDING,
+    *(Action.ROOT_ON_PATH, Action.HOLD, Action.DATE),
     *(Action.LIMIT_PYTHON, Action.LEAST_PYTHON, Action.LATER_WHEEL),
 )
 

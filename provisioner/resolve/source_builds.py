@@ -56,11 +56,8 @@ class SourceBuilds:
         if not any(folder.glob("*.whl")):
             then = replace(where, as_of=datetime.date.fromisoformat(date), undated=(), cutoffs={})
             with tempfile.TemporaryDirectory(prefix="provision-") as scratch:
+                source, tools = Path(scratch, sdist.filename), where.build_tools.get(amendment.package, ())
                 try:
-                    source, tools = (
-                        Path(scratch, sdist.filename),
-                        where.build_tools.get(amendment.package, ()),
-                    )
                     sdists.write_buildable(content, source, tools, context.catalog.packages.build_modules)
                     wheels.copy_with_valid_metadata(
                         context.uv.build(source, Path(scratch, "out"), then), folder

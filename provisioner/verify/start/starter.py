@@ -296,7 +296,7 @@ class Starter:
         further = [*self._of_other_scripts]
         if not any(test.kind == "run" for test in self.entries):
             further += undeclared.of_package(self.root, entries)
-            further += () if self._is_chosen else undeclared.of_examples(self.root)
+            further += self._of_examples
         wanted = undeclared.worth_adding(further, self._own_packages(), self.context.catalog)
         return [*uses_of(self.root, entries), *wanted]
 
@@ -305,6 +305,10 @@ class Starter:
         if self._is_chosen:
             return []
         return list(undeclared.of_other_scripts(self.root, list(self.entries.values())))
+
+    @cached_property
+    def _of_examples(self) -> list[Use]:
+        return [] if self._is_chosen else list(undeclared.of_examples(self.root))
 
     def _own_packages(self) -> list[inventory.Package]:
         installed = inventory.installed(self.interpreter.prefix)
