@@ -24,6 +24,8 @@ from provisioner.tools.disk import DiskFull
 
 log = logging.getLogger(__name__)
 
+_ADDING = (Action.ADD, Action.ADD_EXTRA)
+
 
 class Stages(Protocol):
     @property
@@ -99,7 +101,7 @@ class Driver:
 
     def advice(self, run: Run, failure: Failure, facts: Facts) -> Finding | None:
         """For a failure that stays. This may run the stages again, for other attempts."""
-        return self.searches.advice(failure, facts, self._trial(run.attempt, Scope()))
+        return self.searches.advice(failure, facts, self._trial(run.attempt, Scope(), failure))
 
     def _settle(self, attempt: Attempt, scope: Scope) -> Run:
         """Repairs one failure after another, until there is no new proposal."""
@@ -154,7 +156,7 @@ class Driver:
     ) -> Attempt | None:
         """The attempt to go on with. None if the proposal does not help."""
         if not isinstance(proposal, Candidate):
-            found = self.searches.search(failure, facts, proposal, self._trial(run.attempt, scope))
+            found = self.searches.search(failure, facts, proposal, self._trial(run.attempt, scope, failure))
             self.untried |= {failure.symptom} if not found and self.budget.is_spent else set()
             return self._try(run, scope, failure, facts, found) if found else None
         for amendment in (revision.amendment for revision in proposal.revisions):
@@ -189,16 +191,35 @@ class Driver:
             return True  # Without the candidate there is no result at all.
         return progress.is_further(failure, before, tried.failures)
 
-    def _trial(self, attempt: Attempt, scope: Scope) -> Trial:
+    def _trial(self, attempt: Attempt, scope: Scope, failure: Failure) -> Trial:
         def trial(candidate: Candidate, test: Test) -> tuple[LockedStack, list[Failure]] | None:
-            with self.budget.spending():
-                with process.deadline(self.budget.left):
-                    built = self._settle(candidate.applied_to(attempt), scope.trying(candidate, Stage.BUILD))
-                if built.error:
-                    return None
-                return self.stages.stack, self.stages.retry(test)
+            tried, inner = attempt, scope.trying(candidate, Stage.BUILD)
+            result = None
+            change: Candidate | None = candidate
+            while change:
+                with self.budget.spending():
+                    with process.deadline(self.budget.left):
+                        built = self._settle(change.applied_to(tried), inner)
+                    if built.error:
+                        break
+                    tried, result = built.attempt, (self.stages.stack, self.stages.retry(test))
+                change = self._addition(tried, inner, failure, result[1])
+            return result
 
         return trial
+
+    def _addition(
+        self, attempt: Attempt, scope: Scope, failure: Failure, found: Sequence[Failure]
+    ) -> Candidate | None:
+        """Another release may import what it does not require, and so end a trial short of `failure`."""
+        first = found[0] if found else failure
+        is_short = not progress.gets_past(failure, found) and not progress.recurs(failure, first)
+        if not is_short or first.kind is not Kind.MISSING_MODULE or not first.packages:
+            return None
+        *_, proposal = self._proposal(attempt, replace(scope, until=Stage.VERIFY), first) or (None,)
+        revisions = proposal.revisions if isinstance(proposal, Candidate) else ()
+        is_addition = revisions and all(each.amendment.action in _ADDING for each in revisions)
+        return Candidate(revisions) if is_addition else None
 
 
 def _tells_nothing(error: ProvisionError) -> bool:

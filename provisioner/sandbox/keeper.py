@@ -21,7 +21,7 @@ from pathlib import Path
 
 from provisioner.sandbox import copies, landlock, libc, namespaces, processes, seccomp, supervisor, watch
 from provisioner.sandbox.copies import Budget
-from provisioner.sandbox.spec import RESULT_FILE, SPEC_FILE, KeeperResult, Spec, copy_of
+from provisioner.sandbox.spec import RESULT_FILE, SPEC_FILE, KeeperResult, Spec, copy_of, is_below
 
 _MB = 1 << 20
 _ENTRIES_AHEAD = 2000
@@ -131,6 +131,12 @@ def _copy(spec: Spec, guards: Guards) -> None:
         copies.reach(spec.scratch, os.path.dirname(folder))
         remove(copy_of(spec.scratch, folder))
         os.symlink(kept, copy_of(spec.scratch, folder))
+    for copy in (copy_of(spec.scratch, folder) for folder in spec.caches):
+        is_within_reach, is_writable = (
+            is_below(os.path.realpath(path), *spec.may_write) for path in (os.path.dirname(copy), copy)
+        )
+        if is_within_reach and not is_writable:
+            copies.replace_link(copy, empty=False)
 
 
 def _in_namespaces(spec: Spec, work: Callable[[], None], *, supervised: bool) -> int:

@@ -142,6 +142,8 @@ class Sandbox(msgspec.Struct, frozen=True):
         folders = {
             name: os.path.realpath(value) for name, value in inherited.items() if self._is_folder(name, value)
         }
+        home = [folders["HOME"]] if "HOME" in folders else []
+        caches = [os.path.join(base, folder) for base in home for folder in self.rules.download_folders]
         return Spec(
             scratch=scratch,
             command=[self._moved(scratch, word) for word in command],
@@ -155,6 +157,7 @@ class Sandbox(msgspec.Struct, frozen=True):
             entries=_ENTRIES_WITH_DATA if self.downloads else _ENTRIES,
             folders=folders,
             downloads=downloads,
+            caches=sorted(filter(os.path.isdir, caches)),
             writable=[
                 os.path.realpath(path) for path in self._written_by_imports() if os.access(path, os.W_OK)
             ],

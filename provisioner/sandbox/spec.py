@@ -25,6 +25,8 @@ class Spec:
     """The variables that name a folder, such as HOME. Each is pointed at that folder's copy."""
     downloads: dict[str, str]
     """The folders that programs download into, each with the place where its copy is kept."""
+    caches: list[str]
+    """The home's cache folders. Their copies are no links, since some libraries write to the real path."""
     writable: list[str]
     """Files and folders outside the scratch folder that the command may really change."""
     needed: list[str]

@@ -158,6 +158,15 @@ def test_the_home_and_folders_that_variables_name_can_be_written(run, world):
 
 
 @machines(GUARDED)
+@pytest.mark.parametrize("check", [False, True])
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_cache_can_be_written_by_its_real_path(run, world, check, exists):
+    if exists:
+        (world / "home/.cache/torch_extensions").mkdir()
+    assert run('mkdir -p "$(realpath ~/.cache/torch_extensions)/fused"', check=check).ok
+
+
+@machines(GUARDED)
 def test_a_checks_downloads_are_kept_for_the_next_check(run, world):
     hub = {"HF_HOME": str(world / "data/hub")}
     assert run("printf a > ~/.cache/old/second; mkdir -p $HF_HOME; printf b > $HF_HOME/model", **hub).ok

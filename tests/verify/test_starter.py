@@ -448,3 +448,19 @@ def test_modules_that_are_imported_by_a_computed_name_are_read(run, name):
     code = f"import importlib\nkind = open('kind.txt').read()\nimportlib.import_module({name})"
     started = run(code, {"nets/net_a.py": "import absent_one", "nets/other.py": "import absent_two"})
     assert [each.name for each in started.failures if each.latent] == ["absent_one"]
+
+
+@pytest.mark.parametrize(
+    ("behind", "status"),
+    [
+        ("import absent", "broken"),
+        ("import helper", "broken"),
+        ("import yaml", "unchecked"),
+        ("try: import absent\nexcept ImportError: pass", "unchecked"),
+        ("def f(): import absent\nf()", "unchecked"),
+    ],
+)
+@pytest.mark.parametrize("entry", ["main.py", "python main.py"])
+def test_a_stop_does_not_hide_an_import_that_is_sure_to_fail(start, entry, behind, status):
+    files = {"kernels.py": "raise RuntimeError('Found no NVIDIA driver')", "helper.py": "import absent"}
+    assert start(files | {"main.py": f"import kernels\n{behind}"}, entry).project.status == status

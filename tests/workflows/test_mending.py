@@ -256,3 +256,14 @@ def test_a_script_in_a_subfolder_gets_the_root_of_each_checkout(provision):
 def test_what_the_examples_import_is_added_if_the_docs_have_no_command(provision, readme, added):
     files = {"requirements.txt": "six", "main.py": "", "examples/fit.py": "import tqdm", "README.md": readme}
     assert changes(provision.json("create", "e", *SMALL, cwd=provision.project(files))) == added
+
+
+def test_a_release_on_trial_gets_what_it_imports_and_does_not_require(provision):
+    for number, code in enumerate(("import yaml\nclass A: seed = 1", "class A: pass"), 1):
+        tiny_wheel(provision.folder / "wheels", "provision_test_lib", str(number), code=code)
+    files = {
+        "requirements.txt": f"-f {provision.folder / 'wheels'}\nprovision_test_lib\n",
+        "main.py": "import provision_test_lib as lib\nlib.A().seed",
+    }
+    report = provision.json("create", "e", *SMALL, cwd=provision.project(files))
+    assert dict(changes(report)) == {"provision-test-lib": "hold at <=1", "pyyaml": "add pyyaml"}

@@ -37,11 +37,11 @@ class Use(Struct, frozen=True):
     """Whether no condition stands between the entry point and this line."""
 
 
-def uses_of(root: Path, entries: Sequence[Entry]) -> list[Use]:
+def uses_of(root: Path, entries: Sequence[Entry], *, in_functions: bool = True) -> list[Use]:
     """Each once, the certain ones first."""
     found: dict[tuple[str, str], Use] = {}
     trees: dict[Path, ast.Module] = {}
-    every = [use for entry in entries for use in _Walk(root, entry, trees).uses()]
+    every = [use for entry in entries for use in _Walk(root, entry, trees, in_functions).uses()]
     for use in sorted(every, key=lambda use: not use.certain):
         found.setdefault((use.kind, use.text), use)
     return list(found.values())
@@ -54,8 +54,8 @@ class _Scope(Struct, frozen=True):
 
 
 class _Walk:
-    def __init__(self, root: Path, entry: Entry, trees: dict[Path, ast.Module]) -> None:
-        self.root, self.entry, self.trees = root, entry, trees
+    def __init__(self, root: Path, entry: Entry, trees: dict[Path, ast.Module], in_functions: bool) -> None:
+        self.root, self.entry, self.trees, self.in_functions = root, entry, trees, in_functions
         first = (root / entry.target).parent if entry.kind == "script" else root / entry.folder
         self.path = [first, root / entry.folder, *(root / each for each in entry.path), root, root / "src"]
         self.found: list[Use] = []
@@ -169,7 +169,8 @@ class _Walk:
                 return
             certain = certain and "__name__" in words
         if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
-            self._define(node, scope)
+            if self.in_functions:
+                self._define(node, scope)
             for child in (*node.decorator_list, *getattr(node, "bases", ())):
                 self._visit(child, scope, certain)
             return

@@ -215,6 +215,8 @@ class Starter:
                 need = f"needs {found}"
             elif test.kind == "entry" and stops.fails_on_help(failure, done, self.root):
                 need = f"needs arguments: {failure.message}"
+        if failure and need and (absent := self._behind_stop(entry, failure)):
+            failure, need = absent, ""
         if failure and not need:
             result = EntryResult(entry.name, "fail", failure.message)
         elif failure and stops.was_importing(failure, self.root):
@@ -245,6 +247,12 @@ class Starter:
         else:
             run = RunResult(command, "finished", "ran to its end")
         return _Tried(result, failure, run, done.notes.loaded)
+
+    def _behind_stop(self, entry: Entry, stop: Failure) -> Failure | None:
+        """A missing module that the entry point imports at once. With its input, it would die there."""
+        uses = [use for use in uses_of(self.root, [entry], in_functions=False) if use.kind == "import"]
+        absent = next(iter(self._code_check.missing_modules(uses)), None)
+        return absent and replace(absent, test=stop.test, frames=stop.frames, latent=False)
 
     def _execute(self, test: Test, entry: Entry) -> SandboxRun:
         environ = {**self.interpreter.environ, **self.variables, "PYTHONUNBUFFERED": "1"}
