@@ -8,9 +8,10 @@ from typing import Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
+from provisioner.core.causes import Cause
 from provisioner.core.errors import ProvisionError
 from provisioner.core.failures import Failure, Kind, Stage, Test
-from provisioner.core.findings import Finding
+from provisioner.core.findings import Finding, warning
 from provisioner.lock.amendments import Action
 from provisioner.lock.model import LockedStack
 from provisioner.reconcile import progress
@@ -91,6 +92,10 @@ class Driver:
         self.untried: set[str] = set()
         """The symptoms with a candidate for which no time was left."""
         self._rejected: set[object] = set()
+        self._found: dict[object, Candidate] = {}
+        """What each search found. It is proposed again if it went with a candidate that was not kept."""
+        self._obstacles: dict[str, tuple[Candidate, str]] = {}
+        """By symptom, the first candidate that was not kept, and what failed with it."""
 
     def drive(self, attempt: Attempt) -> Run:
         """The best run that the repairs lead to. Raises if none has a result."""
@@ -101,6 +106,12 @@ class Driver:
 
     def advice(self, run: Run, failure: Failure, facts: Facts) -> Finding | None:
         """For a failure that stays. This may run the stages again, for other attempts."""
+        if failure.kind is Kind.MISSING_MODULE and not failure.latent and failure.symptom in self._obstacles:
+            candidate, said = self._obstacles[failure.symptom]
+            message = (
+                f"This was tried, and not kept: {candidate.revisions[0].amendment.change}. Then: {said}."
+            )
+            return warning(Cause.UNDECLARED_IMPORT, message, "Give the packages that it needs with --with.")
         return self.searches.advice(failure, facts, self._trial(run.attempt, Scope(), failure))
 
     def _settle(self, attempt: Attempt, scope: Scope) -> Run:
@@ -114,7 +125,6 @@ class Driver:
                 attempt = better
             else:
                 log.info("That did not help against: %s", failure.message or failure.kind.name)
-            if not better or not isinstance(proposal, Candidate):
                 self._rejected.add((failure.symptom, proposal.key))
 
     def _run(self, attempt: Attempt, scope: Scope) -> tuple[Run, tuple[Failure, Facts, Proposal] | None]:
@@ -140,8 +150,9 @@ class Driver:
         if is_unknown or failure.stage > scope.until or not self.may_repair(failure):
             return None
         facts = self.stages.facts(failure)
-        for proposal in (each for repair in self.repairs for each in repair(attempt, failure, facts)):
-            if (failure.symptom, proposal.key) in self._rejected or (
+        for offered in (each for repair in self.repairs for each in repair(attempt, failure, facts)):
+            proposal = self._found.get((failure.symptom, offered.key), offered)
+            if any((failure.symptom, each.key) in self._rejected for each in (offered, proposal)) or (
                 isinstance(proposal, Candidate) and not scope.admits(proposal, attempt)
             ):
                 continue
@@ -158,7 +169,10 @@ class Driver:
         if not isinstance(proposal, Candidate):
             found = self.searches.search(failure, facts, proposal, self._trial(run.attempt, scope, failure))
             self.untried |= {failure.symptom} if not found and self.budget.is_spent else set()
-            return self._try(run, scope, failure, facts, found) if found else None
+            if not found:
+                return None
+            self._found[failure.symptom, proposal.key] = found
+            return self._try(run, scope, failure, facts, found)
         for amendment in (revision.amendment for revision in proposal.revisions):
             log.info("Amending %s: %s. %s", amendment.package, amendment.change, amendment.reason)
         revisions = tuple(replace(revision, error=run.error) for revision in proposal.revisions)
@@ -169,7 +183,13 @@ class Driver:
         until = Stage.VERIFY if failure.stage >= Stage.START else failure.stage
         with self.budget.spending() if failure.test else contextlib.nullcontext():
             tried = self._settle(attempt, scope.trying(proposal, until))
-            return tried.attempt if self._is_further(run, tried, failure, facts) else None
+            if self._is_further(run, tried, failure, facts):
+                return tried.attempt
+        others = (each for each in tried.failures if each.test == failure.test)
+        said = str(tried.error or next((each.message for each in others if each.name != failure.name), ""))
+        if said:
+            self._obstacles.setdefault(failure.symptom, (proposal, said.partition("\n")[0].rstrip(":.")))
+        return None
 
     def _is_further(self, run: Run, tried: Run, failure: Failure, facts: Facts) -> bool:
         if tried.error:

@@ -116,6 +116,11 @@ def test_a_list_in_prose_gives_only_what_is_surely_a_package(repo):
     assert repo.lines({"requirements.txt": "z"}) == ["z"]
 
 
+def test_versions_may_stand_in_links_under_software(repo):
+    readme = "### Software\nResults were collected with:\n- [Gym 0.25.0](https://h.test)\n"
+    assert repo.lines({"README.md": readme, "main.py": "import gym"}) == ["gym==0.25.0"]
+
+
 def test_a_line_of_a_list_may_end_in_a_break(repo):
     readme = "# Dependencies\nnumpy==1.19.4<br />\nlib>=0.2<br>\n"
     assert repo.lines({"README.md": readme, "main.py": "import torch"}) == [

@@ -117,6 +117,15 @@ def test_an_extra_whose_name_only_resembles_the_module_is_added(tmp_path, monkey
     assert scripted.run(case, tmp_path, monkeypatch)[0].stacks[0].versions["my-rl-lib"] == "3"
 
 
+def test_the_package_of_the_modules_very_name_comes_first(tmp_path, monkeypatch):
+    case = {
+        "files": {"requirements.txt": "a", "requirements-dev.txt": "my\nmy-rl"},
+        "pip": [{"when": ["my-rl"], "gives": {"my-rl": "3"}}, {"when": ["my"], "gives": {"my": "1"}}],
+        "probe": [{"unless": ["my"], "gives": {"kind": "MISSING_MODULE", "name": "my_rl"}}],
+    }
+    assert "my-rl" in scripted.run(case, tmp_path, monkeypatch)[0].stacks[0].versions
+
+
 @pytest.mark.parametrize("is_needed", [True, False])
 def test_what_came_from_conda_in_place_of_a_source_goes_when_nothing_needs_it(
     tmp_path, monkeypatch, is_needed

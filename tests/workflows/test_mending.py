@@ -267,3 +267,20 @@ def test_a_release_on_trial_gets_what_it_imports_and_does_not_require(provision)
     }
     report = provision.json("create", "e", *SMALL, cwd=provision.project(files))
     assert dict(changes(report)) == {"provision-test-lib": "hold at <=1", "pyyaml": "add pyyaml"}
+
+
+def test_what_a_search_found_outlives_an_addition_that_is_not_kept(provision):
+    lines = releases(provision, 4, 3)
+    for name, code in (
+        ("user", "from provision_test_lib import old"),
+        ("extra", "import provision_test_absent"),
+    ):
+        tiny_wheel(provision.folder / "wheels", f"provision_test_{name}", "1", code=code)
+    files = {
+        "requirements.txt": f"{lines}provision_test_lib\nprovision_test_user\n",
+        "requirements-dev.txt": "provision_test_extra\n",
+        "main.py": "import provision_test_extra",
+    }
+    report = provision.json("create", "e", *SMALL, cwd=provision.project(files), status=1)
+    assert (report["verdict"], changes(report)) == ("cpu-verified", [("provision-test-lib", "hold at <=2")])
+    assert "not kept: add provision-test-extra. Then: ModuleNotFoundError" in said(report)

@@ -89,21 +89,21 @@ def _packages(failure: Failure, facts: Facts) -> Iterator[Addition]:
     names = {known, *(each.distribution or each.name for each in facts.providers.get(failure.name, ()))}
 
     def fits(name: str) -> bool:
-        return name in names or resembles(name, failure.name)
+        return name in names or (resembles(name, failure.name) and not facts.catalog.framework_of(name))
 
     def added(name: str, text: str, origin: str) -> Iterator[Addition]:
         if _is_new(name, facts):
             reason = f"{failure.evidence}. So {text} was added, from {origin}."
             yield (Revision(Amendment(Action.ADD, name, (text,), reason, _users(failure, facts)), failure),)
 
-    for r in facts.optional:
+    # A package of the module's very name comes before one that only resembles it.
+    exact = {*names, versions.canonical(failure.name)}
+    for r in sorted(facts.optional, key=lambda r: r.known_as not in exact):
         is_allowed = not r.url or sources.PROJECT in request.sources
         is_here = applies(r.marker, plan.python, plan.hosts[0].arch)
         if fits(r.known_as) and (r.path or not failure.in_project) and is_allowed and is_here:
             yield from added(r.known_as, redact(specs.pip_text(r)), str(r.origin))
     if not failure.in_project:
-        # A package of the module's very name comes before one that only resembles it.
-        exact = {*names, versions.canonical(failure.name)}
         offered = _from_extras(failure, facts, fits)
         yield from sorted(offered, key=lambda steps: exact.isdisjoint(s.amendment.package for s in steps))
         yield from added(known, known, "the catalog") if known else ()
