@@ -337,6 +337,7 @@ class Packages(Table, frozen=True):
     in_python: tuple[str, ...]
     other_systems: tuple[str, ...]
     misnamed: dict[str, str]
+    nightlies: dict[str, str]
     repositories: dict[str, str]
     namesakes: tuple[str, ...]
     providers: dict[str, str]

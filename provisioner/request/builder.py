@@ -63,7 +63,7 @@ class _Sorter:
         self, allowed: tuple[str, ...], today: datetime.date, discovered: Sequence[PipRequirement]
     ) -> Request:
         project = self.project
-        written = (r for r in project.requirements if r.name not in self.without)
+        written = [r for r in project.requirements if r.name not in self.without]
         required, self.notes = mended(written, self.catalog.packages)
         required = self.obtainable(self.kept(required), allowed)
         pip = [*(r for r in self.added if not isinstance(r, specs.AddedConda)), *required]

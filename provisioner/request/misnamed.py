@@ -1,6 +1,6 @@
 """Requirements that cannot install as they are written, although their meaning is plain."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from provisioner.request.stated import cited
 
 
 def mended(
-    requirements: Iterable[PipRequirement], table: Packages
+    requirements: Sequence[PipRequirement], table: Packages
 ) -> tuple[list[PipRequirement], list[Finding]]:
     kept, changes = [], []
     for requirement in requirements:
@@ -33,5 +33,12 @@ def mended(
             # The misnamed package is often a placeholder at 0.0.x, and such a version means nothing here.
             real = versions.overlap(requirement.specifier, ">=0.1")
             requirement = replace(requirement, name=name, specifier=requirement.specifier if real else "")
+        elif (name := table.nightlies.get(requirement.name)) and (
+            pin := versions.exact(requirement.specifier)
+        ):
+            changes.append(f"{cited(requirement)} is taken to mean {name}.")
+            if any(other.name == name for other in requirements):
+                continue
+            requirement = replace(requirement, name=name, specifier=f"=={versions.first(pin, 2)}.*")
         kept.append(requirement)
     return kept, [info(Cause.CHANGED, message) for message in changes]

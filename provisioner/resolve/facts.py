@@ -38,6 +38,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     """The version of each Python package. This and `layer` are known once the stack has resolved."""
     optional: tuple[PipRequirement, ...] = ()
     """What the project offers for this target and does not require, unless it compiles CUDA."""
+    is_ready_made: bool = False
+    """Whether the missing module is a CUDA extension of which a source has a wheel for this plan."""
     pythons: tuple[str, ...] = ()
     """Those that mending may move to, oldest first. Only the planned one if a file or an option fixes it."""
     date_given: bool = False

@@ -38,6 +38,7 @@ from provisioner.resolve.pip_layer import PipSolver
 from provisioner.resolve.planner import Planner
 from provisioner.resolve.providers import MISSING, Providers
 from provisioner.resolve.wheel_pythons import without_wheel
+from provisioner.stack import prebuilt
 from provisioner.stack.plan import Plan
 from provisioner.stack.solver.search import Search
 from provisioner.tools.conda.mamba import CondaRecord
@@ -69,7 +70,8 @@ class LockStages:
             named = [package.name for package in self.planner.project.system]
             facts = replace(facts, providers=self._providers.of((failure, *failure.following), named))
         if failure.kind is Kind.MISSING_MODULE:
-            return replace(facts, optional=tuple(r for r in self.planner.optional if not self._compiles(r)))
+            optional = tuple(r for r in self.planner.optional if not self._compiles(r))
+            return replace(facts, optional=optional, is_ready_made=self._is_ready_made(failure.name))
         if failure.kind in (Kind.BUILD, Kind.PIP_CONFLICT):
             lacking = list(failure.packages if failure.kind is Kind.BUILD else failure.absent)
             if failure.stage is Stage.BUILD and facts.layer:
@@ -120,6 +122,13 @@ class LockStages:
         files = self._releases.files(pins) if self._may_change_python else {}
         if files and (lacking := without_wheel(pins, files, plan.summary.python, plan.summary.hosts[0].arch)):
             yield Failure(Kind.PINS, packages=tuple(lacking), versions=pins)
+
+    def _is_ready_made(self, module: str) -> bool:
+        request, plan = self._facts.request, self._facts.plan
+        if not request or not plan or sources.EXTENSIONS not in request.sources:
+            return False
+        key = prebuilt.key_of(plan.extensions.builds, plan.summary.python, plan.summary.hosts)
+        return bool(key and prebuilt.is_listed(versions.canonical(module), request, key))
 
     def _compiles(self, requirement: PipRequirement) -> bool:
         """Whether it compiles CUDA, which takes too long to be done unasked."""

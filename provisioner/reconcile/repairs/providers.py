@@ -107,6 +107,9 @@ def _packages(failure: Failure, facts: Facts) -> Iterator[Addition]:
         offered = _from_extras(failure, facts, fits)
         yield from sorted(offered, key=lambda steps: exact.isdisjoint(s.amendment.package for s in steps))
         yield from added(known, known, "the catalog") if known else ()
+        if facts.is_ready_made:
+            name = versions.canonical(failure.name)
+            yield from added(name, name, "its makers' wheels")
         yield from _looked_up(failure, facts)
 
 
