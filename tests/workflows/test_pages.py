@@ -90,6 +90,18 @@ def test_each_kind_of_maker_gives_the_wheel_for_the_stack(site):
     )
 
 
+def test_a_missing_extension_is_added_if_its_wheel_is_ready_made(site):
+    site.torch("2.0.1+cpu")
+    site.pyg("2.0.0+cpu", "2.1.2+pt20cpu")
+    pages.index_pytorch(site.root)
+    site.project = site.provision.project(
+        {"requirements.txt": "torch==2.0.1", "main.py": "import torch_scatter"}
+    )
+    done = site.run("create", "e", "--cpu", "--python=3.10", "--as-of=2024-01-10", status=None)
+    assert "So torch-scatter was added, from its makers' wheels." in done.stdout
+    assert "Building from source" not in done.stderr
+
+
 def test_an_unpinned_xformers_comes_from_the_index_of_its_torch(site):
     site.torch("2.1.2+cu118")
     binary_wheel(site.root / "whl/cu118", "xformers", "0.0.23.post1+cu118")
