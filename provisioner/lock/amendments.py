@@ -43,6 +43,7 @@ class Action(str, Enum):
     LOOSEN = "drop the preferred version"
     LEAVE_OUT = "leave out"  # For a firm pin, its specifier.
     BEFORE_BOT = "undo a bot's pin"  # The version that a person had pinned.
+    SAME_RELEASE = "take for the pin"  # The version under which the index has the pinned release.
     PASS_DATE = "allow releases up to"
     LIFT_DATE = "take undated files of"  # Names.
     FOLLOW = "let follow the framework:"  # Names.
@@ -136,6 +137,7 @@ _WORDING = {
     Action.LOOSEN: "drop the preferred version",
     Action.LEAVE_OUT: "leave out",
     Action.BEFORE_BOT: "undo a bot's pin, for {first}",
+    Action.SAME_RELEASE: "take {first} for the pin",
     Action.PASS_DATE: "allow releases up to {all}",
     Action.LIFT_DATE: "take undated files of {all}",
     Action.FOLLOW: "let follow the framework: {all}",

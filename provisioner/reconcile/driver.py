@@ -233,7 +233,8 @@ class Driver:
     ) -> Candidate | None:
         """Another release may import what it does not require, and so end a trial short of `failure`."""
         first = found[0] if found else failure
-        is_short = not progress.gets_past(failure, found) and not progress.recurs(failure, first)
+        is_past = first.test == failure.test and progress.gets_past(failure, found)
+        is_short = not is_past and first.name != failure.name
         if not is_short or first.kind is not Kind.MISSING_MODULE or not first.packages:
             return None
         *_, proposal = self._proposal(attempt, replace(scope, until=Stage.VERIFY), first) or (None,)

@@ -93,10 +93,10 @@ def _note(amendment: Amendment) -> Finding | None:
             return warning(
                 Cause.CHANGED, amendment.reason, "After you edit it, run `provision create` again."
             )
-        case Action.BEFORE_BOT:
+        case Action.BEFORE_BOT | Action.SAME_RELEASE:
             return warning(Cause.CHANGED, amendment.reason, "Correct the pin in the dependency file.")
         case Action.LEAVE_OUT:
-            remedy = f"If you need it, add --with '{amendment.package} @ URL'."
+            remedy = f"If you need it, add --with {amendment.package}, or --with '{amendment.package} @ URL'."
             return warning(Cause.CHANGED, amendment.reason, remedy)
         case (
             Action.PLAN_FRAMEWORK

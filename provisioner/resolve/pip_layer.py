@@ -75,9 +75,9 @@ class PipSolver:
     ) -> tuple[PipRequirement, ...]:
         loose = {each.package for each in attempt.made(Action.LOOSEN)}
         gone = {(each.package, *each.values) for each in attempt.made(Action.LEAVE_OUT)}
-        authors = {each.package: f"=={each.values[0]}" for each in attempt.made(Action.BEFORE_BOT)}
+        pins = {a.package: f"=={a.values[0]}" for a in attempt.made(Action.BEFORE_BOT, Action.SAME_RELEASE)}
         return tuple(
-            replace(r, specifier="" if not r.firm and r.name in loose else authors.get(r.name, r.specifier))
+            replace(r, specifier="" if not r.firm and r.name in loose else pins.get(r.name, r.specifier))
             for r in (*self.plan.pip, *from_conda)
             if ((r.name, r.specifier) if r.firm else (r.name,)) not in gone
         )

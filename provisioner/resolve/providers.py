@@ -257,8 +257,10 @@ def _spellings(failure: Failure, named: Sequence[str]) -> list[str]:
     plain = [each for stem in stems for each in (stem, *(re.sub(r"[._]", mark, stem) for mark in "-_."))]
     top = parts[0].replace("_", "-")
     affixed = (f"python-{top}", f"{top}-python", f"py{top}", f"py-{top}", f"{top}-py")
-    # The plain name may be an empty package that only brings one of the last two.
-    return [*plain, *affixed, f"{top}-base", f"{top}-core"]
+    # The plain name may be an empty package that only brings one of these.
+    wrapped = (f"{top}-base", f"{top}-core")
+    # A package may hold further modules whose names begin with its own.
+    return [*plain, *affixed, *wrapped, top.partition("-")[0]]
 
 
 def _native(stem: str) -> list[str]:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from provisioner.core import versions
@@ -84,3 +84,14 @@ def _wheels(files: Iterable[str]) -> Iterator[tuple[str, Version, frozenset[Tag]
         with contextlib.suppress(InvalidWheelFilename):
             _, release, _, tags = parse_wheel_filename(file)
             yield file, release, tags
+
+
+def same_release(files: Iterable[str], version: str) -> str | None:
+    """If no file has this version, the latest with the same numbers, such as 0.1.1.post3 for 0.1.1."""
+    wanted, found = versions.parsed(version), set()
+    for file in files:
+        with contextlib.suppress(ValueError):
+            found.add((parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename)(file)[1])
+    base = Version(wanted.base_version)
+    same = [each for each in found if Version(each.base_version) == base and not each.is_prerelease]
+    return str(max(same)) if same and wanted not in found else None

@@ -464,3 +464,17 @@ def test_modules_that_are_imported_by_a_computed_name_are_read(run, name):
 def test_a_stop_does_not_hide_an_import_that_is_sure_to_fail(start, entry, behind, status):
     files = {"kernels.py": "raise RuntimeError('Found no NVIDIA driver')", "helper.py": "import absent"}
     assert start(files | {"main.py": f"import kernels\n{behind}"}, entry).project.status == status
+
+
+@pytest.mark.parametrize(
+    ("examples", "status"),
+    [
+        (["import lib.model"], "broken"),
+        (["import lib.model", "import lib.fine"], "partly"),
+        (["import lib.fine\nimport absent"], "partly"),
+    ],
+)
+def test_a_library_is_broken_if_its_own_code_fails_in_every_example(start, examples, status):
+    readme = "".join(f"```python\n{code}\n```\n\n" for code in examples)
+    files = {"README.md": readme, "lib/__init__.py": "", "lib/fine.py": "", "lib/model.py": "import absent"}
+    assert start(files).project.status == status

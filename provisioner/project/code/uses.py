@@ -37,11 +37,11 @@ class Use(Struct, frozen=True):
     """Whether no condition stands between the entry point and this line."""
 
 
-def uses_of(root: Path, entries: Sequence[Entry], *, in_functions: bool = True) -> list[Use]:
-    """Each once, the certain ones first."""
+def uses_of(root: Path, entries: Sequence[Entry], *, only_direct: bool = False) -> list[Use]:
+    """Each once, the certain ones first. `only_direct` skips functions and modules with computed names."""
     found: dict[tuple[str, str], Use] = {}
     trees: dict[Path, ast.Module] = {}
-    every = [use for entry in entries for use in _Walk(root, entry, trees, in_functions).uses()]
+    every = [use for entry in entries for use in _Walk(root, entry, trees, only_direct).uses()]
     for use in sorted(every, key=lambda use: not use.certain):
         found.setdefault((use.kind, use.text), use)
     return list(found.values())
@@ -54,8 +54,8 @@ class _Scope(Struct, frozen=True):
 
 
 class _Walk:
-    def __init__(self, root: Path, entry: Entry, trees: dict[Path, ast.Module], in_functions: bool) -> None:
-        self.root, self.entry, self.trees, self.in_functions = root, entry, trees, in_functions
+    def __init__(self, root: Path, entry: Entry, trees: dict[Path, ast.Module], only_direct: bool) -> None:
+        self.root, self.entry, self.trees, self.only_direct = root, entry, trees, only_direct
         first = (root / entry.target).parent if entry.kind == "script" else root / entry.folder
         self.path = [first, root / entry.folder, *(root / each for each in entry.path), root, root / "src"]
         self.found: list[Use] = []
@@ -169,7 +169,7 @@ class _Walk:
                 return
             certain = certain and "__name__" in words
         if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
-            if self.in_functions:
+            if not self.only_direct:
                 self._define(node, scope)
             for child in (*node.decorator_list, *getattr(node, "bases", ())):
                 self._visit(child, scope, certain)
@@ -202,7 +202,7 @@ class _Walk:
             self._add("program", first, node, scope, certain)
         elif first and called == "importlib.import_module" and isinstance(node.args[0], ast.Constant):
             self._import(ast.copy_location(ast.Import([ast.alias(first)]), node), scope, certain)
-        elif node.args and called == "importlib.import_module":
+        elif node.args and called == "importlib.import_module" and not self.only_direct:
             self._enter_variants(re.split("[{%]", _leading_text(node.args[0], scope.node))[0], certain)
 
     def _enter_variants(self, start: str, certain: bool) -> None:

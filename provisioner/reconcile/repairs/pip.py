@@ -15,7 +15,7 @@ from provisioner.reconcile.candidates import (
 from provisioner.resolve.attempt import Attempt, Revision
 from provisioner.resolve.facts import Facts
 from provisioner.resolve.pip_layer import cutoffs_of, date_of
-from provisioner.resolve.wheel_pythons import next_with_wheel, wheels_of
+from provisioner.resolve.wheel_pythons import next_with_wheel, same_release, wheels_of
 
 _FOR_A_FLOOR = (Action.WITHOUT_STACK, Action.PREFER_RELEASE)
 
@@ -33,7 +33,9 @@ def relax_preference(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
                 Amendment(Action.LOOSEN, name, reason=f"{name}{requirement.specifier} cannot be had here."),
             )
         elif absent:
-            reason = f"Left out {name} ({requirement.origin}): it does not install here."
+            first = min(facts.uploads.get(name, {}).values(), default=None) if name in failure.late else None
+            why = f"the package of that name is from {first}, and may be another" if first else ""
+            reason = f"Left out {name} ({requirement.origin}): {why or 'it does not install here'}."
             yield correction(failure, Amendment(Action.LEAVE_OUT, name, reason=reason))
 
 
@@ -42,6 +44,14 @@ def undo_bots_pin(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[
     for name, version in facts.before_bots.items():
         reason = f"A bot raised the pin on {name}, which does not install here. {version} was there before."
         yield on_trial(failure, Amendment(Action.BEFORE_BOT, name, (version,), reason), *ANOTHER_PLAN)
+
+
+def take_same_release(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """A pin may hold what a module calls its version, or that of a build from git."""
+    for r in facts.requirements if failure.kind is Kind.PIP_CONFLICT else ():
+        if (pin := versions.exact(r.specifier)) and (same := same_release(facts.files.get(r.name, ()), pin)):
+            reason = f"{r.origin} pins {r.name} {pin}, which the index lacks. It has that release as {same}."
+            yield on_trial(failure, Amendment(Action.SAME_RELEASE, r.name, (same,), reason), *ANOTHER_PLAN)
 
 
 def leave_out_unused(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:

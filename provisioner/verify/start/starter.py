@@ -181,7 +181,8 @@ class Starter:
             [entry for entry in tried if tried[entry].result.status == each] for each in ("pass", "fail")
         )
         works = run.status in ("finished", "running")
-        broken = run.status == "failed" or (not works and _is_broken(passed, failed, list(tried)))
+        is_dead = _is_broken(passed, failed, list(tried)) or _no_example_works(tried)
+        broken = run.status == "failed" or (not works and is_dead)
         project = ProjectStart(
             "broken" if broken else "partly" if failed else "starts" if passed else "unchecked", results, run
         )
@@ -250,7 +251,7 @@ class Starter:
 
     def _behind_stop(self, entry: Entry, stop: Failure) -> Failure | None:
         """A missing module that the entry point imports at once. With its input, it would die there."""
-        uses = [use for use in uses_of(self.root, [entry], in_functions=False) if use.kind == "import"]
+        uses = [use for use in uses_of(self.root, [entry], only_direct=True) if use.kind == "import"]
         absent = next(iter(self._code_check.missing_modules(uses)), None)
         return absent and replace(absent, test=stop.test, frames=stop.frames, latent=False)
 
@@ -350,6 +351,15 @@ def _is_broken(passed: Sequence[Entry], failed: Sequence[Entry], entries: Sequen
         or (bool(scripts) and all(entry in failed for entry in scripts))
         or next((entry for entry in scripts if entry.is_main_work), None) in failed
     )
+
+
+def _no_example_works(tried: Mapping[Entry, _Tried]) -> bool:
+    """A library's docs have examples in place of commands, and its top package may import next to nothing."""
+    if any(entry.documented for entry in tried):
+        return False
+    examples = [each for entry, each in tried.items() if entry.kind == "code"]
+    in_project = (each.failure.frames[1:] for each in examples if each.failure)
+    return any(in_project) and all(each.result.status == "fail" for each in examples)
 
 
 def _advice(failure: Failure, root: Path) -> str:
