@@ -112,7 +112,7 @@ class Driver:
                 f"This was tried, and not kept: {candidate.revisions[0].amendment.change}. Then: {said}."
             )
             return warning(Cause.UNDECLARED_IMPORT, message, "Give the packages that it needs with --with.")
-        return self.searches.advice(failure, facts, self._trial(run.attempt, Scope(), failure))
+        return self.searches.advice(failure, facts, self._trial(run.attempt, Scope(), failure, facts))
 
     def _settle(self, attempt: Attempt, scope: Scope) -> Run:
         """Repairs one failure after another, until there is no new proposal."""
@@ -167,7 +167,9 @@ class Driver:
     ) -> Attempt | None:
         """The attempt to go on with. None if the proposal does not help."""
         if not isinstance(proposal, Candidate):
-            found = self.searches.search(failure, facts, proposal, self._trial(run.attempt, scope, failure))
+            found = self.searches.search(
+                failure, facts, proposal, self._trial(run.attempt, scope, failure, facts)
+            )
             self.untried |= {failure.symptom} if not found and self.budget.is_spent else set()
             if not found:
                 return None
@@ -211,7 +213,7 @@ class Driver:
             return True  # Without the candidate there is no result at all.
         return progress.is_further(failure, before, tried.failures)
 
-    def _trial(self, attempt: Attempt, scope: Scope, failure: Failure) -> Trial:
+    def _trial(self, attempt: Attempt, scope: Scope, failure: Failure, facts: Facts) -> Trial:
         def trial(candidate: Candidate, test: Test) -> tuple[LockedStack, list[Failure]] | None:
             tried, inner = attempt, scope.trying(candidate, Stage.BUILD)
             result = None
@@ -219,7 +221,10 @@ class Driver:
             while change:
                 with self.budget.spending():
                     with process.deadline(self.budget.left):
-                        built = self._settle(change.applied_to(tried), inner)
+                        locked = self._settle(change.applied_to(tried), replace(inner, until=Stage.LOCK))
+                        if locked.error or _compiles_for_long(self.stages.stack, facts):
+                            break
+                        built = self._settle(locked.attempt, inner)
                     if built.error:
                         break
                     tried, result = built.attempt, (self.stages.stack, self.stages.retry(test))
@@ -241,6 +246,13 @@ class Driver:
         revisions = proposal.revisions if isinstance(proposal, Candidate) else ()
         is_addition = revisions and all(each.amendment.action in _ADDING for each in revisions)
         return Candidate(revisions) if is_addition else None
+
+
+def _compiles_for_long(stack: LockedStack, facts: Facts) -> bool:
+    """Whether it needs a new build of a large package, such as NumPy. One would use up the budget."""
+    built = facts.installed if stack.entry.plan.python == facts.summary.python else {}
+    sources = (p for p in stack.pip if not p.file.endswith(".whl") and built.get(p.name) != p.version)
+    return any(p.name in facts.catalog.packages.slow_to_compile for p in sources)
 
 
 def _tells_nothing(error: ProvisionError) -> bool:
