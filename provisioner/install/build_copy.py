@@ -7,7 +7,9 @@ import tempfile
 from functools import cached_property
 from pathlib import Path
 
-from provisioner.core import ownership
+import tomlkit
+
+from provisioner.core import files, ownership
 from provisioner.envs import inventory
 from provisioner.envs.store import OWN, remove_tree
 from provisioner.project.code import package_tree
@@ -76,6 +78,8 @@ class BuildCopy:
                 target.symlink_to(os.path.relpath(real, source.parent))
             elif not os.path.isfile(source) or not os.access(source, os.R_OK):
                 target.symlink_to(source)
+            elif entry.name == "pyproject.toml" and (text := _with_dynamic_version(source)):
+                files.write_text(target, text)
             elif package_tree.is_code(entry.name):
                 copy_file(source, target)
                 if package_tree.BINARY.fullmatch(entry.name):
@@ -93,3 +97,14 @@ class BuildCopy:
                 state = entry.stat(follow_symlinks=False)
                 states[entry.path] = state.st_size, state.st_mtime_ns
         return states
+
+
+def _with_dynamic_version(pyproject: Path) -> str | None:
+    """uv refuses a `[project]` table with no word of a version, which pip leaves to the build backend."""
+    with contextlib.suppress(ValueError, AttributeError, TypeError):
+        document = tomlkit.parse(files.decode(pyproject.read_bytes()))
+        table = document.get("project")
+        if table and "version" not in (*table, *table.get("dynamic", ())):
+            table["dynamic"] = [*table.get("dynamic", ()), "version"]
+            return tomlkit.dumps(document)
+    return None

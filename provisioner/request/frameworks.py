@@ -110,8 +110,12 @@ class FrameworkFinder:
     ) -> tuple[Bound, ...]:
         table = self.catalog.frameworks[framework]
         bounds: dict[Bound, None] = {}
+        # Conda installs a file's pip section last, over its own packages.
+        by_pip = {(r.name, r.origin.file) for r in stated if isinstance(r, PipRequirement) and r.specifier}
         for requirement in stated:
             name, specifier = name_of(requirement, self.catalog), specifier_of(requirement)
+            if requirement in self.project.conda and (name, requirement.origin.file) in by_pip:
+                continue
             if not specifier or (name in table.companions and name not in companions):
                 continue
             # The pins of an environment dump are only preferences, except the pin on the framework itself.

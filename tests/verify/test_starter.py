@@ -66,6 +66,8 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
         ("import os\nassert os.path.isdir('data')", "stopped", "needs data"),
         ("import os\nos.environ['ABSENT_ROOT']", "stopped", "needs a variable"),
         ("import sys\nsys.argv[2]", "stopped", "needs arguments"),
+        ("import os\nos.path.join(None, 'a')", "stopped", "needs arguments"),
+        ("import os\nos.path.exists(None)", "stopped", "needs arguments"),
         ("import argparse\nargparse.ArgumentParser().parse_args()", "stopped", "needs arguments"),
         ("raise RuntimeError('Found no NVIDIA driver')", "stopped", "needs a GPU"),
         ("raise SystemExit('Could not connect to any X display.')", "stopped", "needs a display"),

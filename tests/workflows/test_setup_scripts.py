@@ -72,3 +72,22 @@ def test_a_setup_py_gets_a_build_tool_that_it_does_not_declare(provision):
     project = provision.project({"setup.py": setup, "demo.py": ""})
     provision("create", *WORDS, cwd=project)
     provision("run", "e", "--", "python", "-I", "-c", "import demo")
+
+
+@pytest.mark.network
+def test_a_version_that_only_poetrys_table_has_does_not_stop_the_build(provision):
+    pyproject = """
+[build-system]
+requires = ["poetry-core"]
+build-backend = "poetry.core.masonry.api"
+[project]
+name = "mine"
+[tool.poetry]
+name = "mine"
+version = "2.3"
+description = ""
+authors = []
+"""
+    project = provision.project({"pyproject.toml": pyproject, "mine/__init__.py": ""})
+    report = provision.json("create", "e", "--cpu", "--python=3.11", "--as-of=2025-06-01", cwd=project)
+    assert (report["project"]["status"], (project / "pyproject.toml").read_text()) == ("starts", pyproject)
