@@ -258,6 +258,17 @@ def test_what_the_examples_import_is_added_if_the_docs_have_no_command(provision
     assert changes(provision.json("create", "e", *SMALL, cwd=provision.project(files))) == added
 
 
+def test_an_example_gets_what_it_imports_even_from_an_extra(provision):
+    extra = (
+        PACKAGE
+        + '[project.optional-dependencies]\nplots = ["tqdm"]\n[tool.setuptools]\npackages = ["mine"]\n'
+    )
+    files = {"pyproject.toml": extra, "mine/__init__.py": "", "examples/fit.py": "import mine, tqdm"}
+    assert changes(provision.json("create", "e", *SMALL, cwd=provision.project(files))) == [
+        ("tqdm", "add tqdm")
+    ]
+
+
 def test_a_release_on_trial_gets_what_it_imports_and_does_not_require(provision):
     for number, code in enumerate(("import yaml\nclass A: seed = 1", "class A: pass"), 1):
         tiny_wheel(provision.folder / "wheels", "provision_test_lib", str(number), code=code)

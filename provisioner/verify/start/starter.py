@@ -302,11 +302,12 @@ class Starter:
 
     def _uses(self, entries: Sequence[Entry]) -> list[Use]:
         """A run shows which modules of the project's package matter. Without one, any of them may."""
-        further = [*self._of_other_scripts]
+        catalog, further, examples = self.context.catalog, [*self._of_other_scripts], []
         if not any(test.kind == "run" for test in self.entries):
             further += undeclared.of_package(self.root, entries)
-            further += self._of_examples
-        wanted = undeclared.worth_adding(further, self._own_packages(), self.context.catalog)
+            examples = self._of_examples
+        further = [*undeclared.outside_extras(further, self._own_packages(), catalog), *examples]
+        wanted = undeclared.worth_adding(further, self.reader.owner, catalog)
         return [*uses_of(self.root, entries), *wanted]
 
     @cached_property

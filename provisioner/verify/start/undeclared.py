@@ -1,7 +1,7 @@
 """Finds what code beyond the entry points imports, where the project's metadata has no word of it."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.metadata import PathDistribution
 from pathlib import Path
 
@@ -37,16 +37,21 @@ def of_examples(root: Path) -> Iterator[Use]:
     return (use for use in uses if use.kind == "import" and use.certain)
 
 
-def worth_adding(uses: Iterable[Use], own: Sequence[Package], catalog: Catalog) -> Iterator[Use]:
-    """What an extra offers is optional on purpose. So is a second framework, which a backend imports."""
+def outside_extras(uses: Iterable[Use], own: Sequence[Package], catalog: Catalog) -> Iterator[Use]:
+    """What an extra offers is optional on purpose."""
     lines = (line for package in own for line in PathDistribution(package.record).requires or ())
     declared = {versions.canonical(re.split(r"[^\w.-]", line)[0]) for line in lines}
+    return (use for use in uses if _package_of(use, catalog) not in declared)
+
+
+def worth_adding(uses: Iterable[Use], has_module: Callable[[str], object], catalog: Catalog) -> Iterator[Use]:
+    """Those that the catalog knows. A second framework is not worth it, since only a backend imports it."""
+    absent = (table for table in catalog.frameworks.values() if not has_module(table.module))
+    heavy = {name for table in absent for name in (*table.companions, *table.implied_by)}
     for use in uses:
-        name = versions.canonical(catalog.packages.provider(use.text.partition(".")[0]) or "")
-        if name and name not in declared and not _needs_framework(name, catalog):
+        if (name := _package_of(use, catalog)) and name not in heavy and not catalog.framework_of(name):
             yield use
 
 
-def _needs_framework(name: str, catalog: Catalog) -> bool:
-    tables = catalog.frameworks.values()
-    return bool(catalog.framework_of(name)) or any(name in (*t.companions, *t.implied_by) for t in tables)
+def _package_of(use: Use, catalog: Catalog) -> str:
+    return versions.canonical(catalog.packages.provider(use.text.partition(".")[0]) or "")
