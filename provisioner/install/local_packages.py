@@ -14,6 +14,7 @@ from provisioner.envs.store import remove_tree
 from provisioner.install import editable
 from provisioner.install.build_copy import BuildCopy, builds_folder
 from provisioner.lock.model import LocalPackage
+from provisioner.tools.build_products import removed_afterwards
 
 
 class LocalPackages:
@@ -49,7 +50,8 @@ class LocalPackages:
         digests = local_sources.digests(root, folder, compiled=compiled)
         generated: tuple[str, ...] = ()
         if not package.editable:
-            yield folder.as_uri()
+            with removed_afterwards([folder]):
+                yield folder.as_uri()
             installed = inventory.installed(self._prefix).get(package.name)
             paths = [file.path for file in (installed.files() if installed else ())]
             names = {PurePath(path).name for path in paths if ".dist-info/" not in path}

@@ -3,6 +3,7 @@
 import datetime
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from provisioner.resolve.source_builds import SourceBuilds
 from provisioner.stack.model import Stack
 from provisioner.stack.plan import Plan, Summary
 from provisioner.stack.rules import consistency_rules
+from provisioner.tools.build_products import removed_afterwards
 from provisioner.tools.process import beside
 from provisioner.tools.pylock import Resolved
 from provisioner.tools.uv import Question, Where
@@ -122,7 +124,8 @@ class PipSolver:
         """In a conflict, uv calls every requirement the user's. This says whose each one is."""
         origins = {r.name: str(r.origin) for r in requirements}
         try:
-            return self.context.pip_resolver.resolve(question, where)
+            with self._tidily(requirements):
+                return self.context.pip_resolver.resolve(question, where)
         except Unresolvable as conflict:
             first, *rest = conflict.findings
             message = re.sub(
@@ -133,6 +136,10 @@ class PipSolver:
             conflict.args, conflict.failure = (message,), replace(conflict.failure, message=message)
             conflict.findings = (replace(first, message=message), *rest)
             raise
+
+    def _tidily(self, requirements: Sequence[PipRequirement]) -> AbstractContextManager[None]:
+        """A resolver asks a local package's build backend for its requirements."""
+        return removed_afterwards([self.project.root / r.path for r in requirements if r.path])
 
     def where(
         self, python: Path, requirements: Sequence[PipRequirement], conda: Mapping[str, str], *, stack: bool
@@ -296,7 +303,9 @@ class PipSolver:
             if p.version and not (p.direct or p.path)
         )
         question = (replace(layer.question, constraints=(*layer.question.constraints, *pins)), layer.where)
-        users, found = self._users.recall(question, partial(self.context.uv.users, *question)), list(names)
+        with self._tidily(layer.requirements):
+            users = self._users.recall(question, partial(self.context.uv.users, *question))
+        found = list(names)
         for name in found:  # The list grows as it is walked.
             found += [user for user in users.get(name, ()) if user not in found]
         return found

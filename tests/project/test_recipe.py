@@ -116,6 +116,14 @@ def test_a_list_in_prose_gives_only_what_is_surely_a_package(repo):
     assert repo.lines({"requirements.txt": "z"}) == ["z"]
 
 
+def test_several_pins_may_share_a_line(repo):
+    assert repo.lines({"requirements.txt": "a==1.7+cu110 b[x]==0.8\r\nc == 2"}) == [
+        "a==1.7+cu110",
+        "b[x]==0.8",
+        "c==2",
+    ]
+
+
 def test_versions_may_stand_in_links_under_software(repo):
     readme = "### Software\nResults were collected with:\n- [Gym 0.25.0](https://h.test)\n"
     assert repo.lines({"README.md": readme, "main.py": "import gym"}) == ["gym==0.25.0"]

@@ -70,6 +70,8 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
         ("import os\nos.path.exists(None)", "stopped", "needs arguments"),
         ("import argparse\nargparse.ArgumentParser().parse_args()", "stopped", "needs arguments"),
         ("raise RuntimeError('Found no NVIDIA driver')", "stopped", "needs a GPU"),
+        ("raise ValueError('GPU not detected!')", "stopped", "needs a GPU"),
+        ("gpu = None\ngpu.name", "failed", "AttributeError"),
         ("raise SystemExit('Could not connect to any X display.')", "stopped", "needs a display"),
         ("import urllib.request as r\nr.urlopen('http://127.0.0.1:1')", "stopped", "needs the network"),
         ("raise ValueError('Connection error, and no file is cached.')", "stopped", "needs the network"),

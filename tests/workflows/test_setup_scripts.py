@@ -91,3 +91,19 @@ authors = []
     project = provision.project({"pyproject.toml": pyproject, "mine/__init__.py": ""})
     report = provision.json("create", "e", "--cpu", "--python=3.11", "--as-of=2025-06-01", cwd=project)
     assert (report["project"]["status"], (project / "pyproject.toml").read_text()) == ("starts", pyproject)
+
+
+@pytest.mark.network
+@pytest.mark.parametrize("line", ["./lib", "-e ./lib"])
+def test_a_package_in_a_subfolder_leaves_no_build_products(provision, line):
+    setup = "from setuptools import setup\nsetup(name='lib', version='1', packages=['lib'])"
+    files = {
+        "requirements.txt": line,
+        "lib/setup.py": setup,
+        "lib/lib/__init__.py": "",
+        "lib/old.egg-info/a": "",
+    }
+    project = provision.project(files)
+    before = set(project.rglob("*"))
+    provision("create", "e", "--cpu", "--python=3.11", "--as-of=2024-06-01", cwd=project)
+    assert set(project.rglob("*")) == before

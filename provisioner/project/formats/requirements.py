@@ -36,6 +36,7 @@ _FLAGS = {
     *("--no-build-isolation", "--no-cache-dir", "--user", "--force-reinstall"),
 }
 _HARMLESS = {"--hash", "--require-hashes", "--upgrade", "--no-cache-dir", "--user", "--force-reinstall"}
+_PIN = re.compile(r"[A-Za-z][\w.-]*(\[[\w,-]+\])?==\d[\w.+*]*")
 
 
 class LineSettings(Struct, frozen=True):
@@ -81,12 +82,18 @@ def read_line(collector: Collector, line: str, origin: Origin, context: LineSett
     requirement, rest = (line[: start.start()], line[start.start() :]) if start else (line, "")
     try:
         options = _options(rest)
-        if requirement.strip():
-            add_requirement(collector, parse_requirement(requirement, origin), context)
+        for text in _separated(requirement):
+            add_requirement(collector, parse_requirement(text, origin), context)
         for option, value in options:
             _apply(collector, option, value, origin, context)
     except Malformed as failure:
         collector.reject(origin, failure)
+
+
+def _separated(text: str) -> list[str]:
+    """The arguments of a pip command may have been pasted as one line. Words without a pin may be prose."""
+    words = text.split()
+    return words if all(map(_PIN.fullmatch, words)) else [text]
 
 
 def _options(text: str) -> list[tuple[str, str]]:

@@ -42,8 +42,7 @@ def need_of(
             return f"{need}: {where}"
     if failure.kind is Kind.MISSING_LIBRARY or failure.crashed:
         return None
-    is_count = failure.kind is Kind.OWN_CODE and failure.name in _OF_AN_EMPTY_COUNT
-    if is_count and not gpu and re.search("(?i)cuda|gpu", _line(root, *failure.frames[-1])):
+    if not gpu and failure.kind is Kind.OWN_CODE and _speaks_of_gpus(failure, root):
         return f"a GPU: {where}"
     if not failure.frames and (done.status == 2 or "usage:" in done.stderr.lower() + done.stdout.lower()):
         return f"arguments: {where}"
@@ -77,6 +76,13 @@ def was_importing(failure: Failure, root: Path) -> bool:
     """Whether the failure came from an import statement of the entry point."""
     file, line = failure.frames[0] if failure.frames else ("", 0)
     return file.startswith("<") or _line(root, file, line).startswith(("import ", "from "))
+
+
+def _speaks_of_gpus(failure: Failure, root: Path) -> bool:
+    """The project refuses to go on in its own words, or counts its GPUs and finds none."""
+    line = _line(root, *failure.frames[-1])
+    is_meant = line.startswith(("raise ", "assert ")) or failure.name in _OF_AN_EMPTY_COUNT
+    return is_meant and bool(re.search("(?i)cuda|gpu", f"{line} {failure.exception}"))
 
 
 def _own_line(failure: Failure, root: Path) -> str:
