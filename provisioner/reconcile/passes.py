@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from provisioner.context import Context
 from provisioner.core import versions
 from provisioner.core.causes import Cause
-from provisioner.core.errors import NoStack
-from provisioner.core.failures import MENDABLE, Failure
+from provisioner.core.errors import NoStack, ProvisionError
+from provisioner.core.failures import MENDABLE, Failure, Kind
 from provisioner.core.findings import Finding, distinct, listed, warning
 from provisioner.core.report import noting
 from provisioner.lock import freshness, reasons
@@ -30,6 +30,7 @@ from provisioner.resolve.attempt import Attempt, starting_from
 from provisioner.resolve.computed_setup import planner_for
 from provisioner.resolve.lock_stages import LockStages
 from provisioner.resolve.previous import Previous, stack_for
+from provisioner.resolve.wheel_pythons import next_release
 from provisioner.target.host import Host
 
 Hosts = tuple[Host, ...]
@@ -118,7 +119,14 @@ class Passes:
             return failure.symptom not in known
 
         driver = Driver(pipeline, using, Searches(self.context, self._budget), self._budget, may_repair)
-        run = driver.drive(attempt)
+        try:
+            run = driver.drive(attempt)
+        except ProvisionError as error:
+            if error.failure.kind is Kind.PIP_CONFLICT and (
+                offer := _for_absent_pins(pipeline, error.failure)
+            ):
+                error.findings = (replace(error.findings[0], remedy=offer), *error.findings[1:])
+            raise
         stack = pipeline.stack
         was_searched = using is repairs.REPAIRS
         left = {each.symptom: each for each in run.failures if each.kind in MENDABLE and was_searched}
@@ -176,3 +184,12 @@ class Passes:
         if taken := sum(other.entry.folder.startswith(entry.folder) for other in others):
             entry = replace(entry, folder=f"{entry.folder}-{taken + 1}")
         return replace(stack, entry=entry)
+
+
+def _for_absent_pins(pipeline: Pipeline, failure: Failure) -> str:
+    """The options that outrank the pins of releases which the index does not have."""
+    facts = pipeline.facts(failure)
+    pins = {r.name: pin for r in facts.requirements if (pin := versions.exact(r.specifier))}
+    nearest = {name: next_release(facts.files.get(name, ()), pin) for name, pin in pins.items()}
+    options = " ".join(f"--with {name}=={version}" for name, version in nearest.items() if version)
+    return options and f"For the nearest release that the index has, add: {options}"

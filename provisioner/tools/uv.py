@@ -574,8 +574,6 @@ def _failure(done: process.Completed) -> InstallFailed:
         return BuildFailed("", "", said)
     if "No solution found" in own_words or "conflicting URLs" in own_words:
         remedy = "Loosen a pin with --with, drop a package with --without, or try another --as-of."
-        if lacking := re.search(r"there is no version of ([\w.-]+)==\S+ and you require \1==", own_words):
-            remedy = f"To take another version, add: --with {lacking[1]}"
         message = f"The pip packages do not resolve:\n{said.partition('cause: ')[2] or said}"
         return Unresolvable(message, remedy, failure=_conflict(said))
     return InstallFailed(f"uv failed:\n{said}", "Mend that, and run the command again.")

@@ -68,3 +68,12 @@ def test_a_project_may_still_ask_for_a_later_setuptools(provision):
     provision("lock", "e", "--project", project, "--cpu", "--python=3.11", "--as-of=today")
     (locked,) = project.glob("lockfiles/e/*/requirements.txt")
     assert int(re.search(r"setuptools==(\d+)", locked.read_text())[1]) >= 82
+
+
+@pytest.mark.network
+def test_the_offer_for_a_pin_that_the_index_lacks_works(provision):
+    words = ("lock", "e", "--cpu", "--python=3.11", "--as-of=2024-06-01")
+    project = provision.project("six==1.15.7\n")
+    (finding,) = provision.json(*words, cwd=project, status=4)["findings"]
+    assert finding["remedy"].endswith("add: --with six==1.16.0")
+    provision(*words, "--with", "six==1.16.0", cwd=project)

@@ -129,9 +129,7 @@ def needs_hold(stack: Stack, host: Host, catalog: Catalog) -> Check:
         undecided = one.name == other.name and _version(stack, one.name) is None
         if undecided and not versions.overlap(one.specifier, other.specifier):
             message = f"{_stated(one)}, but {_stated(other)}."
-            findings.append(
-                error(Cause.PIN_CONFLICT, message, f"Take another release of {one.owner} or {other.owner}.")
-            )
+            findings.append(error(Cause.PIN_CONFLICT, message, "One of the two has to give way."))
     return judged("versions", findings, f"{len(needs)} known bounds hold")
 
 
