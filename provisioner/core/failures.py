@@ -135,6 +135,8 @@ class Failure(Struct, frozen=True):
     """Its type and message, without the paths and addresses that differ from run to run."""
     frames: tuple[tuple[str, int], ...] = ()
     """The files and lines of the project's own code in the traceback, outermost first."""
+    raised_in_project: bool = False
+    """Whether no installed package comes after the last of those frames."""
     crashed: bool = False
     """Whether the process was killed or ran out of time."""
 

@@ -71,6 +71,11 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
         ("import argparse\nargparse.ArgumentParser().parse_args()", "stopped", "needs arguments"),
         ("raise RuntimeError('Found no NVIDIA driver')", "stopped", "needs a GPU"),
         ("raise ValueError('GPU not detected!')", "stopped", "needs a GPU"),
+        (
+            "import os, yaml\nyaml.add_constructor('!a', lambda *_: os.environ['ABSENT'])\nyaml.full_load('!a b')",
+            "stopped",
+            "needs a variable",
+        ),
         ("gpu = None\ngpu.name", "failed", "AttributeError"),
         ("raise SystemExit('Could not connect to any X display.')", "stopped", "needs a display"),
         ("import urllib.request as r\nr.urlopen('http://127.0.0.1:1')", "stopped", "needs the network"),

@@ -103,6 +103,8 @@ class FailureReader:
             for f in raised.frames
             if f.file in _INLINE_CODE or self.is_own(f.file)
         )
+        inner = next((f for f in reversed(raised.frames) if f.package or f is own), None)
+        failure = replace(failure, raised_in_project=bool(own) and inner is own)
         return replace(failure, stage=stage, test=test, exception=_steady(said), frames=frames or (("", 0),))
 
     def is_own_module(self, name: str) -> bool:

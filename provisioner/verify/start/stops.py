@@ -42,7 +42,7 @@ def need_of(
             return f"{need}: {where}"
     if failure.kind is Kind.MISSING_LIBRARY or failure.crashed:
         return None
-    if not gpu and failure.kind is Kind.OWN_CODE and _speaks_of_gpus(failure, root):
+    if not gpu and _is_projects(failure) and _speaks_of_gpus(failure, root):
         return f"a GPU: {where}"
     if not failure.frames and (done.status == 2 or "usage:" in done.stderr.lower() + done.stdout.lower()):
         return f"arguments: {where}"
@@ -88,12 +88,12 @@ def _speaks_of_gpus(failure: Failure, root: Path) -> bool:
 def _own_line(failure: Failure, root: Path) -> str:
     """A bare `assert os.path.isdir(path)` says what is missing only in its code."""
     line = _line(root, *failure.frames[-1])
-    return (
-        line
-        if failure.kind is Kind.OWN_CODE
-        and (line.startswith("assert") or "argv" in line or "environ[" in line)
-        else ""
-    )
+    return line if _is_projects(failure) and re.search(r"^assert|argv|environ\[", line) else ""
+
+
+def _is_projects(failure: Failure) -> bool:
+    """Whether the project's own line may have raised it. A package such as absl may only have called it."""
+    return failure.kind is Kind.OWN_CODE or failure.raised_in_project
 
 
 def _line(root: Path, file: str, line: int) -> str:
