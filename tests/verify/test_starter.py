@@ -72,7 +72,7 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
         ("raise RuntimeError('Found no NVIDIA driver')", "stopped", "needs a GPU"),
         ("raise ValueError('GPU not detected!')", "stopped", "needs a GPU"),
         (
-            "import os, yaml\nyaml.add_constructor('!a', lambda *_: os.environ['ABSENT'])\nyaml.full_load('!a b')",
+            "import os, yaml\nyaml.add_constructor('!a', lambda *_: os.environ['NO'])\nyaml.full_load('!a')",
             "stopped",
             "needs a variable",
         ),
