@@ -242,7 +242,9 @@ class Driver:
         is_short = not is_past and first.name != failure.name
         if not is_short or first.kind is not Kind.MISSING_MODULE or not first.packages:
             return None
-        *_, proposal = self._proposal(attempt, replace(scope, until=Stage.VERIFY), first) or (None,)
+        if not (proposed := self._proposal(attempt, replace(scope, until=Stage.VERIFY), first)):
+            return None
+        _, _, proposal = proposed
         revisions = proposal.revisions if isinstance(proposal, Candidate) else ()
         is_addition = revisions and all(each.amendment.action in _ADDING for each in revisions)
         return Candidate(revisions) if is_addition else None

@@ -303,9 +303,12 @@ class PipSolver:
             if p.version and not (p.direct or p.path)
         )
         question = (replace(layer.question, constraints=(*layer.question.constraints, *pins)), layer.where)
-        with self._tidily(layer.requirements):
-            users = self._users.recall(question, partial(self.context.uv.users, *question))
-        found = list(names)
+
+        def ask() -> dict[str, list[str]]:
+            with self._tidily(layer.requirements):
+                return self.context.uv.users(*question)
+
+        users, found = self._users.recall(question, ask), list(names)
         for name in found:  # The list grows as it is walked.
             found += [user for user in users.get(name, ()) if user not in found]
         return found

@@ -88,26 +88,24 @@ def _wheels(files: Iterable[str]) -> Iterator[tuple[str, Version, frozenset[Tag]
 
 def same_release(files: Iterable[str], version: str) -> str | None:
     """If no file has this version, the latest with the same numbers, such as 0.1.1.post3 for 0.1.1."""
-    wanted, found = versions.parsed(version), _releases(files)
-    base = Version(wanted.base_version)
-    same = [each for each in found if Version(each.base_version) == base and not each.is_prerelease]
-    return str(max(same)) if same and wanted not in found else None
+    base = Version(versions.parsed(version).base_version)
+    same = [each for each in _alternatives(files, version) if Version(each.base_version) == base]
+    return str(same[-1]) if same else None
 
 
 def next_release(files: Iterable[str], version: str) -> str | None:
     """If no file has this version, the first final release after it, or else the last before it."""
-    wanted, found = versions.parsed(version), _releases(files)
-    final = sorted(each for each in found if not each.is_prerelease)
-    return (
-        str(next((each for each in final if each > wanted), final[-1]))
-        if final and wanted not in found
-        else None
-    )
+    others = _alternatives(files, version)
+    later = (each for each in others if each > versions.parsed(version))
+    return str(next(later, others[-1])) if others else None
 
 
-def _releases(files: Iterable[str]) -> set[Version]:
+def _alternatives(files: Iterable[str], version: str) -> list[Version]:
+    """The final releases, oldest first. Empty if a file has this very version."""
     found = set()
     for file in files:
         with contextlib.suppress(ValueError):
             found.add((parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename)(file)[1])
-    return found
+    if versions.parsed(version) in found:
+        return []
+    return sorted(each for each in found if not each.is_prerelease)

@@ -132,10 +132,8 @@ def _copy(spec: Spec, guards: Guards) -> None:
         remove(copy_of(spec.scratch, folder))
         os.symlink(kept, copy_of(spec.scratch, folder))
     for copy in (copy_of(spec.scratch, folder) for folder in spec.caches):
-        is_within_reach, is_writable = (
-            is_below(os.path.realpath(path), *spec.may_write) for path in (os.path.dirname(copy), copy)
-        )
-        if is_within_reach and not is_writable:
+        parent, real = os.path.realpath(os.path.dirname(copy)), os.path.realpath(copy)
+        if is_below(parent, *spec.may_write) and not is_below(real, *spec.may_write):
             copies.replace_link(copy, empty=False)
 
 
