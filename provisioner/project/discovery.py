@@ -98,6 +98,7 @@ def choose(collector: Collector, package: PackageMetadata, hints: Hints, usage: 
     nested = [file for files in walk(root, depth=2, folders=200) for file in files]
     found = _candidates(collector, near + nested + named, hints)
     main = [candidate for candidate in found if not candidate.secondary]
+    parts = [candidate for candidate in main if _is_of_a_part(candidate, nested)] if len(main) == 1 else []
     required = (
         [file for file in nested if collector.relative(file.parent) not in hints.optional_folders]
         if hints.optional_folders
@@ -110,6 +111,7 @@ def choose(collector: Collector, package: PackageMetadata, hints: Hints, usage: 
         main = [candidate for candidate in main if candidate.path.parent == home]
         return replace(_best(main, found, collector), package_folder=home, used=used)
     usable = main or [other for other in found if other.mention is not None or not other.words & SIDE_WORDS]
+    usable = [candidate for candidate in usable if candidate not in parts or used]
     if used:  # A list beside a package is that package's own, and is read only if the package is used.
         homes = {file.parent for file in nested if file.name in PACKAGING_FILES} - {root / f for f in used}
         usable = [candidate for candidate in usable if candidate.path.parent not in homes]
@@ -158,6 +160,14 @@ def _whole(main: list[Candidate], collector: Collector) -> list[Candidate]:
         return main
     everything = trial(collector, usual.path)
     return [c for c in main if not c.depth or covers(trial(collector, c.path), everything)]
+
+
+def _is_of_a_part(candidate: Candidate, files: list[Path]) -> bool:
+    """Whether the list lies with code of its own, which is less than half of the project's."""
+    folder, code = candidate.path.parent, [file for file in files if file.suffix == ".py"]
+    if candidate.mention is not None or folder.name.lower() in SETUP_FOLDERS:
+        return False
+    return 0 < 2 * sum(file.is_relative_to(folder) for file in code) < len(code)
 
 
 def _beside_package(

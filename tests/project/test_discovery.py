@@ -77,6 +77,13 @@ def test_a_list_outranks_the_package_and_is_completed_by_it(repo):
     ]
 
 
+@pytest.mark.parametrize(("scripts", "is_read"), [(1, False), (3, True)])
+def test_the_only_list_is_not_read_if_it_is_of_a_small_part(repo, scripts, is_read):
+    files = {f"text/s{n}.py": "" for n in range(scripts)} | {"faces/a.py": "import torch", "depth/b.py": ""}
+    project = repo.read(files | {"text/requirements.txt": "a==1"})
+    assert ("text/requirements.txt" in project.files) == is_read
+
+
 def test_a_package_in_a_subfolder(repo):
     project = repo.read({"python/setup.py": PACKAGE})
     assert not project.installable

@@ -47,7 +47,7 @@ def adopt_imports(collector: Collector, mentions: Sequence[Mention]) -> None:
             collector.files.append(collector.root / origin.file)
     message = "No file or install line lists the project's dependencies, so they come from its imports."
     if unknown:
-        message += f" Left out, as their packages are not known: {listed(unknown, 10)}."
+        message += f" These are looked for only if a script fails without them: {listed(unknown, 10)}."
     collector.notes.append(warning(Cause.PROJECT_FILES, message, "Correct them with --with and --without."))
 
 

@@ -131,7 +131,7 @@ def test_with_nothing_listed_the_known_imports_are_the_requirements(repo):
         "README": "Needs timm==0.3.2.",
     }
     assert repo.lines(files) == ["timm==0.3.2", "torch", "pyyaml"]
-    assert "not known: stranger." in repo.read().notes[0].message
+    assert "without them: stranger." in repo.read().notes[0].message
     assert "no dependency file" in repo.errors({"train.py": "import yaml"})[0].message
 
 
