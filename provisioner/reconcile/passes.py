@@ -122,9 +122,7 @@ class Passes:
         try:
             run = driver.drive(attempt)
         except ProvisionError as error:
-            if error.failure.kind is Kind.PIP_CONFLICT and (
-                offer := _for_absent_pins(pipeline, error.failure)
-            ):
+            if error.failure.kind is Kind.PIP_CONFLICT and (offer := _for_absent(pipeline, error.failure)):
                 error.findings = (replace(error.findings[0], remedy=offer), *error.findings[1:])
             raise
         stack = pipeline.stack
@@ -186,9 +184,14 @@ class Passes:
         return replace(stack, entry=entry)
 
 
-def _for_absent_pins(pipeline: Pipeline, failure: Failure) -> str:
-    """The options that outrank the pins of releases which the index does not have."""
+def _for_absent(pipeline: Pipeline, failure: Failure) -> str:
+    """The options that do without the packages or the pinned releases that the index lacks."""
     facts = pipeline.facts(failure)
+    if unknown := [
+        r.name for r in facts.requirements if facts.files.get(r.name) == [] and not (r.url or r.path)
+    ]:
+        options = " ".join(f"--without {name}" for name in unknown)
+        return f"The index has no such package. To go on without it, add: {options}"
     pins = {r.name: pin for r in facts.requirements if (pin := versions.exact(r.specifier))}
     nearest = {name: next_release(facts.files.get(name, ()), pin) for name, pin in pins.items()}
     options = " ".join(f"--with {name}=={version}" for name, version in nearest.items() if version)

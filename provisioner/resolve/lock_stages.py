@@ -80,8 +80,7 @@ class LockStages:
             stated = [r.name for r in facts.requirements if r.name in failure.packages and r.origin != WITH]
             facts = replace(facts, before_bots=authors_versions(self.planner.project, stated))
             if failure.kind is Kind.PIP_CONFLICT:
-                pins = (r for r in facts.requirements if versions.exact(r.specifier))
-                facts = replace(facts, files=self._releases.files([r.name for r in pins if r.name in stated]))
+                facts = replace(facts, files=self._releases.files(stated))
         if failure.kind in (Kind.MISSING_NAME, Kind.RAISED) and facts.layer and not failure.latent:
             frameworks = [name for name in facts.installed if facts.catalog.framework_of(name)]
             users = self.pip.with_users(frameworks, facts.layer) if frameworks else ()

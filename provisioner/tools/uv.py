@@ -572,6 +572,10 @@ def _failure(done: process.Completed) -> InstallFailed:
     # uv does not know a local package's name until it has built it.
     if "The build backend returned an error" in own_words:
         return BuildFailed("", "", said)
+    if "included as a URL dependency" in own_words and (user := re.search(r"`([\w.-]+)==(\S+)`", own_words)):
+        name, why = user[1], f"{user[1]} {user[2]} depends on a URL, which a package of an index may not."
+        bad = Failure(Kind.KNOWN_BAD_RELEASE, packages=(name,), versions={name: f"!={user[2]}"}, message=why)
+        return Unresolvable(said, f"Take another release of {name} with --with.", failure=bad)
     if "No solution found" in own_words or "conflicting URLs" in own_words:
         remedy = "Loosen a pin with --with, drop a package with --without, or try another --as-of."
         message = f"The pip packages do not resolve:\n{said.partition('cause: ')[2] or said}"
@@ -591,4 +595,5 @@ def _conflict(said: str) -> Failure:
         versions=dict(re.findall(r"\bonly ([\w.-]+)[<>=]=(\S+) is available", reasoning)),
         absent=tuple(map("".join, re.findall(absent, reasoning))),
         late=tuple(dict.fromkeys(map("".join, re.findall(_LATE, said)))),
+        first_python=next(iter(re.findall(r"does not satisfy Python>=(3\.\d+)", reasoning)), ""),
     )

@@ -69,6 +69,19 @@ def test_a_pin_that_came_after_the_date_is_late():
     assert _conflict(said).late == ("triton",)
 
 
+def test_a_conflict_with_the_python_gives_the_first_that_would_do():
+    said = "Because the requested Python version (>=3.8) does not satisfy Python>=3.9 and a==6.1.0 depends"
+    assert _conflict(said).first_python == "3.9"
+
+
+def test_a_release_that_depends_on_a_url_is_a_bad_one(uv, publish):
+    publish("main", "a", {"1": 2020}, requires=["b @ git+https://example.invalid/b.git"])
+    with pytest.raises(Unresolvable) as raised:
+        resolve(uv, "a")
+    failure = raised.value.failure
+    assert (failure.kind, failure.versions) == (Kind.KNOWN_BAD_RELEASE, {"a": "!=1"})
+
+
 def test_a_lower_bound_that_came_after_the_date_is_late(uv, publish):
     publish("main", "a", {"1": 2020, "2": 2022})
     with pytest.raises(Unresolvable) as raised:

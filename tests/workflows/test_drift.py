@@ -71,6 +71,14 @@ def test_a_project_may_still_ask_for_a_later_setuptools(provision):
 
 
 @pytest.mark.network
+def test_the_offer_for_a_package_that_the_index_lacks_works(provision):
+    words = ("lock", "e", "--cpu", "--python=3.11", "--as-of=2024-06-01")
+    project = provision.project("six\nno-such-package-in-any-index\n")
+    (finding,) = provision.json(*words, cwd=project, status=4)["findings"]
+    assert finding["remedy"].endswith("add: --without no-such-package-in-any-index")
+    provision(*words, "--without", "no-such-package-in-any-index", cwd=project)
+
+
 def test_the_offer_for_a_pin_that_the_index_lacks_works(provision):
     words = ("lock", "e", "--cpu", "--python=3.11", "--as-of=2024-06-01")
     project = provision.project("six==1.15.7\n")

@@ -41,6 +41,7 @@ OF_LOCKS: tuple[Repair, ...] = (
     conda.move_all_to_pip,
     pip.follow_framework,
     plans.prefer_python_with_wheels,
+    plans.take_python_of_pins,
     plans.plan_framework,
     plans.resolve_without_stack,
     plans.limit_gpu_package,

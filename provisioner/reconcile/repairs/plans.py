@@ -6,19 +6,22 @@ from msgspec.structs import replace
 
 from provisioner.core import versions
 from provisioner.core.failures import DEAD_ENDS, Failure, Kind, Stage
+from provisioner.core.findings import listed
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.project.model import PythonRequirement
 from provisioner.reconcile.candidates import (
     Candidate,
     correction,
     on_trial,
+    python_move,
+    together,
 )
 from provisioner.request import specs
 from provisioner.request.model import Request
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.facts import Facts
 from provisioner.resolve.planner import name_of_plan
-from provisioner.resolve.wheel_pythons import python_of_wheels
+from provisioner.resolve.wheel_pythons import python_of_wheels, without_wheel
 from provisioner.stack.plan import plan_of
 from provisioner.stack.solver.search import Search
 
@@ -41,6 +44,30 @@ def prefer_python_with_wheels(attempt: Attempt, failure: Failure, facts: Facts) 
         yield on_trial(
             failure, Amendment(Action.PREFER_PYTHON, "python", (wanted.specifier, str(wanted.origin)), reason)
         )
+
+
+def take_python_of_pins(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """Docs may name a Python on which the project's own pins do not install."""
+    if failure.kind not in (Kind.PIP_CONFLICT, Kind.BUILD):
+        return
+    now, arch = facts.summary.python, facts.summary.hosts[0].arch
+    files = facts.files | {name: list(dates) for name, dates in facts.uploads.items()}
+    pins = {
+        r.name: pin
+        for r in facts.requirements
+        if r.firm and r.name in failure.packages and r.name in files and (pin := versions.exact(r.specifier))
+    }
+    fitting = [
+        python
+        for python in facts.pythons
+        if not versions.older(python, failure.first_python or "3")
+        and not without_wheel(pins, files, python, arch)
+    ]
+    if pins and fitting and now not in fitting:
+        python = next((each for each in fitting if versions.older(now, each)), fitting[-1])
+        said = listed([f"{name} {pin}" for name, pin in pins.items()])
+        reason = f"Took Python {python}, since {said} cannot be installed on {now}."
+        yield together(failure, python_move(now, python, reason), Action.SKIP_PYTHON)
 
 
 def plan_framework(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
