@@ -228,9 +228,10 @@ def _last_patches(
     """From 1.0 on, a patch release keeps the interface. So the last of each other series stands for it.
 
     Another patch of the installed series may lack a bug, but is not worth another Python. An earlier
-    patch does not take a call that this one refuses.
+    patch neither takes a call that this one refuses, nor has a name that this one lacks.
     """
-    is_refused = failure.name == "TypeError" and " argument" in failure.exception
+    is_bad_call = failure.name == "TypeError" and " argument" in failure.exception
+    is_refused = is_bad_call or failure.kind is Kind.MISSING_NAME
     own = versions.first(now, 2)
     chosen = {}
     for release in releases:

@@ -20,3 +20,9 @@ def test_patches_are_tried_only_where_they_may_differ(exception, kept):
     releases = [TrialRelease(version, None, None, python) for version, python in PYTHONS.items()]
     failure = Failure(Kind.RAISED, name="TypeError", exception=exception)
     assert [each.version for each in _last_patches(releases, "2.0.2", "3.12", failure)] == kept
+
+
+def test_an_earlier_patch_is_not_searched_for_a_missing_name():
+    releases = [TrialRelease(version, None, None, python) for version, python in PYTHONS.items()]
+    kept = _last_patches(releases, "2.0.2", "3.12", Failure(Kind.MISSING_NAME, name="a.old"))
+    assert [each.version for each in kept] == ["1.9.1", "2.0.2", "2.0.3"]
