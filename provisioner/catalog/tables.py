@@ -332,6 +332,7 @@ class Packages(Table, frozen=True):
     not_discovered: tuple[str, ...]
     extensions: tuple[str, ...]
     extension_tools: tuple[str, ...]
+    build_programs: tuple[str, ...]
     build_modules: dict[str, str]
     preferred: dict[str, str]
     in_python: tuple[str, ...]

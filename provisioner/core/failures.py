@@ -110,6 +110,8 @@ class Failure(Struct, frozen=True):
     """In a conflict, the packages whose fitting releases all came after the date."""
     modules: tuple[str, ...] = ()
     """The modules that were not found."""
+    programs: tuple[str, ...] = ()
+    """The programs that a build did not find."""
     extras: tuple[Extra, ...] = ()
     """Those that may hold what is lacking."""
     libraries: tuple[str, ...] = ()

@@ -59,6 +59,11 @@ _UNOFFERED = re.compile(
 # Scratch file systems purge old files, and uv does not notice until it reads them.
 _CACHE_HOLE = re.compile(r"/archive-v\d+/.*No such file")
 _MISSING_IN_BUILD = re.compile(r"No module named '?(\w+)|DistributionNotFound: The '(\w+)")
+_MISSING_PROGRAM = re.compile(
+    r"(?:command|unable to execute|No such file or directory:) '(\w+)'(?= failed: No such|: No such|$)"
+    r"|(\w+): (?:command )?not found|(\w+) must be installed",
+    re.MULTILINE,
+)
 # The glibc releases for which uv has a --python-platform.
 _MANYLINUX = (17, 28, *range(31, 41))
 
@@ -87,6 +92,7 @@ class BuildFailed(Unresolvable):
                 name="build_editable" if "has no attribute 'build_editable'" in said else "",
                 absent=_conflict(said.partition("[std")[0]).absent,
                 modules=tuple("".join(found) for found in _MISSING_IN_BUILD.findall(said)),
+                programs=tuple("".join(found).lower() for found in _MISSING_PROGRAM.findall(said)),
             ),
         )
 

@@ -11,7 +11,7 @@ from provisioner.core import versions
 from provisioner.core.errors import SourceUnavailable, Unresolvable
 from provisioner.core.failures import Kind
 from provisioner.tools import index
-from provisioner.tools.uv import Question, Uv, Where, _conflict
+from provisioner.tools.uv import BuildFailed, Question, Uv, Where, _conflict
 from tests.support.index import tiny_wheel
 
 JSON = {"Content-Type": "application/vnd.pypi.simple.v1+json"}
@@ -67,6 +67,21 @@ def test_a_pin_that_came_after_the_date_is_late():
         "2024-07-26T23:59:59Z. The requested version, v3.1.0, was published at 2024-10-14T16:05:32.106Z."
     )
     assert _conflict(said).late == ("triton",)
+
+
+@pytest.mark.parametrize(
+    ("said", "programs"),
+    [
+        ("error: command 'swig' failed: No such file or directory", ("swig",)),
+        ("unable to execute 'swig': No such file or directory", ("swig",)),
+        ("FileNotFoundError: [Errno 2] No such file or directory: 'cmake'\nmore", ("cmake",)),
+        ("/bin/sh: 1: ninja: not found", ("ninja",)),
+        ("RuntimeError: CMake must be installed to build the following extensions", ("cmake",)),
+        ("error: command 'swig' failed with exit code 1", ()),
+    ],
+)
+def test_a_build_names_the_program_that_it_lacks(said, programs):
+    assert BuildFailed("a", "1", said).failure.programs == programs
 
 
 def test_a_conflict_with_the_python_gives_the_first_that_would_do():

@@ -74,9 +74,9 @@ def build_with_stack(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
 
 def add_build_tools(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     catalog = facts.catalog
-    found = (
-        catalog.packages.build_modules.get(each) or package_of(each, catalog) for each in failure.modules
-    )
+    known = catalog.packages
+    found = [known.build_modules.get(each) or package_of(each, catalog) for each in failure.modules]
+    found += [each for each in failure.programs if each in known.build_programs]
     tools = tuple(dict.fromkeys(name for name in found if name and not catalog.framework_of(name)))
     if failure.kind is Kind.BUILD and failure.package and tools:
         yield correction(
