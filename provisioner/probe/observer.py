@@ -234,7 +234,7 @@ class Observer:
             import traceback
 
             trace = "".join(traceback.format_exception(type(failure), failure, frames))
-            self.note(trace=trace, suspects=_suspects(failure, frames))
+            self.note(trace=trace, suspects=_suspects(failure, frames) if frames else [])
         self.note(missed=missed, libraries=self.libraries, unfound=list(self.unfound))
 
 

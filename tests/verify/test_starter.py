@@ -9,6 +9,7 @@ import pytest
 from provisioner.context import Context
 from provisioner.core.failures import Kind
 from provisioner.core.settings import load_settings
+from provisioner.probe.observer import Observer
 from provisioner.sandbox.sandbox import Watch
 from provisioner.tools import process
 from provisioner.verify.probe_process import Interpreter
@@ -185,6 +186,7 @@ def test_a_run_that_finished_is_not_read(run):
         ("import runner", Kind.MISSING_PROGRAM, "absent-program", ()),
         ("from empty import gone", Kind.OWN_CODE, "ImportError", ()),
         ("def (:", Kind.OWN_CODE, "SyntaxError", ()),
+        ("if True:\npass", Kind.OWN_CODE, "IndentationError", ()),
     ],
 )
 def test_each_kind_of_failure(start, code, kind, name, packages):
@@ -487,3 +489,9 @@ def test_a_library_is_broken_if_its_own_code_fails_in_every_example(start, examp
     readme = "".join(f"```python\n{code}\n```\n\n" for code in examples)
     files = {"README.md": readme, "lib/__init__.py": "", "lib/fine.py": "", "lib/model.py": "import absent"}
     assert start(files).project.status == status
+
+
+def test_a_failure_without_frames_is_noted(tmp_path):
+    """Python 3.7 gives none for a script that does not compile."""
+    Observer(str(tmp_path), "/prefix", 0, []).note_ending(IndentationError("expected a block"))
+    assert "IndentationError: expected a block" in (tmp_path / "notes").read_text()

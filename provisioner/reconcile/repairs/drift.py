@@ -21,6 +21,8 @@ from provisioner.resolve.facts import Facts
 from provisioner.stack.solver import supply
 
 _MOST_PYTHONS = 4
+_OF_THE_CODE = ("SyntaxError", "IndentationError", "TabError", "NameError")
+"""No package's release causes these."""
 
 
 def take_older_python(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
@@ -72,7 +74,7 @@ def move_date(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Date
     A pinned package should stay, so what lies under it has to move, and its own time is the likeliest.
     """
     is_drift = failure.kind in (Kind.MISSING_NAME, Kind.RAISED, Kind.OWN_CODE)
-    if not is_drift or failure.latent or failure.name in ("SyntaxError", "NameError"):
+    if not is_drift or failure.latent or failure.name in _OF_THE_CODE:
         return
     if failure.kind is Kind.MISSING_NAME and _is_pinned(failure.package, facts, firmly=True):
         return  # That release lacks the name on any date.
