@@ -226,9 +226,7 @@ class _Sorter:
     def pythons(self) -> tuple[PythonRequirement, ...]:
         if self.overrides.python:
             return (PythonRequirement(f"=={self.overrides.python}.*", True, Origin("--python")),)
-        if not self.project.conda or any(each.firm for each in self.project.conda):
-            return self.project.pythons
-        # In an export, a Python that is too old to be had gives way like the other pins.
+        # A Python that is too old to be had gives way, whoever pins it.
         oldest = min(self.catalog.pythons.released, key=versions.numbers)
         return tuple(
             replace(each, firm=False)

@@ -33,6 +33,11 @@ def ease_of(attempt: Attempt) -> int:
     return max([*given_up, _ALL_TO_PIP if attempt.made(Action.WITHOUT_STACK) else 0])
 
 
+def in_conda(name: str) -> str:
+    """As --with names a conda package."""
+    return f"conda-forge::{name}"
+
+
 class CondaLayer(Struct, frozen=True):
     records: tuple[CondaRecord, ...]
     declared: tuple[CondaRequirement, ...]
@@ -75,7 +80,8 @@ class CondaSolver:
         movable = [r for r in self.wanted if self.can_move(r) and r.origin != specs.WITH]
         lacking = [r for r in movable if not self.offers.fitting(r.name, r.version)]
         moved = [r for r in movable if r in lacking or r.name in named or ease >= _ALL_TO_PIP]
-        staying = [r for r in self.wanted if r not in moved]
+        gone = {each.package for each in attempt.made(Action.LEAVE_OUT)}
+        staying = [r for r in self.wanted if r not in moved and (r.firm or in_conda(r.name) not in gone)]
         staying += self.from_repairs(attempt)
         from_nvidia = [spec for spec in self.plan.conda_stack if spec.startswith(f"{sources.NVIDIA}/")]
         listed = [

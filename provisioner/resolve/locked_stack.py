@@ -96,8 +96,9 @@ def _note(amendment: Amendment) -> Finding | None:
         case Action.BEFORE_BOT | Action.SAME_RELEASE:
             return warning(Cause.CHANGED, amendment.reason, "Correct the pin in the dependency file.")
         case Action.LEAVE_OUT:
-            remedy = f"If you need it, add --with {amendment.package}, or --with '{amendment.package} @ URL'."
-            return warning(Cause.CHANGED, amendment.reason, remedy)
+            name = amendment.package
+            from_url = "" if "::" in name else f", or --with '{name} @ URL'"
+            return warning(Cause.CHANGED, amendment.reason, f"If you need it, add --with {name}{from_url}.")
         case (
             Action.PLAN_FRAMEWORK
             | Action.BOUND

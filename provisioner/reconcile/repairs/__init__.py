@@ -22,6 +22,7 @@ OF_LOCKS: tuple[Repair, ...] = (
     *OF_BUILDS,
     conda.free_earlier_pins,
     conda.ease_conda,
+    conda.leave_out_of_dump,
     conda.move_to_pip,
     conda.bound_in_conda,
     conda.cap_at_date,

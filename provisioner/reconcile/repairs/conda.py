@@ -10,9 +10,10 @@ from provisioner.reconcile.candidates import (
     Candidate,
     correction,
     on_trial,
+    together,
 )
 from provisioner.resolve.attempt import Attempt
-from provisioner.resolve.conda_layer import EASES, ease_of
+from provisioner.resolve.conda_layer import EASES, ease_of, in_conda
 from provisioner.resolve.facts import Facts
 
 _ALL_ELSE_STAYS = (*LOOSER_CONDA, *ANOTHER_PLAN, Action.PREFER_PYTHON)
@@ -33,6 +34,19 @@ def ease_conda(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Can
     left = possible[ease_of(attempt) :]
     if left:
         yield correction(failure, Amendment(left[0], reason="The conda packages do not solve otherwise."))
+
+
+def leave_out_of_dump(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """An export lists all that its machine had. Mending brings back a library that proves to be needed."""
+    if failure.kind is not Kind.CONDA_CONFLICT or not facts.plan or ease_of(attempt) < len(EASES):
+        return
+    why = "it does not solve with the other conda packages"
+    left = [
+        Amendment(Action.LEAVE_OUT, in_conda(r.name), reason=f"Left out {r.name} ({r.origin}): {why}.")
+        for r in facts.plan.conda
+        if not r.firm and r.name in failure.packages
+    ]
+    yield from [together(failure, left)] if left else ()
 
 
 def move_to_pip(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
