@@ -129,7 +129,9 @@ def _expand(copy: str, original: str) -> None:
     staged = f"{copy}.provision-copy"
     os.mkdir(staged)
     for entry in _listing(original) or ():
-        os.symlink(entry.path, os.path.join(staged, entry.name))
+        # Git sees no repository in a folder whose HEAD is a link.
+        is_head = entry.name == "HEAD" and entry.is_file()
+        (shutil.copyfile if is_head else os.symlink)(entry.path, os.path.join(staged, entry.name))
     if os.path.lexists(copy):
         os.unlink(copy)
     os.rename(staged, copy)

@@ -97,6 +97,14 @@ def test_the_project_can_be_changed_and_is_as_before_afterwards(run, world):
     assert (done.status, done.stdout.split()) == (0, ["new", "a", str(world / "project")])
 
 
+@machines([*GUARDED, *UNGUARDED[:1]])
+def test_git_still_knows_the_project_after_it_has_tried_to_write(run, world):
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@example.org commit -qm first"
+    subprocess.run(commit, shell=True, cwd=world / "project", check=True)
+    done = run("git status --short; git diff; git log --format=%s")
+    assert (done.status, done.stdout.split()[-1]) == (0, "first")
+
+
 @machines(GUARDED)
 def test_nothing_else_can_be_changed(run, world):
     attempts = [
