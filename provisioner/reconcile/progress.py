@@ -41,7 +41,9 @@ def recurs(before: Failure, after: Failure) -> bool:
     """Whether it is the same fault. Another release may lack the same name in a module of another name."""
     last = before.name.rpartition(".")[2] if before.kind is Kind.MISSING_NAME and before.frames else None
     is_renamed = last and before.frames == after.frames and after.exception.endswith(f"attribute '{last}'")
-    return before.test == after.test and (before.symptom == after.symptom or bool(is_renamed))
+    return before.test == after.test and (
+        before.symptom == after.symptom or bool(is_renamed) or _is_same_error(before, after)
+    )
 
 
 def gets_past(failure: Failure, found: Sequence[Failure]) -> bool:
@@ -49,7 +51,19 @@ def gets_past(failure: Failure, found: Sequence[Failure]) -> bool:
     if not found:
         return True
     order = compare(failure, found[0])
-    return order > 0 or (order == 0 and found[0].kind is Kind.STOPPED)
+    return order > 0 or (
+        order == 0 and found[0].kind is Kind.STOPPED and not _is_same_error(failure, found[0])
+    )
+
+
+def _is_same_error(before: Failure, after: Failure) -> bool:
+    """An unrelated read that finds nothing can make the same error look like a lack of data."""
+    is_excused = after.kind is Kind.STOPPED and before.kind is not Kind.STOPPED
+    return (
+        is_excused
+        and bool(before.frames)
+        and (before.exception, before.frames) == (after.exception, after.frames)
+    )
 
 
 def compare(before: Failure, after: Failure) -> int:
