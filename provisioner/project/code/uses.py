@@ -40,8 +40,8 @@ class Use(Struct, frozen=True):
 def uses_of(root: Path, entries: Sequence[Entry], *, only_direct: bool = False) -> list[Use]:
     """Each once, the certain ones first. `only_direct` skips functions and modules with computed names."""
     found: dict[tuple[str, str], Use] = {}
-    trees: dict[Path, ast.Module] = {}
-    every = [use for entry in entries for use in _Walk(root, entry, trees, only_direct).uses()]
+    modules: dict[Path, _Scope] = {}
+    every = [use for entry in entries for use in _Walk(root, entry, modules, only_direct).uses()]
     for use in sorted(every, key=lambda use: not use.certain):
         found.setdefault((use.kind, use.text), use)
     return list(found.values())
@@ -54,8 +54,8 @@ class _Scope(Struct, frozen=True):
 
 
 class _Walk:
-    def __init__(self, root: Path, entry: Entry, trees: dict[Path, ast.Module], only_direct: bool) -> None:
-        self.root, self.entry, self.trees, self.only_direct = root, entry, trees, only_direct
+    def __init__(self, root: Path, entry: Entry, modules: dict[Path, _Scope], only_direct: bool) -> None:
+        self.root, self.entry, self.modules, self.only_direct = root, entry, modules, only_direct
         first = (root / entry.target).parent if entry.kind == "script" else root / entry.folder
         self.path = [first, root / entry.folder, *(root / each for each in entry.path), root, root / "src"]
         self.found: list[Use] = []
@@ -92,14 +92,15 @@ class _Walk:
             self.pending.append((scope, certain))
 
     def _enter_file(self, file: Path, certain: bool) -> None:
-        if file not in self.trees and len(self.trees) < _MOST_FILES:
+        if file not in self.modules and len(self.modules) < _MOST_FILES:
             try:
                 with file.open("rb") as stream:
-                    self.trees[file] = parse(decode(stream.read(_MOST_BYTES)))
+                    tree = parse(decode(stream.read(_MOST_BYTES)))
             except (OSError, SyntaxError):
                 return
-        if tree := self.trees.get(file):
-            self._enter(_Scope(file, tree, _bindings(tree, {})), certain)
+            self.modules[file] = _Scope(file, tree, _bindings(tree, {}))
+        if file in self.modules:
+            self._enter(self.modules[file], certain)
 
     def _enter_module(self, module: str, path: Sequence[Path], certain: bool) -> bool:
         """Returns whether the module is the project's own."""

@@ -1,5 +1,6 @@
 """Finds what code beyond the entry points imports, where the project's metadata has no word of it."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.metadata import PathDistribution
@@ -30,11 +31,12 @@ def of_other_scripts(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
     return (use for use in uses_of(root, others) if use.kind == "import" and use.certain)
 
 
-def of_examples(root: Path) -> Iterator[Use]:
+@functools.cache  # Each trial asks again, and many examples of a large package take seconds to read.
+def of_examples(root: Path) -> tuple[Use, ...]:
     """If the docs have no command, the scripts in examples/ are what people run first."""
     scripts = [f"examples/{file.name}" for file in listing(root / "examples")[0] if file.suffix == ".py"]
     uses = uses_of(root, [Entry(script, "script", script, "examples") for script in scripts])
-    return (use for use in uses if use.kind == "import" and use.certain)
+    return tuple(use for use in uses if use.kind == "import" and use.certain)
 
 
 def outside_extras(uses: Iterable[Use], own: Sequence[Package], catalog: Catalog) -> Iterator[Use]:
