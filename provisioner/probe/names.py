@@ -42,7 +42,8 @@ def _misfit(function: Any, use: str) -> str:
         function, own = None if has_own_call else function.__init__, [None]
     else:
         own = []
-    if not inspect.isfunction(function) or hasattr(function, "__signature__"):
+    # A proxy, such as wrapt's, passes `isinstance` for a function.
+    if type(function) is not types.FunctionType or hasattr(function, "__signature__"):
         return ""
     call: Any = ast.parse(use, mode="eval").body
     signature = inspect.signature(function, follow_wrapped=False)

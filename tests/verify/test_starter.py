@@ -9,6 +9,7 @@ import pytest
 from provisioner.context import Context
 from provisioner.core.failures import Kind
 from provisioner.core.settings import load_settings
+from provisioner.probe import names
 from provisioner.probe.observer import Observer
 from provisioner.sandbox.sandbox import Watch
 from provisioner.tools import process
@@ -495,3 +496,21 @@ def test_a_failure_without_frames_is_noted(tmp_path):
     """Python 3.7 gives none for a script that does not compile."""
     Observer(str(tmp_path), "/prefix", 0, []).note_ending(IndentationError("expected a block"))
     assert "IndentationError: expected a block" in (tmp_path / "notes").read_text()
+
+
+def test_a_proxy_of_a_function_may_take_other_arguments():
+    """As those of wrapt do, with which Sacred fills in arguments."""
+
+    def needs_one(argument):
+        return argument
+
+    class Proxy:
+        __class__ = type(needs_one)
+
+        def __getattr__(self, name):
+            return getattr(needs_one, name)
+
+        def __call__(self):
+            return needs_one(1)
+
+    assert names._misfit(needs_one, "f()") and not names._misfit(Proxy(), "f()")
