@@ -14,7 +14,7 @@ _LEAST_LINES = 30
 
 def unused(project: Project, names: Sequence[str], catalog: Catalog) -> tuple[PipRequirement, ...]:
     """Of these packages, the pins that stand in a freeze and that the project's code does not import."""
-    pins = [r for r in project.requirements if r.name in names and r.firm and _is_frozen(r, project)]
+    pins = [r for r in project.requirements if r.name in names and _is_frozen(r, project)]
     modules = imported_modules(project.root) if pins else {}
     return tuple(
         pin

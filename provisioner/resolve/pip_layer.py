@@ -81,7 +81,7 @@ class PipSolver:
         return tuple(
             replace(r, specifier="" if not r.firm and r.name in loose else pins.get(r.name, r.specifier))
             for r in (*self.plan.pip, *from_conda)
-            if ((r.name, r.specifier) if r.firm else (r.name,)) not in gone
+            if (r.name, r.specifier) not in gone and (r.firm or (r.name,) not in gone)
         )
 
     def solve(
