@@ -439,6 +439,14 @@ def test_a_script_whose_file_of_options_refuses_help_is_not_broken(start):
     assert start(files, "main.py").project.status == "starts"
 
 
+@pytest.mark.parametrize(
+    "code", ["_, width = os.popen('stty size').read().split()", "os.get_terminal_size()"]
+)
+def test_asking_for_the_size_of_the_terminal_is_a_stop(run, code):
+    found = run(f"import os\n{code}").project.run
+    assert (found.status, found.detail.startswith("needs a terminal: ")) == ("stopped", True)
+
+
 def test_a_download_that_failed_unnoticed_is_a_stop(run):
     found = run("import os\nos.system('echo wget: unable to resolve host address x >&2')\n[][0]").project.run
     assert (found.status, found.detail.startswith("needs the network: wget")) == ("stopped", True)

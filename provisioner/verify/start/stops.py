@@ -1,5 +1,6 @@
 """Tells a command that lacks an input from one that is broken."""
 
+import itertools
 import linecache
 import os
 import re
@@ -12,8 +13,8 @@ from provisioner.sandbox.sandbox import SandboxRun
 from provisioner.verify.start.failure_reader import IMPORT_ERRORS
 
 _ABSENT = (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.MISSING_PROGRAM)
-_OF_DOWNLOADER = re.compile(r"(?m)^(?:wget|curl|fatal): .*")
-"""Code that starts wget, curl or git seldom looks at how it ended."""
+_OF_A_PROGRAM = re.compile(r"(?m)^(?:wget|curl|fatal|stty): .*")
+"""Code that starts wget, curl, git or stty seldom looks at how it ended."""
 _OF_AN_EMPTY_COUNT = ("IndexError", "ZeroDivisionError")
 """What code gets that takes the first of no GPUs, or divides its batch among them."""
 _KILLED = (-9, 128 + 9)
@@ -50,9 +51,9 @@ def need_of(
         return f"arguments: {where}"
     if failure.exception.startswith(IMPORT_ERRORS):
         return None
-    for line in _OF_DOWNLOADER.findall(done.stderr):
-        if any(sign in line for sign in facts.needs["the network"]):
-            return f"the network: {conceal(line)[:200]}, and then came {where}"
+    for line, need in itertools.product(_OF_A_PROGRAM.findall(done.stderr), ("the network", "a terminal")):
+        if any(sign in line for sign in facts.needs[need]):
+            return f"{need}: {conceal(line)[:200]}, and then came {where}"
     if done.notes.missed:
         path = done.notes.missed[0]
         shown = os.path.relpath(path, root) if Path(path).is_relative_to(root) else path
