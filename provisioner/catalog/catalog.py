@@ -102,6 +102,13 @@ class Catalog:
     def framework_of(self, package: str) -> str | None:
         return next((name for name, table in self.frameworks.items() if table.owns(package)), None)
 
+    def package_of(self, module: str) -> str | None:
+        """The known package of a module, unless it is an extension that must be compiled."""
+        name = versions.canonical(module.partition(".")[0])
+        framework = any(name in (t.module, *t.companions, *t.implied_by) for t in self.frameworks.values())
+        found = self.packages.provider(module) or (name if framework else None)
+        return versions.canonical(found) if found and found not in self.packages.extensions else None
+
     def is_source(self, url: str) -> bool:
         return any(url.startswith(address.url) for address in self.addresses.values())
 

@@ -6,7 +6,7 @@ from provisioner.catalog.catalog import Catalog
 from provisioner.core import versions
 from provisioner.project.code.imports import imported_modules
 from provisioner.project.model import PipRequirement, Project
-from provisioner.resolve.providers import package_of, resembles
+from provisioner.resolve.providers import resembles
 
 _LEAST_LINES = 30
 """People pin a dozen packages by hand. A longer list of exact pins was written by a program."""
@@ -20,7 +20,7 @@ def unused(project: Project, names: Sequence[str], catalog: Catalog) -> tuple[Pi
         pin
         for pin in pins
         if not catalog.framework_of(pin.name)
-        and not any(package_of(each, catalog) == pin.name or resembles(pin.name, each) for each in modules)
+        and not any(catalog.package_of(each) == pin.name or resembles(pin.name, each) for each in modules)
     )
 
 

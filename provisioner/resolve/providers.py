@@ -54,18 +54,11 @@ class Provider(Struct, frozen=True):
 def in_catalog(failure: Failure, catalog: Catalog) -> str | None:
     """The catalog's provider: a name on PyPI for a module, and else a name on conda-forge."""
     if failure.kind is Kind.MISSING_MODULE:
-        return package_of(failure.name, catalog)
+        return catalog.package_of(failure.name)
     table = catalog.starting.libraries if failure.kind is Kind.MISSING_LIBRARY else catalog.starting.programs
     # `ctypes.util.find_library` asks for no version.
     names = (failure.name, f"{failure.name}.0")
     return next((found for key, found in table.items() if any(fnmatchcase(n, key) for n in names)), None)
-
-
-def package_of(module: str, catalog: Catalog) -> str | None:
-    name = versions.canonical(module.partition(".")[0])
-    framework = any(name in (t.module, *t.companions, *t.implied_by) for t in catalog.frameworks.values())
-    found = catalog.packages.provider(module) or (name if framework else None)
-    return versions.canonical(found) if found and found not in catalog.packages.extensions else None
 
 
 def resembles(name: str, module: str) -> bool:

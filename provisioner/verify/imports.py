@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.native import native
-from provisioner.catalog.tables import Packages
 from provisioner.core import versions
 from provisioner.core.causes import Cause
 from provisioner.core.findings import Check, Finding, error, judged, listed, warning
@@ -82,7 +81,7 @@ def check_imports(
 
 
 def unmet(
-    interpreter: Interpreter, imported: Mapping[str, Origin], packages: Packages, name: str
+    interpreter: Interpreter, imported: Mapping[str, Origin], catalog: Catalog, name: str
 ) -> list[Finding]:
     """Reports the modules that the project's code imports and nothing installs.
 
@@ -94,7 +93,7 @@ def unmet(
     named = listed([f"{module} ({imported[module]})" for module in missing], _SHOWN)
     message = f"The project's code imports {named}, which nothing installs."
     remedy = "If you need that code and know the package, give it to `provision add`."
-    if providers := list(filter(None, map(packages.provider, missing[:_SHOWN]))):
+    if providers := list(filter(None, map(catalog.package_of, missing[:_SHOWN]))):
         flags, words = " ".join(f"--with {provider}" for provider in providers), " ".join(providers)
         remedy = f"If you need them, create it with {flags}, or run: provision add {words} -n {name}"
     return [warning(Cause.UNDECLARED_IMPORT, message, remedy)]

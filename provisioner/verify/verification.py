@@ -271,11 +271,7 @@ class Proof:
         said = {failure.name.partition(".")[0] for failure in started.failures if not failure.latent}
         found = imported_modules(root) if root and root.is_dir() else {}
         imported = {module: origin for module, origin in found.items() if module not in said}
-        return (
-            imports.unmet(self.interpreter, imported, self.catalog.packages, self.job.name)
-            if imported
-            else []
-        )
+        return imports.unmet(self.interpreter, imported, self.catalog, self.job.name) if imported else []
 
     def lock_check(self) -> Check:
         prefix, stack = self.job.prefix, self.job.stack

@@ -11,7 +11,6 @@ from provisioner.reconcile.candidates import (
 from provisioner.request.model import SETTLING
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.facts import Facts
-from provisioner.resolve.providers import package_of
 from provisioner.stack.solver.search import ESTABLISHED
 
 
@@ -75,7 +74,7 @@ def build_with_stack(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
 def add_build_tools(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     catalog = facts.catalog
     known = catalog.packages
-    found = [known.build_modules.get(each) or package_of(each, catalog) for each in failure.modules]
+    found = [known.build_modules.get(each) or catalog.package_of(each) for each in failure.modules]
     found += [each for each in failure.programs if each in known.build_programs]
     tools = tuple(dict.fromkeys(name for name in found if name and not catalog.framework_of(name)))
     if failure.kind is Kind.BUILD and failure.package and tools:

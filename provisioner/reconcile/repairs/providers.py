@@ -18,7 +18,7 @@ from provisioner.request import specs
 from provisioner.request.model import applies
 from provisioner.resolve.attempt import Attempt, Revision
 from provisioner.resolve.facts import Facts
-from provisioner.resolve.providers import MISSING, in_catalog, package_of, resembles
+from provisioner.resolve.providers import MISSING, in_catalog, resembles
 
 _NOT_FOR_CONDA = (*ANOTHER_PLAN, Action.TO_PIP, Action.ALL_TO_PIP, Action.FREE_DUMP)
 
@@ -85,7 +85,7 @@ def _candidate(steps: Addition, facts: Facts) -> Candidate:
 def _packages(failure: Failure, facts: Facts) -> Iterator[Addition]:
     request, plan = facts.request, facts.summary
     assert request is not None
-    known = None if failure.in_project else package_of(failure.name, facts.catalog)
+    known = None if failure.in_project else facts.catalog.package_of(failure.name)
     names = {known, *(each.distribution or each.name for each in facts.providers.get(failure.name, ()))}
 
     def fits(name: str) -> bool:
@@ -163,6 +163,6 @@ def _is_new(name: str, facts: Facts, *, in_pip: bool = True) -> bool:
 def _users(failure: Failure, facts: Facts) -> tuple[str, ...]:
     """The packages on the way to what is missing, with the one whose import was being tried."""
     module = failure.test.target if failure.test and failure.test.kind == "import" else ""
-    imported = package_of(module, facts.catalog) or versions.canonical(module.partition(".")[0])
+    imported = facts.catalog.package_of(module) or versions.canonical(module.partition(".")[0])
     known = [imported] if imported in facts.installed else []
     return tuple(dict.fromkeys((*failure.packages, *known)))
