@@ -269,6 +269,19 @@ def test_a_version_may_follow_its_name_with_no_space(repo):
     assert repo.lines({"README.md": readme}) == ["h5py==2.8.0", "numpy==1.16.4"]
 
 
+@pytest.mark.parametrize(
+    "item",
+    [
+        "numpy (tested on 1.19.4)",
+        "[NumPy](https://numpy.example) (Tested with v1.19.4)",
+        "numpy (we used version 1.19.4)",
+        "numpy version 1.19.4",
+    ],
+)
+def test_a_version_may_be_given_in_words(repo, item):
+    assert repo.lines({"README.md": f"## Requirements\n* {item}"}) == ["numpy==1.19.4"]
+
+
 def test_only_the_scripts_own_flags_are_kept_for_its_build(repo):
     readme = block("python setup.py develop --user --no_ext --prefix=/x")
     project = repo.read({"README.md": readme, "setup.py": "setup(name='own', install_requires=['a'])"})

@@ -14,6 +14,10 @@ _TITLE = re.compile(rf"{_NEEDS.pattern}|environment|instal|librar|packages|softw
 _MARKUP = re.compile(r"\]\([^)]*\)|[\[`]|\*\*|<br\s*/?>")
 _BEFORE_VERSION = re.compile(r"(?<=[A-Za-z]{2})(?=\d{1,2}\.\d)")
 """The missing space in `numpy1.16.4`."""
+_ABOUT_VERSION = re.compile(
+    r"\b(?:(?:we )?(?:tested|used?)(?: on| with)?(?: version)?|version):? (?=v?\d)", re.IGNORECASE
+)
+"""The words in `numpy (tested on 1.19.4)`."""
 _ITEM = re.compile(
     r"""\s*(?P<bullet>(?:[-*+]|\d+\.)\s+)?(?P<name>[A-Za-z][\w.-]{0,60}[A-Za-z0-9])
     (?:[\s:(]*(?P<operator>==|>=|<=|≥|=|>|<|\s|\()\s*v?(?P<version>\d{1,4}(?:\.\d{1,4}){0,3})(?P<open>\+)?\)?)?
@@ -36,7 +40,7 @@ def find_bullets(lines: Sequence[Line]) -> Iterator[Bullet]:
     for line in lines:
         row, context = line.text, line.context
         is_list = _TITLE.search(context.title)
-        item = is_list and _ITEM.fullmatch(_BEFORE_VERSION.sub(" ", _MARKUP.sub("", row[:300])))
+        item = is_list and _ITEM.fullmatch(_plain(row))
         if not item:
             optional = "optional" in row.lower() if row.strip(" `") else optional
             continue
@@ -47,6 +51,10 @@ def find_bullets(lines: Sequence[Line]) -> Iterator[Bullet]:
             package = PipRequirement(name=name, specifier=specifier, firm=False, origin=line.origin)
             offered = optional or context.is_aside or "optional" in context.title + row.lower()
             yield Bullet(package, as_pip, is_marked and not offered, is_needed)
+
+
+def _plain(row: str) -> str:
+    return _ABOUT_VERSION.sub("", _BEFORE_VERSION.sub(" ", _MARKUP.sub("", row[:300])))
 
 
 def _specifier(item: re.Match[str]) -> str:
