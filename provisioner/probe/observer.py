@@ -61,6 +61,8 @@ class Observer:
             name = spec.name
             is_installed = "site-packages" in str(spec.origin) and str(spec.origin).startswith(self.prefix)
             if not is_installed:
+                if spec.has_location and "." not in name and not spec.origin.startswith(self.prefix):
+                    self.note(own=name)
                 return self.patched(name, load(spec))
             if name in self.frameworks:
                 self.note(loaded=name)

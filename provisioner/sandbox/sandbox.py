@@ -47,6 +47,8 @@ class Notes(msgspec.Struct, frozen=True):
     """The names that ctypes last looked for in vain."""
     unfound: tuple[str, ...] = ()
     """The top-level modules that Python looked for in vain."""
+    own: tuple[str, ...] = ()
+    """The top-level modules that it found outside the environment."""
     loaded: tuple[str, ...] = ()
 
 

@@ -500,6 +500,18 @@ def test_a_library_is_broken_if_its_own_code_fails_in_every_example(start, examp
     assert start(files).project.status == status
 
 
+@pytest.mark.parametrize(
+    ("code", "file"),
+    [
+        ("open('data')\nimport models.small.net", "models/small/net.py"),
+        ("import sys\nsys.path.append('third_party/x')\nimport net\nopen('data')", "third_party/x/net.py"),
+    ],
+)
+def test_a_module_of_the_project_is_not_missed_behind_a_stop(run, code, file):
+    started = run(code, {file: ""})
+    assert (started.project.run.status, started.findings) == ("stopped", ())
+
+
 def test_a_failure_without_frames_is_noted(tmp_path):
     """Python 3.7 gives none for a script that does not compile."""
     Observer(str(tmp_path), "/prefix", 0, []).note_ending(IndentationError("expected a block"))

@@ -1,6 +1,7 @@
 """The third-party modules that a project's own code cannot start without."""
 
 import ast
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from provisioner.core.files import decode
 from provisioner.project.code.sources import program_texts, sources_of
 from provisioner.project.code.syntax import parse
+from provisioner.project.layout import VENDORED
 from provisioner.project.model import Origin
 
 # The project's Python may be older or newer than ours.
@@ -47,6 +49,7 @@ def _own_modules(root: Path, sources: list[Path]) -> dict[Path, set[str]]:
     packages = {source.parent for source in sources if source.name == "__init__.py"}
     outermost = {package.name for package in packages if package.parent not in packages}
     own = {Path(): outermost | {root.resolve().name} if Path() in packages else outermost}
+    own[Path()] |= {name for name in VENDORED if os.path.isdir(root / name)}
     for source in sources:
         for path in (source, *source.parents[:-1]):
             folder = Path() if path.parent == Path("src") else path.parent

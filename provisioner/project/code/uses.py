@@ -105,8 +105,7 @@ class _Walk:
     def _enter_module(self, module: str, path: Sequence[Path], certain: bool) -> bool:
         """Returns whether the module is the project's own."""
         parts = module.split(".")
-        places = (folder / parts[0] for folder in path)
-        place = next((each for each in places if os.path.isfile(f"{each}.py") or _has_code(each)), None)
+        place = next((folder / parts[0] for folder in path if _leads_to_code(folder, parts)), None)
         for part in [*parts[1:], ""] if place else ():
             assert place is not None
             for file in (Path(f"{place}.py"), place / "__init__.py"):
@@ -226,6 +225,14 @@ class _Walk:
         return file == self.root / self.entry.target or (
             self.entry.kind == "module" and file.stem in (last, "__main__")
         )
+
+
+def _leads_to_code(folder: Path, parts: Sequence[str]) -> bool:
+    """A namespace package may hold nothing but further folders."""
+    place = folder / parts[0]
+    if os.path.isfile(f"{place}.py") or _has_code(place):
+        return True
+    return bool(parts[1:]) and os.path.isdir(place) and _leads_to_code(place, parts[1:])
 
 
 def _has_code(folder: Path) -> bool:

@@ -1,8 +1,9 @@
 """Checks the code that running did not reach against the environment. Its findings are never errors."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from provisioner.core.failures import Failure, Kind, Stage, Test
@@ -16,11 +17,13 @@ READING = Test("reading")
 _SHELL_WORDS = ("cd", "export", "source", "exit", "set", "for", "if", "pause", "cls")
 
 
-class CodeCheck:
-    def __init__(
-        self, interpreter: Interpreter, variables: Mapping[str, str], reader: FailureReader, sandbox: Sandbox
-    ) -> None:
-        self.interpreter, self.variables, self.reader, self.sandbox = interpreter, variables, reader, sandbox
+class CodeCheck(Struct, frozen=True):
+    interpreter: Interpreter
+    variables: Mapping[str, str]
+    reader: FailureReader
+    sandbox: Sandbox
+    found: Container[str]
+    """Modules that the project is known to find."""
 
     def failures(self, uses: Sequence[Use]) -> list[Failure]:
         return [*self.missing_modules(uses), *self._missing_programs(uses), *self._missing_names(uses)]
@@ -32,7 +35,8 @@ class CodeCheck:
         unknown = [
             top
             for top in reversed(imports)
-            if top not in STDLIB and not self.reader.owner(top) and not self.reader.is_own_module(top)
+            if top not in STDLIB and top not in self.found
+            if not self.reader.owner(top) and not self.reader.is_own_module(top)
         ]
         answer = probe(self.interpreter, [("find", {"modules": unknown})])[0] if unknown else {}
         return [

@@ -91,6 +91,8 @@ class Starter:
         self._command: UsersCommand | None = None
         self._no_run = RunResult()
         self._tried: dict[Test, _Tried] = {}
+        self._found: set[str] = set()
+        """The modules that a command found, perhaps on a path that only its code knows."""
 
     def find(
         self,
@@ -204,6 +206,7 @@ class Starter:
                 RunResult(entry.command or "", "skipped", _NO_SANDBOX) if test.kind == "run" else RunResult()
             )
             return _Tried(EntryResult(entry.name, "skip", _NO_SANDBOX), run=run, is_unguarded=True)
+        self._found.update(done.notes.own)
         failure, need = None, ""
         # A parent may go on waiting for a worker that has died.
         if not done.ok or done.stopped == "idle" or self.reader.hides_failure(done):
@@ -275,9 +278,8 @@ class Starter:
 
     @cached_property
     def _code_check(self) -> CodeCheck:
-        return CodeCheck(
-            self.interpreter, {**self.variables, **self.facts.variables}, self.reader, self.sandbox
-        )
+        variables = {**self.variables, **self.facts.variables}
+        return CodeCheck(self.interpreter, variables, self.reader, self.sandbox, self._found)
 
     @cached_property
     def _absent(self) -> list[Failure]:
