@@ -19,6 +19,15 @@ from provisioner.verify.start.failure_reader import FailureReader
 from provisioner.verify.start.starter import Starter
 from tests.support import restricted
 
+LIBRARY = {
+    "lib/__init__.py": (
+        "import yaml\ndef make(): import lib.model\n"
+        "def fit(model): model.train()\ndef load(text): yaml.load(text)"
+    ),
+    "lib/fine.py": "",
+    "lib/model.py": "import absent",
+}
+
 
 @pytest.fixture
 def start(tmp_path):
@@ -492,12 +501,39 @@ def test_a_stop_does_not_hide_an_import_that_is_sure_to_fail(start, entry, behin
         (["import lib.model"], "broken"),
         (["import lib.model", "import lib.fine"], "partly"),
         (["import lib.fine\nimport absent"], "partly"),
+        (["import lib\nlib.make()"], "broken"),
+        ([">>> import lib\n>>> 1 + 1\n2\n>>> for _ in 'a':\n...     lib.make()"], "broken"),
+        (["import lib\nlib.load('a: 1')"], "broken"),
+        (["import lib.model\nthis is not Python at all"], "broken"),
     ],
 )
 def test_a_library_is_broken_if_its_own_code_fails_in_every_example(start, examples, status):
     readme = "".join(f"```python\n{code}\n```\n\n" for code in examples)
-    files = {"README.md": readme, "lib/__init__.py": "", "lib/fine.py": "", "lib/model.py": "import absent"}
-    assert start(files).project.status == status
+    assert start(LIBRARY | {"README.md": readme}).project.status == status
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "lib.fit(your_model)",
+        "lib.fit(...)",
+        "lib.fit(None)",
+        "lib.fit(<MODEL>)",
+        "lib.renamed()",
+        "lib.make(stale=1)",
+        "open('results', 'w'); open('data')",
+        "input()",
+        "while True: pass",
+    ],
+)
+def test_what_an_example_leaves_to_its_reader_is_no_fault(start, rest):
+    started = start(LIBRARY | {"README.md": f"```python\nimport lib\n{rest}\n```"})
+    assert (started.project.status, started.findings) == ("starts", ())
+
+
+def test_an_example_is_only_imported_if_the_docs_have_a_run(start):
+    readme = "```python\nimport lib\nlib.make()\n```\n\n    python main.py"
+    assert start(LIBRARY | {"README.md": readme, "main.py": ""}).project.status == "starts"
 
 
 @pytest.mark.parametrize(

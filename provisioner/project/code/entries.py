@@ -24,6 +24,7 @@ from provisioner.project.model import Origin
 
 _MOST, _MOST_INNER = 16, 8
 _MOST_EXPORTS = 40
+_MOST_CODE = 10_000
 _MANAGER = "uv|poetry|pdm|pipenv|pixi"
 _LAUNCHER = re.compile(
     rf"python[\d.]*|ipython|torchrun|accelerate|deepspeed|streamlit|gradio|{_MANAGER}|\$\{{?PYTHON\w*\}}?"
@@ -31,6 +32,7 @@ _LAUNCHER = re.compile(
 _IMPORT = re.compile(
     r"^(?:>>> )?(import [\w., ]+$|from \w[\w.]* import (?:\([^()]*\)|[\w*, ]+$))", re.MULTILINE
 )
+_PROMPTED = re.compile(r"^(?:>>>|\.\.\.) (.*)", re.MULTILINE)
 _IMPORT_LINE = re.compile(r"^\s*(?:from|import) (.*)", re.MULTILINE)
 _IMPORTED = re.compile(r"^(?:from|import) (\w+)", re.MULTILINE)
 _PLACEHOLDER = re.compile(
@@ -73,6 +75,8 @@ class Entry(Struct, frozen=True):
     """Whether it is the project's own package. If that fails to import, the project does not start."""
     documented: bool = False
     """Whether the docs or the user run it as a command. If the docs run none, the root's scripts count."""
+    example: str = ""
+    """The whole block of code, which is run after its imports if the docs have no run."""
 
     @property
     def is_side_work(self) -> bool:
@@ -115,7 +119,7 @@ def find_entries(
     every = list(firsts.values())
     main = run_of(every)
     kept = sorted(every, key=lambda entry: (entry != main, not entry.essential, not entry.documented))[:_MOST]
-    return [entry for entry in every if entry in kept]
+    return [replace(entry, example="") if main else entry for entry in every if entry in kept]
 
 
 def run_of(entries: Sequence[Entry]) -> Entry | None:
@@ -276,7 +280,15 @@ def _code_blocks(file: str, blocks: Sequence[Block]) -> Iterator[Entry]:
             # An import that is still indented is under a condition, or in a function.
             code = textwrap.dedent(re.sub(r"#.*", "", block.text))
             if statements := _IMPORT.findall("\n".join(row.rstrip() for row in code.split("\n"))):
-                yield Entry(f"{file}:{block.line - 1}", "code", "\n".join(statements))
+                yield Entry(
+                    f"{file}:{block.line - 1}", "code", "\n".join(statements), example=_program(block.text)
+                )
+
+
+def _program(example: str) -> str:
+    """Without the prompts and the output of an interactive session."""
+    code = textwrap.dedent(example[:_MOST_CODE])
+    return "\n".join(_PROMPTED.findall(code)) if re.search("(?m)^>>> ", code) else code
 
 
 def _search_path(setting: str) -> Iterator[str]:

@@ -211,7 +211,7 @@ class Starter:
         # A parent may go on waiting for a worker that has died.
         if not done.ok or done.stopped == "idle" or self.reader.hides_failure(done):
             failure = self.reader.of_run(test, done)
-            if done.stopped and not failure.frames:
+            if (done.stopped and not failure.frames) or stops.is_sketch(entry, failure, self.facts):
                 failure = None
             elif found := stops.need_of(
                 failure, entry.command or "", done, self.root, self.facts, gpu=self.gpu
@@ -339,7 +339,12 @@ def _arguments(entry: Entry) -> list[str]:
         return ["--", os.path.relpath(entry.target, entry.folder), "--help"]
     if entry.kind == "module":
         return ["-m", entry.target, "--help"]
-    return ["-c", f"import {entry.target}" if entry.kind == "package" else entry.target]
+    if entry.kind == "package":
+        return ["-c", f"import {entry.target}"]
+    return [
+        "-c",
+        f"{entry.target}\nexec({entry.example!a})",
+    ]  # Its imports run even if the rest is no Python.
 
 
 def _is_broken(passed: Sequence[Entry], failed: Sequence[Entry], entries: Sequence[Entry]) -> bool:
@@ -361,7 +366,7 @@ def _no_example_works(tried: Mapping[Entry, _Tried]) -> bool:
     if any(entry.documented for entry in tried):
         return False
     examples = [each for entry, each in tried.items() if entry.kind == "code"]
-    in_project = (each.failure.frames[1:] for each in examples if each.failure)
+    in_project = (stops.is_in_files(each.failure) for each in examples if each.failure)
     return any(in_project) and all(each.result.status == "fail" for each in examples)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from provisioner.catalog.tables import StartFacts
 from provisioner.core.failures import Failure, Kind
 from provisioner.core.redact import conceal
+from provisioner.project.code.entries import Entry
 from provisioner.sandbox.sandbox import SandboxRun
 from provisioner.verify.start.failure_reader import IMPORT_ERRORS
 
@@ -26,7 +27,7 @@ def need_of(
     failure: Failure, command: str, done: SandboxRun, root: Path, facts: StartFacts, *, gpu: bool
 ) -> str | None:
     """What the command lacks here, with the sign of it. None if the code or the environment is at fault."""
-    if failure.kind in _ABSENT or any(re.search(sign, failure.message) for sign in facts.drift):
+    if _is_fault(failure, facts):
         return None
     if done.status in _KILLED and not done.timed_out:
         return "more memory: it was killed"
@@ -73,10 +74,28 @@ def fails_on_help(failure: Failure, done: SandboxRun, root: Path) -> bool:
     )
 
 
+def is_sketch(entry: Entry, failure: Failure, facts: StartFacts) -> bool:
+    """Examples leave things to their reader, and go stale. After their imports, only a sure fault counts."""
+    if not entry.example or not failure.frames or failure.frames[0][1] <= len(entry.target.splitlines()):
+        return False
+    is_sure = failure.kind is Kind.MISSING_MODULE or (_is_fault(failure, facts) and is_in_files(failure))
+    return not is_sure
+
+
+def is_in_files(failure: Failure) -> bool:
+    """Whether it passed through the project's files, and not only through an example."""
+    return any(file and not file.startswith("<") for file, _ in failure.frames)
+
+
 def was_importing(failure: Failure, root: Path) -> bool:
     """Whether the failure came from an import statement of the entry point."""
     file, line = failure.frames[0] if failure.frames else ("", 0)
     return file.startswith("<") or _line(root, file, line).startswith(("import ", "from "))
+
+
+def _is_fault(failure: Failure, facts: StartFacts) -> bool:
+    """Whether no lack of input could cause it."""
+    return failure.kind in _ABSENT or any(re.search(sign, failure.message) for sign in facts.drift)
 
 
 def _speaks_of_gpus(failure: Failure, root: Path) -> bool:
