@@ -531,8 +531,11 @@ def test_what_an_example_leaves_to_its_reader_is_no_fault(start, rest):
     assert (started.project.status, started.findings) == ("starts", ())
 
 
-def test_an_example_is_only_imported_if_the_docs_have_a_run(start):
-    readme = "```python\nimport lib\nlib.make()\n```\n\n    python main.py"
+@pytest.mark.parametrize(
+    "before", ["    python main.py", "\n".join(f"```\nimport {name}\n```" for name in ("os", "re", "sys"))]
+)
+def test_an_example_is_only_imported_beside_a_run_or_after_three_others(start, before):
+    readme = f"{before}\n\n```python\nimport lib\nlib.make()\n```"
     assert start(LIBRARY | {"README.md": readme, "main.py": ""}).project.status == "starts"
 
 

@@ -24,7 +24,7 @@ from provisioner.project.model import Origin
 
 _MOST, _MOST_INNER = 16, 8
 _MOST_EXPORTS = 40
-_MOST_CODE = 10_000
+_MOST_EXAMPLES, _MOST_CODE = 3, 10_000
 _MANAGER = "uv|poetry|pdm|pipenv|pixi"
 _LAUNCHER = re.compile(
     rf"python[\d.]*|ipython|torchrun|accelerate|deepspeed|streamlit|gradio|{_MANAGER}|\$\{{?PYTHON\w*\}}?"
@@ -76,7 +76,7 @@ class Entry(Struct, frozen=True):
     documented: bool = False
     """Whether the docs or the user run it as a command. If the docs run none, the root's scripts count."""
     example: str = ""
-    """The whole block of code, which is run after its imports if the docs have no run."""
+    """The whole block of code, to be run after its imports. Only docs without a run have any."""
 
     @property
     def is_side_work(self) -> bool:
@@ -119,7 +119,8 @@ def find_entries(
     every = list(firsts.values())
     main = run_of(every)
     kept = sorted(every, key=lambda entry: (entry != main, not entry.essential, not entry.documented))[:_MOST]
-    return [replace(entry, example="") if main else entry for entry in every if entry in kept]
+    whole = [] if main else [entry for entry in every if entry.example][:_MOST_EXAMPLES]
+    return [entry if entry in whole else replace(entry, example="") for entry in every if entry in kept]
 
 
 def run_of(entries: Sequence[Entry]) -> Entry | None:
