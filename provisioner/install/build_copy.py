@@ -14,6 +14,7 @@ from provisioner.envs import inventory
 from provisioner.envs.store import OWN, remove_tree
 from provisioner.project.code import package_tree
 from provisioner.tools.disk import copy_file
+from provisioner.tools.setup_scripts import as_pip_ran_it
 
 _MOST_BYTES = 100 << 20
 """The most bytes that are copied of files that are not code. Further ones, and large ones, are linked."""
@@ -78,7 +79,7 @@ class BuildCopy:
                 target.symlink_to(os.path.relpath(real, source.parent))
             elif not os.path.isfile(source) or not os.access(source, os.R_OK):
                 target.symlink_to(source)
-            elif entry.name == "pyproject.toml" and (text := _with_dynamic_version(source)):
+            elif text := _corrected(source):
                 files.write_text(target, text)
             elif package_tree.is_code(entry.name):
                 copy_file(source, target)
@@ -97,6 +98,13 @@ class BuildCopy:
                 state = entry.stat(follow_symlinks=False)
                 states[entry.path] = state.st_size, state.st_mtime_ns
         return states
+
+
+def _corrected(file: Path) -> str | None:
+    """The text of a packaging file that pip took as it is, and uv does not."""
+    if file.name == "setup.py":
+        return as_pip_ran_it(file.read_bytes())
+    return _with_dynamic_version(file) if file.name == "pyproject.toml" else None
 
 
 def _with_dynamic_version(pyproject: Path) -> str | None:

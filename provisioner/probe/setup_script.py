@@ -86,12 +86,13 @@ def main(script: str, tools: str) -> None:
         vars(importlib.import_module(name))["setup"] = _report
     sys.path.insert(0, folder)
     sys.meta_path.append(finder)
+    preloaded = {name: sys.modules[name] for name in ("os", "setuptools", "sys")}  # As under pip.
     # Stub a module only once its absence has stopped the script, so that `except ImportError` still works.
     for _ in range(_STUB_LIMIT):
         os.chdir(folder)
         sys.argv, loaded = ["setup.py", "egg_info"], set(sys.modules)
         try:
-            runpy.run_path(script, run_name="__main__")
+            runpy.run_path(script, preloaded, "__main__")
             break
         except ModuleNotFoundError as failure:
             if not failure.name or failure.name.partition(".")[0] in (*finder.names, *loaded):

@@ -6,18 +6,16 @@ import tarfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-_AS_SCRIPT = (
-    "exec(compile({source!r}, __file__, 'exec'),"
-    " dict(__name__='__main__', __file__=__file__, __builtins__=__import__('builtins')))"
-)
+from provisioner.tools.setup_scripts import as_pip_ran_it
+
 _BUILD_SYSTEM = '[build-system]\nrequires = {}\nbuild-backend = "setuptools.build_meta:__legacy__"\n'
 
 
 def write_buildable(content: bytes, path: Path, tools: Sequence[str], by_suffix: Mapping[str, str]) -> None:
     """Writes the archive with what its setup.py could once take for granted.
 
-    pip ran it as a script, where `__builtins__` is a module and takes a flag. It also ran it among the user's
-    packages, so an archive with no pyproject.toml gets one with `tools`, and with those that its files imply.
+    pip ran it among the user's packages, so an archive with no pyproject.toml gets one with `tools`, and with
+    those that its files imply.
     """
     if not path.name.endswith(".tar.gz"):
         path.write_bytes(content)
@@ -32,8 +30,8 @@ def write_buildable(content: bytes, path: Path, tools: Sequence[str], by_suffix:
                 if name.with_name("pyproject.toml") not in names:
                     requires = json.dumps(["setuptools>=40.8", "wheel", *tools, *implied])
                     _add(new, name.with_name("pyproject.toml"), _BUILD_SYSTEM.format(requires))
-                if b"__builtins__" in data:
-                    _add(new, name, _AS_SCRIPT.format(source=data))
+                if script := as_pip_ran_it(data):
+                    _add(new, name, script)
                     continue
             new.addfile(member, io.BytesIO(data))
 

@@ -67,6 +67,16 @@ def test_the_flag_that_the_docs_give_setup_py_reaches_its_build(provision):
     provision("run", "e", "--", "python", "-I", "-c", "import demo")
 
 
+@pytest.mark.parametrize("requires", ["['six']", "[os.path.basename('a/six')]"])
+def test_a_setup_py_may_use_the_modules_that_pip_had_imported(provision, requires):
+    arguments = f"name='demo', version='1', packages=setuptools.find_packages(), install_requires={requires}"
+    setup = f"from setuptools import setup\nsetup({arguments})"
+    project = provision.project({"setup.py": setup, "demo/__init__.py": "import six"})
+    provision("create", *WORDS, cwd=project)
+    provision("run", "e", "--", "python", "-I", "-c", "import demo")
+    assert (project / "setup.py").read_text() == setup
+
+
 def test_a_setup_py_gets_a_build_tool_that_it_does_not_declare(provision):
     setup = "import pip\nfrom setuptools import setup\nsetup(name='demo', version='1', py_modules=['demo'])"
     project = provision.project({"setup.py": setup, "demo.py": ""})
