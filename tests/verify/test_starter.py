@@ -61,6 +61,14 @@ def test_a_script_is_really_run_and_leaves_nothing(start):
     assert start({"scripts/a.py": code, "core.py": ""}, "scripts/a.py").project.status == "starts"
 
 
+@pytest.mark.parametrize(
+    ("said", "status"),
+    [("flags:\n\nTry --helpfull to get a list of all flags.", "starts"), ("No.", "broken")],
+)
+def test_a_script_may_exit_1_after_its_help(start, said, status):
+    assert start(f"print({said!r})\nraise SystemExit(1)").project.status == status
+
+
 def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
     assert start("import time\ntime.sleep(1000)").project.status == "starts"
 
@@ -75,6 +83,7 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
         ("try: open('w.pt')\nexcept OSError: w = None\nw.shape", "stopped", "w.pt gave nothing"),
         ("raise OSError('data/a.txt not found.')", "stopped", "needs data"),
         ("import os\nassert os.path.isdir('data')", "stopped", "needs data"),
+        ("exit('FATAL Flags parsing error: flag --config=None')", "stopped", "needs arguments"),
         ("import os\nos.environ['ABSENT_ROOT']", "stopped", "needs a variable"),
         ("import sys\nsys.argv[2]", "stopped", "needs arguments"),
         ("import os\nos.path.join(None, 'a')", "stopped", "needs arguments"),

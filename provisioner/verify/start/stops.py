@@ -63,8 +63,12 @@ def need_of(
 
 
 def fails_on_help(failure: Failure, done: SandboxRun, root: Path) -> bool:
-    """A `%` in a help text breaks argparse. A script that reads `sys.argv` takes `--help` for its input."""
-    if "--help" in failure.exception or ", in format_help" in done.stderr:
+    """A `%` in a help text breaks argparse. A script that reads `sys.argv` takes `--help` for its input.
+
+    absl prints its help, which mentions that option, and then exits with status 1.
+    """
+    has_helped = not failure.frames and not failure.crashed and "--help" in done.stdout
+    if has_helped or "--help" in failure.exception or ", in format_help" in done.stderr:
         return True
     if failure.kind is not Kind.OWN_CODE or was_importing(failure, root):
         return False
