@@ -176,7 +176,7 @@ class Recipe:
     def note_compiled(self) -> None:
         for package in dict.fromkeys(self.compiled):
             spec = f"./{package.path}" if package.path else package.name + package.specifier
-            message = f"{spec} compiles CUDA code, so it is left out unless the project fails to import it."
+            message = f"{spec} compiles CUDA code, so it is added only if it is needed and has a wheel."
             self.collector.warn(
                 package.origin, message, "To plan it anyway, add it to the project's requirements."
             )

@@ -593,7 +593,7 @@ def _conflict(said: str) -> Failure:
     reasoning = said.partition("hint:")[0]
     absent = (
         r"([\w.-]+) (?:was not found|ha(?:s|ve) no (?:usable )?wheels)|no versions of ([\w.-]+) "
-        r"|([\w.-]+)==\S+ has a non-PEP 625"
+        r"|([\w.-]+)==\S+ has a non-PEP 625|no version of ([\w.-]+)"
     )
     return Failure(
         Kind.PIP_CONFLICT,

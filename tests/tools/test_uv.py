@@ -61,6 +61,11 @@ def resolve(uv, *requirements, **places):
     return {name: package.version for name, package in answer.items()}
 
 
+def test_a_release_that_the_index_lacks_is_absent():
+    said = "Because there is no version of mkl-fft==1.1.0 and you require mkl-fft==1.1.0, we can conclude"
+    assert _conflict(said).absent == ("mkl-fft",)
+
+
 def test_a_pin_that_came_after_the_date_is_late():
     said = (
         "hint: `triton` was filtered by `exclude-newer` to only include packages uploaded before "

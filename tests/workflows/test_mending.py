@@ -280,6 +280,15 @@ def test_a_release_on_trial_gets_what_it_imports_and_does_not_require(provision)
     assert dict(changes(report)) == {"provision-test-lib": "hold at <=1", "pyyaml": "add pyyaml"}
 
 
+def test_an_unused_line_of_a_freeze_is_left_out_if_the_index_lacks_its_release(provision):
+    names = [f"provision_test_{number}" for number in range(30)]
+    for name in names:
+        tiny_wheel(provision.folder / "wheels", name, "1")
+    lines = [f"-f {provision.folder / 'wheels'}", *(f"{name}==1" for name in names), "six==1.16.77"]
+    project = provision.project({"requirements.txt": "\n".join(lines), "main.py": "import provision_test_0"})
+    assert changes(provision.json("create", "e", *SMALL, cwd=project)) == [("six", "leave out")]
+
+
 def test_what_a_search_found_outlives_an_addition_that_is_not_kept(provision):
     lines = releases(provision, 4, 3)
     for name, code in (
