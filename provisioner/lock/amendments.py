@@ -41,7 +41,7 @@ class Action(str, Enum):
 
     WITHOUT_STACK = "resolve without the stack"
     LOOSEN = "drop the preferred version"
-    LEAVE_OUT = "leave out"  # For a firm pin, its specifier.
+    LEAVE_OUT = "leave out"  # For a firm pin, its specifier, and perhaps one to hold in its place.
     BEFORE_BOT = "undo a bot's pin"  # The version that a person had pinned.
     SAME_RELEASE = "take for the pin"  # The version under which the index has the pinned release.
     PASS_DATE = "allow releases up to"

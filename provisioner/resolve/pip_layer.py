@@ -76,7 +76,7 @@ class PipSolver:
         self, attempt: Attempt, from_conda: Sequence[PipRequirement]
     ) -> tuple[PipRequirement, ...]:
         loose = {each.package for each in attempt.made(Action.LOOSEN)}
-        gone = {(each.package, *each.values) for each in attempt.made(Action.LEAVE_OUT)}
+        gone = {(each.package, *each.values[:1]) for each in attempt.made(Action.LEAVE_OUT)}
         pins = {a.package: f"=={a.values[0]}" for a in attempt.made(Action.BEFORE_BOT, Action.SAME_RELEASE)}
         return tuple(
             replace(r, specifier="" if not r.firm and r.name in loose else pins.get(r.name, r.specifier))
@@ -197,7 +197,7 @@ class PipSolver:
             ),
             constraints=(
                 *(bounds if stack else ()),
-                *(a.package + a.values[0] for a in attempt.made(Action.FLOOR, Action.LEAVE_OUT) if a.values),
+                *(a.package + a.values[-1] for a in attempt.made(Action.FLOOR, Action.LEAVE_OUT) if a.values),
                 *(f"{later.package}>={later.values[0]}" for later in attempt.made(Action.LATER_WHEEL)),
                 *(f"{name}=={version}" for name, version in conda.items()),
                 *(self.line(constraint) for constraint in plan.constraints if constraint.firm),

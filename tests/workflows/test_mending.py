@@ -288,6 +288,12 @@ def test_an_unused_line_of_a_freeze_is_left_out_if_the_index_lacks_its_release(p
     project = provision.project({"requirements.txt": "\n".join(lines), "main.py": "import provision_test_0"})
     assert changes(provision.json("create", "e", *SMALL, cwd=project)) == [("six", "leave out")]
 
+    (project / "requirements.txt").write_text("\n".join([*lines, "python-dateutil==2.8.2"]))
+    provision("create", "f", *SMALL, cwd=project)
+    assert (
+        provision("run", "f", "--", "python", "-c", "import six; print(six.__version__)").stdout == "1.17.0\n"
+    )
+
 
 def test_what_a_search_found_outlives_an_addition_that_is_not_kept(provision):
     lines = releases(provision, 4, 3)

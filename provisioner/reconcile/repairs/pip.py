@@ -15,7 +15,7 @@ from provisioner.reconcile.candidates import (
 from provisioner.resolve.attempt import Attempt, Revision
 from provisioner.resolve.facts import Facts
 from provisioner.resolve.pip_layer import cutoffs_of, date_of
-from provisioner.resolve.wheel_pythons import next_with_wheel, same_release, wheels_of
+from provisioner.resolve.wheel_pythons import next_release, next_with_wheel, same_release, wheels_of
 
 _FOR_A_FLOOR = (Action.WITHOUT_STACK, Action.PREFER_RELEASE)
 
@@ -60,7 +60,11 @@ def leave_out_unused(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
         is_user = failure.kind is Kind.BUILD and pin.name != failure.package
         why = f"it needs {failure.package}, which does not build" if is_user else "it does not install here"
         reason = f"Left out {pin.name} ({pin.origin}): {why}, and no code imports it."
-        amendment = Amendment(Action.LEAVE_OUT, pin.name, (pin.specifier,), reason)
+        held = [pin.specifier]
+        if near := next_release(facts.files.get(pin.name, ()), versions.exact(pin.specifier) or ""):
+            held.append(f"=={near}")
+            reason += f" The index lacks that release, so a package that needs it gets {near}."
+        amendment = Amendment(Action.LEAVE_OUT, pin.name, tuple(held), reason)
         yield on_trial(failure, amendment, *ANOTHER_PLAN)
 
 
