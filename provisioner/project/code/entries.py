@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -15,8 +14,8 @@ from provisioner.core import versions
 from provisioner.core.errors import BadInput
 from provisioner.core.files import decode
 from provisioner.project.code.sources import program_texts, sources_of
-from provisioner.project.docs.markup import Block
-from provisioner.project.docs.pages import Command, read_page
+from provisioner.project.docs.examples import find_examples
+from provisioner.project.docs.pages import Command, page_text, read_page
 from provisioner.project.docs.shell import parse_commands
 from provisioner.project.docs.surroundings import Surroundings
 from provisioner.project.layout import README, is_inside, listing
@@ -24,15 +23,11 @@ from provisioner.project.model import Origin
 
 _MOST, _MOST_INNER = 16, 8
 _MOST_EXPORTS = 40
-_MOST_EXAMPLES, _MOST_CODE = 3, 10_000
+_MOST_EXAMPLES = 3
 _MANAGER = "uv|poetry|pdm|pipenv|pixi"
 _LAUNCHER = re.compile(
     rf"python[\d.]*|ipython|torchrun|accelerate|deepspeed|streamlit|gradio|{_MANAGER}|\$\{{?PYTHON\w*\}}?"
 )
-_IMPORT = re.compile(
-    r"^(?:>>> )?(import [\w., ]+$|from \w[\w.]* import (?:\([^()]*\)|[\w*, ]+$))", re.MULTILINE
-)
-_PROMPTED = re.compile(r"^(?:>>>|\.\.\.) (.*)", re.MULTILINE)
 _IMPORT_LINE = re.compile(r"^\s*(?:from|import) (.*)", re.MULTILINE)
 _IMPORTED = re.compile(r"^(?:from|import) (\w+)", re.MULTILINE)
 _PLACEHOLDER = re.compile(
@@ -49,6 +44,7 @@ _MAIN_WORK = re.compile(r"train|main|infer|generate|run")
 _SIDE_WORK = re.compile(r"download|prepar|preprocess|convert|setup|install|plot|visuali[sz]")
 _ASKS_FOR_HELP = re.compile(r"\s(-h|--help\w*|--version)(\s|$)")
 _NOT_ENTRIES = re.compile(r"setup|conftest|noxfile|hubconf|versioneer|_.*|test_.*|.*_test")
+_DEPENDENCY_FILE = re.compile(r"requirements.*\.txt|.*env.*\.ya?ml|setup\.py|pyproject\.toml")
 _SIDE_FOLDERS = re.compile(
     r"tests?|docs?|examples?|scripts?|tools?|benchmarks?|configs?|notebooks?|demos?|apps?"
 )
@@ -101,10 +97,15 @@ def find_entries(
         for entry in _packages(root / folder, name, essential=folder == ".")
     ]
     documented: list[Entry] = []
-    for readme in (path for path in listing(root)[0] if README.fullmatch(path.name)):
+    for readme in _readmes(root):
         page = read_page(root, readme, script_depth=1)
         documented += _commands(root, page.commands, console_scripts)
-        documented += _code_blocks(readme.name, page.code)
+        documented += [
+            Entry(f"{readme.name}:{each.line}", "code", each.imports, example=each.code)
+            for each in find_examples(page.code)
+        ]
+    if not any(entry.documented for entry in documented):
+        documented += _of_parts(root, console_scripts)
     run = {entry.target for entry in documented}
     found += [Entry(module, "package", module) for module in console_scripts.values() if module not in run]
     found += documented
@@ -163,6 +164,21 @@ def root_scripts(root: Path) -> Iterator[Entry]:
     for path, text in texts.items():
         if "__main__" in text or path.stem not in imported:
             yield Entry(path.name, "script", path.name, documented=True)
+
+
+def _readmes(folder: Path) -> list[Path]:
+    return [path for path in listing(folder)[0] if README.fullmatch(path.name)]
+
+
+def _of_parts(root: Path, console_scripts: Mapping[str, str]) -> Iterator[Entry]:
+    """A README may send its reader to those of subfolders. One with its own dependencies stands apart."""
+    named = {word for readme in _readmes(root) for word in re.findall(r"[\w-]+", page_text(readme))}
+    for part in listing(root)[1]:
+        is_apart = any(_DEPENDENCY_FILE.fullmatch(file.name) for file in listing(part, 500)[0])
+        if part.name in named and not is_apart and not _SIDE_FOLDERS.fullmatch(part.name.lower()):
+            for readme in _readmes(part):
+                commands = read_page(root, readme, script_depth=1, folder=part.name).commands
+                yield from _commands(root, commands, console_scripts)
 
 
 def _inner_scripts(root: Path) -> list[Entry]:
@@ -273,23 +289,6 @@ def _command_line(command: Command, exports: Sequence[str], folder: str) -> str 
     if _PLACEHOLDER.search(line) or _NO_COMMAND.search(line):
         return None
     return line if folder == "." else f"cd {shlex.quote(folder)} && {line}"
-
-
-def _code_blocks(file: str, blocks: Sequence[Block]) -> Iterator[Entry]:
-    for block in blocks:
-        if block.language in ("", "python", "python3", "py", "pycon"):
-            # An import that is still indented is under a condition, or in a function.
-            code = textwrap.dedent(re.sub(r"#.*", "", block.text))
-            if statements := _IMPORT.findall("\n".join(row.rstrip() for row in code.split("\n"))):
-                yield Entry(
-                    f"{file}:{block.line - 1}", "code", "\n".join(statements), example=_program(block.text)
-                )
-
-
-def _program(example: str) -> str:
-    """Without the prompts and the output of an interactive session."""
-    code = textwrap.dedent(example[:_MOST_CODE])
-    return "\n".join(_PROMPTED.findall(code)) if re.search("(?m)^>>> ", code) else code
 
 
 def _search_path(setting: str) -> Iterator[str]:

@@ -73,9 +73,9 @@ class Page(Struct):
     code: list[Block] = []
 
 
-def read_page(root: Path, path: Path, *, script_depth: int = 3) -> Page:
-    """`script_depth` is how far scripts that run other scripts are followed."""
-    reader, text = _PageReader(root, os.path.relpath(path, root), script_depth), page_text(path)
+def read_page(root: Path, path: Path, *, script_depth: int = 3, folder: str = ".") -> Page:
+    """`script_depth` is how far scripts that run other scripts are followed. Commands start in `folder`."""
+    reader, text = _PageReader(root, os.path.relpath(path, root), script_depth, folder), page_text(path)
     if DOCKERFILE.fullmatch(path.name.lower()):
         reader.read_dockerfile(text)
     else:
@@ -92,9 +92,9 @@ def page_text(path: Path) -> str:
 
 
 class _PageReader:
-    def __init__(self, root: Path, file: str, script_depth: int) -> None:
+    def __init__(self, root: Path, file: str, script_depth: int, folder: str) -> None:
         self.root, self.file, self.script_depth = root, file, script_depth
-        self.page, self.context, self.folder = Page(), Surroundings(file), WorkingFolder(root)
+        self.page, self.context, self.folder = Page(), Surroundings(file), WorkingFolder(root, folder)
         self.headings: list[Block] = []
         self.lead: list[str] = []
         """The lines of text since the last heading or code."""
@@ -128,7 +128,7 @@ class _PageReader:
         own = self.headings[-2:] if is_step else [heading]
         title = re.sub(r"<[^<>]*>", "", " ".join(each.text[:_ROW_LIMIT] for each in own)).lower()
         self.context, self.lead = Surroundings(self.file, own[0].line, title, heading.line), []
-        self.folder.here = "."
+        self.folder.here = self.folder.start
         self._add_lines(f"# {heading.text}", heading.line)
 
     def _read_paragraph(self, paragraph: Block) -> None:

@@ -16,7 +16,7 @@ class WorkingFolder:
 
     def __init__(self, root: Path, here: str = ".", script: str = "") -> None:
         self.root, self.script = root, script
-        self.here = self._last_entered = self._previous = here
+        self.start = self.here = self._last_entered = self._previous = here
         self._clone = ""
         self._pushed: list[str] = []
 

@@ -159,3 +159,23 @@ def test_a_main_script_counts_even_if_its_folder_is_a_package(tmp_path):
         "a/train.py": f"from . import x\n{main}",
     }
     assert [entry.name for entry in entries(tmp_path, files)] == ["a", "a/main.py"]
+
+
+@pytest.mark.parametrize(
+    ("more", "command"),
+    [
+        ({}, "cd text && python train.py --small"),
+        ({"README.md": "See text/.\n\n    python train.py"}, "python train.py"),
+        ({"README.md": "Nothing is said of that folder."}, None),
+        ({"text/requirements.txt": "six"}, None),
+    ],
+)
+def test_a_readme_with_no_command_may_send_its_reader_to_a_subfolder(tmp_path, more, command):
+    files = {
+        "README.md": "Follow the instructions in `text`.",
+        "text/README.md": "# Use\n\n``python train.py --small``",
+        "text/train.py": "",
+        "train.py": "",
+    }
+    run = run_of(entries(tmp_path, files | more))
+    assert (run and run.command) == command
