@@ -77,7 +77,7 @@ def read_project(
     declared = () if is_told_where else tuple(collector.requirements)
     instructions = Recipe(collector, hints, package, tool, subfolders, [*extras, *groups])
     if inferred:
-        _adopt_hints(collector, hints)
+        _adopt_hints(collector, hints, package.name)
     unlisted = inferred and not collector.files and not package.installable and package.dependencies is None
     if unlisted:
         adopt_imports(collector, hints.mentions)
@@ -176,14 +176,15 @@ def _locate(path: Path) -> tuple[Path, Path | None]:
     return file.parent if file.name in PACKAGING_FILES else enclosing_root(file), file
 
 
-def _adopt_hints(collector: Collector, hints: Hints) -> None:
+def _adopt_hints(collector: Collector, hints: Hints, own_name: str) -> None:
     """For a project with no dependency file, takes the requirements from the install lines of its docs.
 
-    The first mention of each package wins.
+    The first mention of each package wins. `NAME-gpu` and the like are other builds of the project itself.
     """
     offers = {step.origin for step in hints.steps if step.context.called_optional}
     branches = {step.origin for step in hints.steps if step.context.in_branch}
-    sure = [hint for hint in hints.packages if hint.origin not in branches]
+    others = (hint for hint in hints.packages if not (own_name and hint.name.startswith(f"{own_name}-")))
+    sure = [hint for hint in others if hint.origin not in branches]
     lines = [hint for hint in sure if hint.origin not in offers] or sure
     packages = _first_of_each(lines, lambda hint: hint.name or getattr(hint, "url", ""))
     if not packages:

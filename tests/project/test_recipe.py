@@ -276,10 +276,18 @@ def test_a_version_may_follow_its_name_with_no_space(repo):
         "[NumPy](https://numpy.example) (Tested with v1.19.4)",
         "numpy (we used version 1.19.4)",
         "numpy version 1.19.4",
+        "numpy=='1.19.4'",
     ],
 )
 def test_a_version_may_be_given_in_words(repo, item):
     assert repo.lines({"README.md": f"## Requirements\n* {item}"}) == ["numpy==1.19.4"]
+
+
+def test_another_build_of_the_project_is_no_dependency(repo):
+    readme = block("pip install six") + "For other hardware:\n\n    pip install own-ipu\n"
+    names = [r.name for r in repo.read({"README.md": readme, "setup.py": "setup(name='own')"}).requirements]
+    assert "six" in names
+    assert "own-ipu" not in names
 
 
 def test_only_the_scripts_own_flags_are_kept_for_its_build(repo):

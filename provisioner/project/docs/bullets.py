@@ -11,7 +11,7 @@ from provisioner.project.model import PipRequirement
 
 _NEEDS = re.compile(r"requirement|dependenc|prerequisite")
 _TITLE = re.compile(rf"{_NEEDS.pattern}|environment|instal|librar|packages|software")
-_MARKUP = re.compile(r"\]\([^)]*\)|[\[`]|\*\*|<br\s*/?>")
+_MARKUP = re.compile(r"\]\([^)]*\)|[\[`'\"]|\*\*|<br\s*/?>")
 _BEFORE_VERSION = re.compile(r"(?<=[A-Za-z]{2})(?=\d{1,2}\.\d)")
 """The missing space in `numpy1.16.4`."""
 _ABOUT_VERSION = re.compile(
