@@ -283,6 +283,12 @@ def test_a_version_may_be_given_in_words(repo, item):
     assert repo.lines({"README.md": f"## Requirements\n* {item}"}) == ["numpy==1.19.4"]
 
 
+@pytest.mark.parametrize("title", ["Dependencies", "Requirments"])
+def test_a_list_may_be_written_as_conda_takes_it(repo, title):
+    listed = block("python=3.7.9\ncudnn=7.6.5\ngcc=7.5.0\nubuntu=18.04\nbox2d-py=2.3.8")
+    assert repo.lines({"README.md": f"## {title}\n{listed}"}) == ["box2d-py==2.3.8"]
+
+
 def test_another_build_of_the_project_is_no_dependency(repo):
     readme = block("pip install six") + "For other hardware:\n\n    pip install own-ipu\n"
     names = [r.name for r in repo.read({"README.md": readme, "setup.py": "setup(name='own')"}).requirements]

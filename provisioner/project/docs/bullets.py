@@ -9,7 +9,7 @@ from provisioner.core.versions import canonical
 from provisioner.project.docs.pages import Line
 from provisioner.project.model import PipRequirement
 
-_NEEDS = re.compile(r"requirement|dependenc|prerequisite")
+_NEEDS = re.compile(r"requir(?!e[sd]?\b)|dependenc|prerequisite")
 _TITLE = re.compile(rf"{_NEEDS.pattern}|environment|instal|librar|packages|software")
 _MARKUP = re.compile(r"\]\([^)]*\)|[\[`'\"]|\*\*|<br\s*/?>")
 _BEFORE_VERSION = re.compile(r"(?<=[A-Za-z]{2})(?=\d{1,2}\.\d)")
@@ -29,7 +29,7 @@ _ITEM = re.compile(
 class Bullet(Struct, frozen=True):
     package: PipRequirement
     as_pip: bool
-    """Whether it is written as pip takes it, and so is surely a package."""
+    """Whether it is written as pip or conda takes it, and so is surely a package."""
     required: bool
     under_requirements: bool
     """Whether its heading says that this is what the project needs, and not just how to install it."""
@@ -44,7 +44,8 @@ def find_bullets(lines: Sequence[Line]) -> Iterator[Bullet]:
         if not item:
             optional = "optional" in row.lower() if row.strip(" `") else optional
             continue
-        as_pip = item["operator"] in ("==", ">=", "<=") and item["name"].islower()
+        as_conda = item["operator"] == "=" and item["version"].count(".") > 1
+        as_pip = (as_conda or item["operator"] in ("==", ">=", "<=")) and item["name"].islower()
         is_marked, is_needed = bool(item["bullet"]) or as_pip, bool(_NEEDS.search(context.title))
         if is_marked or is_needed:  # A bare word may be anything, so it is never required.
             name, specifier = canonical(item["name"]), _specifier(item)
