@@ -4,10 +4,10 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-README = re.compile(r"readme(\.(md|rst|txt|markdown))?", re.IGNORECASE)
+_README = re.compile(r"readme(\.(md|rst|txt|markdown))?", re.IGNORECASE)
 LIST_FOLDERS = {"requirements", "reqs"}
 SETUP_FOLDERS = LIST_FOLDERS | {
     *("env", "envs", "environment", "environments", "conda", "conda_envs", "install", "installation"),
@@ -49,6 +49,10 @@ def listing(folder: Path, limit: int = 100_000) -> tuple[list[Path], list[Path]]
             ):
                 folders.append(entry.name)
     return [folder / name for name in sorted(files)], [folder / name for name in sorted(folders)]
+
+
+def readmes(files: Iterable[Path]) -> list[Path]:
+    return [path for path in files if _README.fullmatch(path.name)]
 
 
 def walk(root: Path, *, depth: int, folders: int) -> Iterator[list[Path]]:

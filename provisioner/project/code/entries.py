@@ -18,7 +18,7 @@ from provisioner.project.docs.examples import find_examples
 from provisioner.project.docs.pages import Command, page_text, read_page
 from provisioner.project.docs.shell import parse_commands
 from provisioner.project.docs.surroundings import Surroundings
-from provisioner.project.layout import README, is_inside, listing
+from provisioner.project.layout import is_inside, listing, readmes
 from provisioner.project.model import Origin
 
 _MOST, _MOST_INNER = 16, 8
@@ -97,7 +97,7 @@ def find_entries(
         for entry in _packages(root / folder, name, essential=folder == ".")
     ]
     documented: list[Entry] = []
-    for readme in _readmes(root):
+    for readme in readmes(listing(root)[0]):
         page = read_page(root, readme, script_depth=1)
         documented += _commands(root, page.commands, console_scripts)
         documented += [
@@ -166,17 +166,16 @@ def root_scripts(root: Path) -> Iterator[Entry]:
             yield Entry(path.name, "script", path.name, documented=True)
 
 
-def _readmes(folder: Path) -> list[Path]:
-    return [path for path in listing(folder)[0] if README.fullmatch(path.name)]
-
-
 def _of_parts(root: Path, console_scripts: Mapping[str, str]) -> Iterator[Entry]:
     """A README may send its reader to those of subfolders. One with its own dependencies stands apart."""
-    named = {word for readme in _readmes(root) for word in re.findall(r"[\w-]+", page_text(readme))}
+    named = {
+        word for readme in readmes(listing(root)[0]) for word in re.findall(r"[\w-]+", page_text(readme))
+    }
     for part in listing(root)[1]:
-        is_apart = any(_DEPENDENCY_FILE.fullmatch(file.name) for file in listing(part, 500)[0])
-        if part.name in named and not is_apart and not _SIDE_FOLDERS.fullmatch(part.name.lower()):
-            for readme in _readmes(part):
+        if part.name not in named or _SIDE_FOLDERS.fullmatch(part.name.lower()):
+            continue
+        if not any(_DEPENDENCY_FILE.fullmatch(file.name) for file in listing(part, 500)[0]):
+            for readme in readmes(listing(part)[0]):
                 commands = read_page(root, readme, script_depth=1, folder=part.name).commands
                 yield from _commands(root, commands, console_scripts)
 

@@ -23,7 +23,7 @@ from provisioner.project.docs.surroundings import Surroundings
 from provisioner.project.formats.conda_spec import checked_channel, parse_conda
 from provisioner.project.formats.pip_spec import parse_requirement
 from provisioner.project.formats.pythons import minor_range
-from provisioner.project.layout import README, is_inside, listing, walk
+from provisioner.project.layout import is_inside, listing, readmes, walk
 from provisioner.project.model import (
     CondaRequirement,
     CudaHint,
@@ -123,7 +123,7 @@ def _is_in_install_script(command: Command) -> bool:
 def _guides(root: Path) -> list[Path]:
     """Quickstarts and install pages in the root, under docs/, and wherever the README links to one."""
     files = listing(root)[0]
-    links = [link for path in files if README.fullmatch(path.name) for link in _LINK.findall(page_text(path))]
+    links = [link for path in readmes(files) for link in _LINK.findall(page_text(path))]
     files += [
         root / link
         for link in map(os.path.normpath, links)
@@ -148,7 +148,7 @@ def _pages(root: Path) -> list[Path]:
     nested = [file for folder in inner for file in listing(folder)[0]]
     dockerfiles = [path for path in files + nested if DOCKERFILE.fullmatch(path.name.lower())]
     return [
-        *(path for path in files if README.fullmatch(path.name)),
+        *readmes(files),
         *(path for path in files + nested if _PAGE.fullmatch(path.name.lower())),
         *[path for path in dockerfiles if not _OTHER_HARDWARE.search(path.name.lower())][:3],
     ]

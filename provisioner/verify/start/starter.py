@@ -341,10 +341,8 @@ def _arguments(entry: Entry) -> list[str]:
         return ["-m", entry.target, "--help"]
     if entry.kind == "package":
         return ["-c", f"import {entry.target}"]
-    return [
-        "-c",
-        f"{entry.target}\nexec({entry.example!a})",
-    ]  # Its imports run even if the rest is no Python.
+    # The imports come first and apart, so that they run even if the rest is no Python.
+    return ["-c", f"{entry.target}\nexec({entry.example!a})"]
 
 
 def _is_broken(passed: Sequence[Entry], failed: Sequence[Entry], entries: Sequence[Entry]) -> bool:
