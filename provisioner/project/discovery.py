@@ -26,7 +26,7 @@ SIDE_WORDS = {
 }
 OTHER_MACHINES = {
     *("mac", "macos", "osx", "darwin", "m1", "mps", "win", "windows"),
-    *("tpu", "rocm", "amd", "xpu", "npu", "cpu"),
+    *("tpu", "rocm", "amd", "xpu", "npu", "ipu", "cpu"),
 }
 _USUAL_WORDS = {
     *("requirements", "environment", "env", "conda", "pipfile", "base", "main", "runtime"),

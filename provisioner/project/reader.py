@@ -15,7 +15,15 @@ from provisioner.project import digests
 from provisioner.project.code.guesses import adopt_imports
 from provisioner.project.collector import Collector, one_line
 from provisioner.project.declared import read_declared
-from provisioner.project.discovery import Candidate, ChosenFiles, choose, main_subfolder, trial
+from provisioner.project.discovery import (
+    GPU_WORD,
+    OTHER_MACHINES,
+    Candidate,
+    ChosenFiles,
+    choose,
+    main_subfolder,
+    trial,
+)
 from provisioner.project.docs import prose
 from provisioner.project.docs.hints import Hints, read_hints
 from provisioner.project.formats.metadata import PACKAGING_FILES, read_metadata
@@ -179,11 +187,11 @@ def _locate(path: Path) -> tuple[Path, Path | None]:
 def _adopt_hints(collector: Collector, hints: Hints, own_name: str) -> None:
     """For a project with no dependency file, takes the requirements from the install lines of its docs.
 
-    The first mention of each package wins. `NAME-gpu` and the like are other builds of the project itself.
+    The first mention of each package wins.
     """
     offers = {step.origin for step in hints.steps if step.context.called_optional}
     branches = {step.origin for step in hints.steps if step.context.in_branch}
-    others = (hint for hint in hints.packages if not (own_name and hint.name.startswith(f"{own_name}-")))
+    others = (hint for hint in hints.packages if not _is_other_build(hint.name, own_name))
     sure = [hint for hint in others if hint.origin not in branches]
     lines = [hint for hint in sure if hint.origin not in offers] or sure
     packages = _first_of_each(lines, lambda hint: hint.name or getattr(hint, "url", ""))
@@ -203,6 +211,12 @@ def _adopt_hints(collector: Collector, hints: Hints, own_name: str) -> None:
         f"No file lists the project's dependencies, so they come from the install lines in {listed(pages)}."
     )
     collector.notes.append(warning(Cause.PROJECT_FILES, message, "Correct them with --with and --without."))
+
+
+def _is_other_build(name: str, own_name: str) -> bool:
+    """Whether it is the project itself for some hardware, as `NAME-gpu` is."""
+    stem, _, word = name.rpartition("-")
+    return bool(own_name) and stem == own_name and bool(word in OTHER_MACHINES or GPU_WORD.fullmatch(word))
 
 
 class NothingListed(BadInput):

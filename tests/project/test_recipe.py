@@ -290,9 +290,9 @@ def test_a_list_may_be_written_as_conda_takes_it(repo, title):
 
 
 def test_another_build_of_the_project_is_no_dependency(repo):
-    readme = block("pip install six") + "For other hardware:\n\n    pip install own-ipu\n"
+    readme = block("pip install six own-core") + "For other hardware:\n\n    pip install own-ipu\n"
     names = [r.name for r in repo.read({"README.md": readme, "setup.py": "setup(name='own')"}).requirements]
-    assert "six" in names
+    assert {"six", "own-core"} <= set(names)
     assert "own-ipu" not in names
 
 

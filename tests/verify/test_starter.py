@@ -63,7 +63,10 @@ def test_a_script_is_really_run_and_leaves_nothing(start):
 
 @pytest.mark.parametrize(
     ("said", "status"),
-    [("flags:\n\nTry --helpfull to get a list of all flags.", "starts"), ("No.", "broken")],
+    [
+        ("flags:\n\nTry --helpfull to get a list of all flags.", "starts"),
+        ("No backend. See --help.", "broken"),
+    ],
 )
 def test_a_script_may_exit_1_after_its_help(start, said, status):
     assert start(f"print({said!r})\nraise SystemExit(1)").project.status == status

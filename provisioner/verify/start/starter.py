@@ -217,7 +217,7 @@ class Starter:
                 failure, entry.command or "", done, self.root, self.facts, gpu=self.gpu
             ):
                 need = f"needs {found}"
-            elif test.kind == "entry" and stops.fails_on_help(failure, done, self.root):
+            elif test.kind == "entry" and stops.fails_on_help(failure, done, self.root, self.facts):
                 need = f"needs arguments: {failure.message}"
         if failure and need and (absent := self._behind_stop(entry, failure)):
             failure, need = absent, ""

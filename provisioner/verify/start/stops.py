@@ -62,12 +62,13 @@ def need_of(
     return None
 
 
-def fails_on_help(failure: Failure, done: SandboxRun, root: Path) -> bool:
+def fails_on_help(failure: Failure, done: SandboxRun, root: Path, facts: StartFacts) -> bool:
     """A `%` in a help text breaks argparse. A script that reads `sys.argv` takes `--help` for its input.
 
-    absl prints its help, which mentions that option, and then exits with status 1.
+    Some parsers print their help, and then exit with status 1.
     """
-    has_helped = not failure.frames and not failure.crashed and "--help" in done.stdout
+    said = done.stdout.rstrip()
+    has_helped = not failure.frames and not failure.crashed and said.endswith(facts.ends_of_help)
     if has_helped or "--help" in failure.exception or ", in format_help" in done.stderr:
         return True
     if failure.kind is not Kind.OWN_CODE or was_importing(failure, root):
