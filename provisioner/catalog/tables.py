@@ -393,6 +393,11 @@ class Address(Table, frozen=True):
 class Pythons(Table, frozen=True):
     released: dict[str, datetime.date]
 
+    def is_too_old(self, specifier: str) -> bool:
+        """Whether it pins a Python 3 that cannot be had. Such a pin gives way, whoever states it."""
+        oldest = min(self.released, key=versions.numbers)
+        return specifier.startswith("==3.") and not versions.overlap(specifier, f">={oldest}")
+
 
 class Tracked(Table, frozen=True):
     versions: str = ""

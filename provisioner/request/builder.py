@@ -226,12 +226,8 @@ class _Sorter:
     def pythons(self) -> tuple[PythonRequirement, ...]:
         if self.overrides.python:
             return (PythonRequirement(f"=={self.overrides.python}.*", True, Origin("--python")),)
-        # A Python that is too old to be had gives way, whoever pins it.
-        oldest = min(self.catalog.pythons.released, key=versions.numbers)
         return tuple(
-            replace(each, firm=False)
-            if each.specifier.startswith("==3.") and not versions.overlap(each.specifier, f">={oldest}")
-            else each
+            replace(each, firm=False) if self.catalog.pythons.is_too_old(each.specifier) else each
             for each in self.project.pythons
         )
 

@@ -1,6 +1,6 @@
 """The stages from a request to a locked stack: plan, conda layer, pip layer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -64,7 +64,7 @@ class LockStages:
 
     def facts(self, failure: Failure) -> Facts:
         facts = self._facts
-        if failure.kind in (Kind.PINS, Kind.NEEDS_COMPILING) and self._may_change_python:
+        if failure.kind in (Kind.PINS, Kind.NEEDS_COMPILING) and self._may_change_python(failure.versions):
             return replace(facts, files=self._releases.files(failure.versions))
         if failure.kind in MISSING and self._offers:
             named = [package.name for package in self.planner.project.system]
@@ -114,14 +114,16 @@ class LockStages:
         except PageUnavailable as failure:
             raise self._with_offer(failure, request) from failure
 
-    @property
-    def _may_change_python(self) -> bool:
-        return not self.planner.previous.stack and not self.planner.python_stated
+    def _may_change_python(self, compiled: Iterable[str] = ()) -> bool:
+        """One that the docs state gives way only to spare the compilation of a large package."""
+        is_slow = any(name in self.context.catalog.packages.slow_to_compile for name in compiled)
+        is_held = self.planner.python_fixed if is_slow else self.planner.python_stated
+        return not self.planner.previous.stack and not is_held
 
     def _pins_without_wheels(self, plan: Plan) -> Iterator[Failure]:
         plain = (r for r in plan.pip if not (r.marker or r.url or r.path))
         pins = {r.name: pin for r in plain if (pin := versions.exact(r.specifier))}
-        files = self._releases.files(pins) if self._may_change_python else {}
+        files = self._releases.files(pins) if self._may_change_python() else {}
         if files and (lacking := without_wheel(pins, files, plan.summary.python, plan.summary.hosts[0].arch)):
             yield Failure(Kind.PINS, packages=tuple(lacking), versions=pins)
 

@@ -44,10 +44,10 @@ class Planner:
     ) -> None:
         self.context, self.project, self.overrides = context, project, overrides
         self.hosts, self.previous = hosts, previous
-        self.python_stated = bool(overrides.python) or any(python.is_exact for python in project.pythons)
-        self.python_fixed = bool(overrides.python) or any(
-            each.is_exact and not each.from_docs for each in project.pythons
-        )
+        is_too_old = context.catalog.pythons.is_too_old
+        stated = [each for each in project.pythons if each.is_exact and not is_too_old(each.specifier)]
+        self.python_stated = bool(overrides.python or stated)
+        self.python_fixed = bool(overrides.python) or any(not each.from_docs for each in stated)
         """Whether an option or a dependency file names it. One that only the docs state may give way."""
         self._conda_builds = CondaBuilds(context, hosts) if asks_conda else None
         self._plans: dict[object, tuple[Request, Plan]] = {}

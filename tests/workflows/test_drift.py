@@ -13,7 +13,25 @@ def test_old_pins_choose_a_python_that_they_have_wheels_for(provision):
 
 
 @pytest.mark.network
-def test_so_does_an_unpinned_package_that_would_be_compiled(provision):
+@pytest.mark.parametrize(
+    ("pin", "version_file", "python"),
+    [
+        ("numpy==1.19.5", "", "3.9"),
+        ("numpy==1.19.5", "3.6", "3.7"),
+        ("numpy==1.19.5", "3.10", "3.10"),
+        ("markupsafe==1.1.1", "", "3.10"),
+    ],
+)
+def test_the_python_of_the_docs_gives_way_to_spare_a_long_compilation(provision, pin, version_file, python):
+    project = provision.project(f"{pin}\n")
+    (project / "README.md").write_text("Use Python 3.10.\n")
+    (project / ".python-version").write_text(version_file)
+    result = provision.json("lock", "e", "--project", project, "--cpu", "--as-of", "2022-06-01")
+    assert result["plans"][0]["python"] == python
+
+
+@pytest.mark.network
+def test_an_unpinned_package_that_would_be_compiled_chooses_the_python(provision):
     project = provision.project("pybullet\n")
     result = provision.json("lock", "e", "--project", project, "--cpu", "--as-of", "2025-04-01")
     assert result["plans"][0]["python"] == "3.11"

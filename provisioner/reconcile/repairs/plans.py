@@ -48,14 +48,17 @@ def prefer_python_with_wheels(attempt: Attempt, failure: Failure, facts: Facts) 
 
 def take_python_of_pins(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Docs may name a Python on which the project's own pins do not install."""
-    if failure.kind not in (Kind.PIP_CONFLICT, Kind.BUILD):
+    if failure.kind not in (Kind.PIP_CONFLICT, Kind.BUILD, Kind.NEEDS_COMPILING):
         return
     now, arch = facts.summary.python, facts.summary.hosts[0].arch
     files = facts.files | {name: list(dates) for name, dates in facts.uploads.items()}
+    is_compiled = failure.kind is Kind.NEEDS_COMPILING
+    slow = [name for name in failure.versions if name in facts.catalog.packages.slow_to_compile]
+    blamed = slow if is_compiled else failure.packages
     pins = {
         r.name: pin
         for r in facts.requirements
-        if r.firm and r.name in failure.packages and r.name in files and (pin := versions.exact(r.specifier))
+        if r.firm and r.name in blamed and r.name in files and (pin := versions.exact(r.specifier))
     }
     fitting = [
         python
@@ -66,7 +69,8 @@ def take_python_of_pins(attempt: Attempt, failure: Failure, facts: Facts) -> Ite
     if pins and fitting and now not in fitting:
         python = next((each for each in fitting if versions.older(now, each)), fitting[-1])
         said = listed([f"{name} {pin}" for name, pin in pins.items()])
-        reason = f"Took Python {python}, since {said} cannot be installed on {now}."
+        why = "would have to be compiled" if is_compiled else "cannot be installed"
+        reason = f"Took Python {python}, since {said} {why} on {now}."
         yield together(failure, python_move(now, python, reason), Action.SKIP_PYTHON)
 
 
