@@ -45,13 +45,23 @@ def without_wheel(
 
 def next_with_wheel(files: Iterable[str], after: str, python: str, arch: str) -> tuple[str, str] | None:
     """The first final release after this one that needs no compiling on that Python, and its wheel."""
+    later = (each for each in _with_wheels(files, python, arch) if each[0] > versions.parsed(after))
+    return next(((str(release), file) for release, file in later), None)
+
+
+def last_with_wheel(files: Iterable[str], before: str, python: str, arch: str) -> str | None:
+    """The last final release before this one that needs no compiling on that Python."""
+    releases = (release for release, _ in reversed(_with_wheels(files, python, arch)))
+    return next((str(release) for release in releases if release < versions.parsed(before)), None)
+
+
+def _with_wheels(files: Iterable[str], python: str, arch: str) -> list[tuple[Version, str]]:
     usable = frozenset(wheels.tags(python, arch, _ANY_GLIBC))
-    fitting = (
-        (str(release), file)
+    return sorted(
+        (release, file)
         for file, release, tags in _wheels(files)
-        if release > versions.parsed(after) and not release.is_prerelease and tags & usable
+        if not release.is_prerelease and tags & usable
     )
-    return min(fitting, key=lambda found: versions.parsed(found[0]), default=None)
 
 
 def usable_tags(plan: Summary) -> frozenset[Tag]:

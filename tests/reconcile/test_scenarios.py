@@ -1,3 +1,4 @@
+import datetime
 from pathlib import Path
 
 import pytest
@@ -171,6 +172,19 @@ def test_the_framework_moves_only_for_a_package_that_is_built_on_it(tmp_path, mo
     lock, report = scripted.run(case, tmp_path, monkeypatch)
     expected = ("0.4.6", "cpu-verified") if users else ("0.4.28", "failed")
     assert (lock.stacks[0].versions["jax"], report.verdict) == expected
+
+
+def test_the_time_of_a_package_that_is_later_than_the_date_is_tried_first(tmp_path, monkeypatch):
+    fails = {"kind": "MISSING_NAME", "name": "jax.new", "packages": ["jax", "a"]}
+    case = {
+        "files": {"requirements.txt": "a\njax"},
+        "changed": datetime.date(2023, 5, 1),
+        "pip": [{"gives": {"a": "1 2024-09-01"}}],
+        "probe": [{"unless": ["'jax': '0.4.3"], "gives": fails}],
+    }
+    tools = scripted.Tools(case)
+    assert scripted.run(case, tmp_path, monkeypatch, tools)[1].verdict == "cpu-verified"
+    assert min(stack.entry.plan.as_of for stack in tools.builds) == datetime.date(2023, 5, 31)
 
 
 def test_a_trial_of_another_date_does_not_ask_conda_again_for_what_moved_to_pip(tmp_path, monkeypatch):

@@ -37,6 +37,7 @@ OF_LOCKS: tuple[Repair, ...] = (
     pip.share_versions,
     pip.add_floor,
     conda.take_from_conda,
+    pip.take_earlier_wheel,
     pip.undo_bots_pin,
     pip.leave_out_unused,
     conda.move_all_to_pip,

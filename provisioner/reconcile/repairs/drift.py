@@ -71,7 +71,7 @@ def move_release(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[R
 def move_date(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[DateSearch]:
     """The frameworks stay, unless the failure lies in one or in a package that is built on one.
 
-    A pinned package should stay, so what lies under it has to move, and its own time is the likeliest.
+    A pinned or late package should stay, so what lies under it has to move. Its own time is the likeliest.
     """
     is_drift = failure.kind in (Kind.MISSING_NAME, Kind.RAISED, Kind.OWN_CODE)
     if not is_drift or failure.latent or failure.name in _OF_THE_CODE:
@@ -80,7 +80,7 @@ def move_date(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Date
         return  # That release lacks the name on any date.
     is_in_framework = facts.catalog.framework_of(failure.package)
     callers = failure.packages if is_in_framework else failure.packages[:1]
-    likely = next(filter(None, (_time_of_pin(name, facts) for name in callers)), None)
+    likely = next(filter(None, (_own_time(name, facts) for name in callers)), None)
     moving = [] if is_in_framework else [False]
     if facts.on_framework or any(map(facts.catalog.framework_of, failure.packages)):
         moving.insert(0 if likely else len(moving), True)
@@ -112,6 +112,10 @@ def _is_pinned(name: str, facts: Facts, *, firmly: bool = False) -> bool:
     return any(r.name == name and versions.exact(r.specifier) for r in pins)
 
 
-def _time_of_pin(name: str, facts: Facts) -> datetime.date | None:
-    found = facts.layer.resolved.get(name) if facts.layer and _is_pinned(name, facts) else None
-    return found.uploaded + SETTLING if found and found.uploaded else None
+def _own_time(name: str, facts: Facts) -> datetime.date | None:
+    """That of a release which does not follow the date, since it is pinned or was let past it."""
+    found = facts.layer.resolved.get(name) if facts.layer else None
+    if not found or not found.uploaded:
+        return None
+    is_late = found.uploaded > (facts.summary.framework_as_of or facts.summary.as_of)
+    return found.uploaded + SETTLING if is_late or _is_pinned(name, facts) else None

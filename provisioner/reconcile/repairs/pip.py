@@ -15,9 +15,16 @@ from provisioner.reconcile.candidates import (
 from provisioner.resolve.attempt import Attempt, Revision
 from provisioner.resolve.facts import Facts
 from provisioner.resolve.pip_layer import cutoffs_of, date_of
-from provisioner.resolve.wheel_pythons import next_release, next_with_wheel, same_release, wheels_of
+from provisioner.resolve.wheel_pythons import (
+    last_with_wheel,
+    next_release,
+    next_with_wheel,
+    same_release,
+    wheels_of,
+)
 
 _FOR_A_FLOOR = (Action.WITHOUT_STACK, Action.PREFER_RELEASE)
+_BEYOND_ONE_PACKAGE = (*ANOTHER_PLAN, *LOOSER_CONDA, Action.FOLLOW_ALL, Action.PREFER_PYTHON)
 
 
 def relax_preference(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
@@ -137,9 +144,20 @@ def take_later_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
         amendment = Amendment(
             Action.LATER_WHEEL, name, (later[0], str(max(dates[later[1]], summary.as_of))), reason
         )
-        yield on_trial(
-            failure, amendment, *ANOTHER_PLAN, *LOOSER_CONDA, Action.FOLLOW_ALL, Action.PREFER_PYTHON
-        )
+        yield on_trial(failure, amendment, *_BEYOND_ONE_PACKAGE)
+
+
+def take_earlier_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """A retired package often ends with a release that has no wheel and refuses to build."""
+    name, summary = failure.package, facts.summary
+    if failure.kind is not Kind.BUILD or not name or "://" in (version := failure.versions[name]):
+        return
+    if earlier := last_with_wheel(
+        facts.uploads.get(name, {}), version, summary.python, summary.hosts[0].arch
+    ):
+        reason = f"{name} {version} has no wheel and does not build; {earlier} is the last that has one."
+        amendment = Amendment(Action.BOUND, name, (f"<={earlier}",), reason)
+        yield on_trial(failure, amendment, *_BEYOND_ONE_PACKAGE)
 
 
 def avoid_bad_release(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
