@@ -127,6 +127,8 @@ class Failure(Struct, frozen=True):
     """Whether the missing module is somewhere in the project's tree."""
     in_root: bool = False
     """Whether it is directly in the project's root."""
+    in_environment: bool = False
+    """Whether the missing library is in the environment's `lib`, where the loader did not look."""
     latent: bool = False
     """Whether it was found by reading code that did not run."""
     conditional: bool = False

@@ -4,7 +4,7 @@ from provisioner.catalog.catalog import Catalog
 from provisioner.catalog.native import native, rows_for
 from provisioner.core.render import render
 from provisioner.envs.activation import Activation
-from provisioner.envs.cxx_runtime import SYSTEM_FOLDERS, runtime_folder
+from provisioner.envs.library_links import SYSTEM_FOLDERS, runtime_folder
 from provisioner.envs.toolkit import toolkit_folder
 from provisioner.exports import limits
 from provisioner.exports.model import Source
@@ -26,6 +26,7 @@ def activation_script(source: Source, activation: Activation, catalog: Catalog, 
         placeholder=activation.prefix,
         changes=changes if hooks else (),
         runtime=native().runtime.files if rows_for([native().runtime], stack.versions) else (),
+        linked=stack.entry.libraries_on_path,
         runtime_folder=runtime_folder(activation.prefix).relative_to(activation.prefix),
         system=SYSTEM_FOLDERS,
         gpu=stack.entry.plan.accelerator == "cuda",

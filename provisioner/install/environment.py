@@ -23,7 +23,7 @@ from provisioner.envs.activation import (
     load_templates,
     write_activation,
 )
-from provisioner.envs.cxx_runtime import link_runtime, runtime_folder
+from provisioner.envs.library_links import link_libraries, link_runtime, runtime_folder
 from provisioner.envs.store import check_location
 from provisioner.envs.toolkit import hide_system_nvcc, link_toolkit, toolkit_folder
 from provisioner.image import layout, workspace
@@ -102,6 +102,7 @@ def install_packages(
             pip.install_wheels()
             writing.result()
     link_runtime(prefix)
+    link_libraries(prefix, stack.entry.libraries_on_path)
     if stack.entry.plan.accelerator == "cuda":
         link_toolkit(prefix, context.catalog)
         if stack.entry.lacks_nvcc and stack.entry.plan.cuda:
@@ -142,7 +143,7 @@ def activation_of(
     variables |= brought.harmless(stack.entry.variables, context.catalog) | dict(given)
     cuda = stack.entry.plan.cuda if stack.entry.lacks_nvcc and "CUDA_HOME" not in variables else None
     needs, packages = native(), stack.versions
-    if rows_for([needs.runtime], packages):
+    if rows_for([needs.runtime], packages) or stack.entry.libraries_on_path:
         prepend.append(("LD_LIBRARY_PATH", str(runtime_folder(prefix))))
     return Activation(
         prefix,

@@ -28,6 +28,7 @@ class Action(str, Enum):
     HOLD = "hold at"  # A specifier and, for a later release, its date.
     ADD_NATIVE = "add the conda package"  # Its name, and perhaps a bound.
     ROOT_ON_PATH = "put the root on the path"
+    LIBRARY_ON_PATH = "put the library on the path"  # Its soname.
 
     UNDATE_CONDA = "let conda packages past the date"
     ALL_TO_PIP = "take every Python package from PyPI"
@@ -104,6 +105,7 @@ _FORMS = {
     Action.ADD_WHEEL: r"nvidia-[\w-]+(==[\d.]+)?( nvidia-[\w-]+(==[\d.]+)?)*",
     Action.ADD_EXTRA: r"[a-z0-9][a-z0-9-]*(\[\w[\w.,-]*\])?([<>=!~]=?\d[\w.*+!]*(,[<>=!~]=?\d[\w.*+!]*)*)?",
     Action.ADD_NATIVE: r"\w[\w.-]*( (<|==)\w[\w.!+]*)?",
+    Action.LIBRARY_ON_PATH: r"\w[\w.+-]*\.so[.\d]*",
     Action.FROM_CONDA: r"\d[\w.]* \w[\w.-]*",
     Action.BUILD_AS_OF: rf"{_DATE} \S+",
     Action.BUILD_TOOLS: r"\w[\w. -]*",
@@ -124,6 +126,7 @@ _WORDING = {
     Action.ADD_NATIVE: "add the conda package {words}",
     Action.ADD_EXTRA: "add {all}",
     Action.ROOT_ON_PATH: "put the project's root on the path",
+    Action.LIBRARY_ON_PATH: "put {first} on the library path",
     Action.UNDATE_CONDA: "let conda packages past the date",
     Action.ALL_TO_PIP: "take every Python package from PyPI",
     Action.FREE_DUMP: "free the dump's versions",

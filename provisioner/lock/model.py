@@ -108,6 +108,16 @@ class StackEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return any(each.action is Action.ROOT_ON_PATH for each in self.amendments)
 
     @property
+    def libraries_on_path(self) -> tuple[str, ...]:
+        wanted = (each for each in self.amendments if each.action is Action.LIBRARY_ON_PATH)
+        return tuple(sorted(each.values[0] for each in wanted if each.is_well_formed))
+
+    @property
+    def on_paths(self) -> tuple[bool, tuple[str, ...]]:
+        """How two environments with the same packages may still differ."""
+        return self.root_on_path, self.libraries_on_path
+
+    @property
     def uses_checkout(self) -> bool:
         """Whether an environment of this stack refers to the project's folder."""
         return bool(self.local) or self.root_on_path

@@ -191,7 +191,7 @@ class Builder:
 
 
 def _key(attempt: Attempt, stack: LockedStack) -> object:
-    own = stack.entry.local, stack.entry.root_on_path
+    own = stack.entry.local, stack.entry.on_paths
     return frozenset(stack.conda), stack.pip, own, len(attempt.made(Action.DOWNLOAD_AGAIN))
 
 
@@ -205,7 +205,8 @@ def _only_adds(old: LockedStack, new: LockedStack) -> bool:
     def fixed(stack: LockedStack) -> object:
         cuda = {package for package in stack.pip if package.name.startswith("nvidia-")}
         entry = stack.entry
-        return set(stack.conda), cuda, entry.stack.frameworks, entry.compiler, entry.lacks_nvcc
+        native = set(stack.conda), cuda, entry.libraries_on_path
+        return native, entry.stack.frameworks, entry.compiler, entry.lacks_nvcc
 
     names = [
         {package.name for package in stack.pip} | {local.name for local in stack.entry.local}

@@ -3,7 +3,7 @@
 import pytest
 
 from provisioner.envs.activation import Default, LibraryFolder
-from provisioner.envs.cxx_runtime import link_runtime, runtime_folder
+from provisioner.envs.library_links import link_runtime, runtime_folder
 from tests.envs.test_activation import COMMANDS, Shell, build
 
 

@@ -194,6 +194,7 @@ def run(case, folder, monkeypatch, tools=None):
             stack.versions,
             installs[-1],
             f"{stack.entry.root_on_path=}",
+            f"{stack.entry.libraries_on_path=}",
         )
         return ScriptedProof(answer(case.get("probe", ()), question), str(prefix))
 

@@ -60,6 +60,7 @@ REPAIRS: tuple[Repair, ...] = (
     drift.take_later_python,
     providers.add_missing_package,
     providers.put_root_on_path,
+    providers.put_library_on_path,
     providers.add_missing_native,
     providers.add_extra,
     drift.add_cuda_libraries,

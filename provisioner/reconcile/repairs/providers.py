@@ -44,6 +44,14 @@ def put_root_on_path(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
         yield on_trial(failure, Amendment(Action.ROOT_ON_PATH, reason=reason))
 
 
+def put_library_on_path(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """All of `lib` would hide the system's libraries from its programs, so only this one is linked."""
+    reason = f"{failure.evidence}. So the environment's {failure.name} was put on the library path."
+    amendment = Amendment(Action.LIBRARY_ON_PATH, values=(failure.name,), reason=reason)
+    if failure.in_environment and amendment.is_well_formed:
+        yield on_trial(failure, amendment, *ANOTHER_PLAN)
+
+
 def add_missing_native(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """From an extra that the error names, from conda-forge, or one of NVIDIA's wheels."""
     if failure.kind not in (Kind.MISSING_LIBRARY, Kind.MISSING_PROGRAM) or not facts.request:

@@ -158,6 +158,8 @@ class FailureReader:
                 Kind.MISSING_LIBRARY if missing.kind == "library" else Kind.MISSING_PROGRAM,
                 name=missing.name,
                 packages=users[:1],
+                in_environment=missing.kind == "library"
+                and os.path.isfile(f"{self.prefix}/lib/{missing.name}"),
             )
         if notes.libraries and not missing and any(name in raised.message for name in notes.libraries):
             return Failure(Kind.MISSING_LIBRARY, name=f"lib{notes.libraries[0]}.so", packages=users[:1])

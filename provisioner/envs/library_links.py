@@ -1,7 +1,7 @@
-"""Makes the environment's libstdc++ the one that loads.
+"""A folder of links to those of the environment's libraries that every wheel must find.
 
-Python finds it by its own RPATH, but a wheel with a RUNPATH gets the system's. Whichever loads first serves
-the whole process, and conda's libraries fail on one that is older than their own.
+Python finds all of them by its own RPATH, but a wheel with a RUNPATH gets the system's, or none. Whichever
+libstdc++ loads first serves the whole process, and conda's libraries fail on an older one than their own.
 """
 
 import glob
@@ -26,12 +26,18 @@ def link_runtime(prefix: Path, system: Iterable[str] = SYSTEM_FOLDERS) -> None:
 
     A newer one works for conda's libraries too, and the system's programs need it.
     """
-    names, folder = native().runtime.files, runtime_folder(prefix)
+    names = native().runtime.files
     theirs = [_release(path) for pattern in system for path in glob.glob(f"{pattern}/{names[0]}")]
     ours = prefix / "lib" / names[0]
     if ours.exists() and all(release <= _release(ours) for release in theirs):
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in (name for name in names if (prefix / "lib" / name).exists()):
+        link_libraries(prefix, names)
+
+
+def link_libraries(prefix: Path, names: Iterable[str]) -> None:
+    folder = runtime_folder(prefix)
+    for name in names:
+        if (prefix / "lib" / name).exists() and not (folder / name).exists():
+            folder.mkdir(parents=True, exist_ok=True)
             (folder / name).symlink_to(os.path.relpath(prefix / "lib" / name, folder))
 
 
