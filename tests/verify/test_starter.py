@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from provisioner.context import Context
+from provisioner.core import failures
 from provisioner.core.failures import Kind
 from provisioner.core.settings import load_settings
 from provisioner.probe import names
@@ -585,3 +586,14 @@ def test_a_proxy_of_a_function_may_take_other_arguments():
             return needs_one(1)
 
     assert names._misfit(needs_one, "f()") and not names._misfit(Proxy(), "f()")
+
+
+def test_a_library_that_the_loader_missed_is_looked_for_in_the_environment(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libhere.so.1").touch()
+    reader = FailureReader(tmp_path, None, Context(load_settings()).catalog)
+    for name, is_here in (("libhere.so.1", True), ("libabsent.so.1", False)):
+        error = f"ImportError: {name}: cannot open shared object file: No such file or directory"
+        trace = f'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n{error}'
+        failure = reader.of_probe(failures.Test("import", "a"), {"trace": trace, "error": error})
+        assert (failure.kind, failure.in_environment) == (Kind.MISSING_LIBRARY, is_here)

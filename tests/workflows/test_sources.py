@@ -61,12 +61,15 @@ def test_a_conda_download_that_fails_says_why(provision, damage, cause, said):
     assert said in finding["message"] and name in finding["message"]
 
 
-def test_one_failed_name_lookup_does_not_fail_a_build(provision):
+@pytest.mark.parametrize(
+    "said", ["Download error (6) Could not resolve hostname", "Cannot find a valid extracted directory cache"]
+)
+def test_one_passing_error_of_mamba_does_not_fail_a_build(provision, said):
     real = Mamba(Path(provision.base_env["PROVISION_CACHE"]), {}).program
     flaky = provision.folder / "micromamba"
     flaky.write_text(
         '#!/bin/sh\ncase "$*" in *generations*) mkdir "$0.failed" 2>/dev/null &&\n'
-        '  { echo "Download error (6) Could not resolve hostname" >&2; exit 1; } ;; esac\n'
+        f'  {{ echo "{said}" >&2; exit 1; }} ;; esac\n'
         f'exec {shlex.quote(str(real))} "$@"\n'
     )
     flaky.chmod(0o755)

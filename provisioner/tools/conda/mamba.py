@@ -31,8 +31,9 @@ _PYTHON = ("python", "python_abi")
 _NETWORK = re.compile(
     r"Download error|Transfer finalized|not loaded|Could not load repodata|Failed to connect"
 )
-# mamba retries a broken download but not a failed DNS lookup, so we retry that.
-_NO_ADDRESS, _ATTEMPTS = re.compile(r"Could not resolve host"), 3
+# mamba retries a broken download. It does not retry a failed DNS lookup, or a package that it has just
+# unpacked and then finds invalid, as can happen while other commands use a new cache.
+_TRANSIENT, _ATTEMPTS = re.compile(r"Could not resolve host|Cannot find a valid extracted directory"), 3
 _STOCK = re.compile(
     r"Security Warning|If you see this message|in which case|If you continue to|issue tracker"
 )
@@ -152,7 +153,7 @@ class Mamba:
             words: list[str | Path] = ["create", "--yes", "--prefix", prefix, "--file", explicit]
             for _ in range(_ATTEMPTS):
                 done = process.run([self.program, *words], env=env, log_stdout=False)
-                if done.ok or not _NO_ADDRESS.search(done.stderr):
+                if done.ok or not _TRANSIENT.search(done.stderr):
                     break
         if not done.ok:
             raise _failure("install the conda packages", redact(done.stderr or done.stdout), done)
