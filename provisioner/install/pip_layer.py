@@ -95,6 +95,7 @@ class PipInstallation:
         compiled = [name for name in names if compiler and {name, paths.get(name)} & set(compiler.packages)]
         hashed = [package.name for package in packages if package.sha256]
         environ = activated_environ(self.prefix, os.environ)
+        layouts = dict(self.layouts())
 
         def build(some: Iterable[str], where: Where, *options: str) -> None:
             if chosen := list(some):
@@ -104,7 +105,8 @@ class PipInstallation:
                     own.building([local[name] for name in chosen if name in local], compiled) as own_lines,
                     build_variables.environment(chosen, environ) as env,
                 ):
-                    if chosen[0] in where.build_tools:  # uv finds a package's tools by its name.
+                    # uv finds a package's tools and variables by its name.
+                    if chosen[0] in where.build_tools or chosen[0] in layouts:
                         own_lines = [re.sub("^(-e )?", rf"\g<0>{chosen[0]} @ ", line) for line in own_lines]
                     every = [*(lines[name] for name in chosen if name not in local), *own_lines]
                     try:
@@ -119,7 +121,7 @@ class PipInstallation:
         flags += [self.cache_key()] if flags else []
         with self.context.step(f"Building from source: {', '.join(name or 'the project' for name in names)}"):
             where, plain = amended(self.where_for(packages)), [name for name in names if name not in compiled]
-            variables = dict(self.layouts())
+            variables = dict(layouts)
             # uv includes build variables in its cache key, so changed sources are built again.
             for name, key in own.cache_keys().items():
                 variables.setdefault(name, {})["PROVISION_BUILT_FROM"] = key
