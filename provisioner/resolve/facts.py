@@ -57,6 +57,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     """What conda-forge shows to hold each missing module, library or program."""
     unused: tuple[PipRequirement, ...] = ()
     """The pins in a `pip freeze` that cannot be installed, and that the project's code does not import."""
+    at_odds: tuple[PipRequirement, ...] = ()
+    """Those that the code does not import, and that conflict with other lines of the same freeze."""
     before_bots: dict[str, str] = {}
     """For each pin that a bot raised, the version that a person had pinned."""
     on_framework: bool = False

@@ -24,6 +24,13 @@ def unused(project: Project, names: Sequence[str], catalog: Catalog) -> tuple[Pi
     )
 
 
+def at_odds(project: Project, names: Sequence[str], catalog: Catalog) -> tuple[PipRequirement, ...]:
+    """The unused pins among these conflicting packages, if the conflict lies within one freeze."""
+    files = {r.origin.file for r in project.requirements if r.name in names}
+    is_inside = len(files) == 1 and len(set(names)) > 1 and not any(map(catalog.framework_of, names))
+    return unused(project, names, catalog) if is_inside else ()
+
+
 def _is_frozen(pin: PipRequirement, project: Project) -> bool:
     lines = [r for r in project.requirements if r.origin.file == pin.origin.file and not (r.url or r.path)]
     exact = [r for r in lines if versions.exact(r.specifier)]

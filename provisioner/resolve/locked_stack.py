@@ -95,6 +95,8 @@ def _note(amendment: Amendment) -> Finding | None:
             )
         case Action.BEFORE_BOT | Action.SAME_RELEASE:
             return warning(Cause.CHANGED, amendment.reason, "Correct the pin in the dependency file.")
+        case Action.LEAVE_OUT if amendment.values[1:]:  # Only the pin is gone.
+            return warning(Cause.CHANGED, amendment.reason, "Correct the pin in the dependency file.")
         case Action.LEAVE_OUT:
             name = amendment.package
             from_url = "" if "::" in name else f", or --with '{name} @ URL'"

@@ -595,9 +595,10 @@ def _conflict(said: str) -> Failure:
         r"([\w.-]+) (?:was not found|ha(?:s|ve) no (?:usable )?wheels)|no versions of ([\w.-]+) "
         r"|([\w.-]+)==\S+ has a non-PEP 625|no version of ([\w.-]+)"
     )
+    required = re.findall(r"you require ([\w-]+)(?:\S* and (?!you )([\w-]+)(?=\S*,))?", reasoning)
     return Failure(
         Kind.PIP_CONFLICT,
-        packages=tuple(re.findall(r"you require ([\w-]+)", reasoning)),
+        packages=tuple(name for pair in required for name in pair if name),
         versions=dict(re.findall(r"\bonly ([\w.-]+)[<>=]=(\S+) is available", reasoning)),
         absent=tuple(map("".join, re.findall(absent, reasoning))),
         late=tuple(dict.fromkeys(map("".join, re.findall(_LATE, said)))),

@@ -201,3 +201,15 @@ def test_a_file_is_fetched_once_from_a_mirror_that_sends_no_cache_headers(uv, pu
     resolve(uv, "tiny")
     del site[1]["/tiny-1.0-py3-none-any.whl"]
     assert resolve(uv, "tiny") == {"tiny": "1.0"}
+
+
+@pytest.mark.parametrize(
+    ("said", "packages"),
+    [
+        ("And because you require a>=3.6.4 and b-c==2020.11.13, we can conclude", ("a", "b-c")),
+        ("And because you require a==1 and you require b, we can conclude", ("a", "b")),
+        ("Because you require a==1 and b==2 depends on a>1, we can conclude", ("a",)),
+    ],
+)
+def test_a_conflict_names_every_requirement_in_it(said, packages):
+    assert _conflict(said).packages == packages

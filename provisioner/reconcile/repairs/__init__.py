@@ -44,6 +44,7 @@ OF_LOCKS: tuple[Repair, ...] = (
     pip.follow_framework,
     plans.prefer_python_with_wheels,
     plans.take_python_of_pins,
+    pip.free_unused,
     plans.plan_framework,
     plans.resolve_without_stack,
     plans.limit_gpu_package,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from provisioner.core import versions
 from provisioner.core.failures import Failure, Kind, Stage
+from provisioner.core.findings import listed
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.reconcile.candidates import (
     ANOTHER_PLAN,
@@ -72,6 +73,18 @@ def leave_out_unused(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
             held.append(f"=={near}")
             reason += f" The index lacks that release, so a package that needs it gets {near}."
         amendment = Amendment(Action.LEAVE_OUT, pin.name, tuple(held), reason)
+        yield on_trial(failure, amendment, *ANOTHER_PLAN)
+
+
+def free_unused(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """Nobody can install a freeze that contradicts itself, as after one line was raised by hand."""
+    for pin in facts.at_odds:
+        others = listed(sorted(set(failure.packages) - {pin.name}))
+        reason = (
+            f"Left out the pin {pin.name}{pin.specifier} ({pin.origin}): it conflicts with {others} in the "
+            "same file, and no code imports it. A package that needs it gets a release that fits."
+        )
+        amendment = Amendment(Action.LEAVE_OUT, pin.name, (pin.specifier, ""), reason)
         yield on_trial(failure, amendment, *ANOTHER_PLAN)
 
 
