@@ -225,7 +225,9 @@ class Observer:
 
         own = (*self.made, os.path.join(os.path.dirname(self.folder), "tmp", ""))
         reads = [read for read in self.reads if not (read[1] + os.sep).startswith(own)]
-        return [path for event, path in reads if is_empty(event, path)]
+        # A look for a package's metadata lists every entry of the path, also those that do not exist.
+        searched = {os.path.abspath(str(entry)) for entry in sys.path}
+        return [path for event, path in reads if path not in searched and is_empty(event, path)]
 
     def note_ending(self, failure: BaseException | None = None) -> None:
         """Python sets `last_value` for an uncaught exception, whichever hook prints it and wherever."""

@@ -597,3 +597,8 @@ def test_a_library_that_the_loader_missed_is_looked_for_in_the_environment(tmp_p
         trace = f'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n{error}'
         failure = reader.of_probe(failures.Test("import", "a"), {"trace": trace, "error": error})
         assert (failure.kind, failure.in_environment) == (Kind.MISSING_LIBRARY, is_here)
+
+
+def test_an_absent_entry_of_the_path_is_not_missing_data(run):
+    code = "import sys, importlib.metadata as m\nsys.path.append('hook')\nlist(m.distributions())\n[][0]"
+    assert run(code).project.run.status == "failed"
