@@ -1,7 +1,7 @@
 """Verifies a built generation, and gives the verdict."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
@@ -247,10 +247,15 @@ class Proof:
             checks.append(judged("earlier", [error(Cause.KERNEL_FAILED, message, remedy), *failed], ""))
         return checks
 
-    def _runs_without(self, modules: Iterable[str]) -> bool:
-        """Whether the project's command works, and none of the project's code names these."""
-        root = self.job.project
-        if not root or self.started.project.run.status not in ("finished", "running"):
+    def _runs_without(self, modules: Collection[str]) -> bool:
+        """Whether the project's command works, and none of the project's code names these.
+
+        A compiled package does not count. If it fails to load, it does not suit the stack.
+        """
+        root, installed = self.job.project, inventory.installed(self.job.prefix)
+        owners = (installed.get(self.reader.owner(module) or "") for module in modules)
+        is_pure = all(each and not any(file.path.endswith(".so") for file in each.files()) for each in owners)
+        if not root or not is_pure or self.started.project.run.status not in ("finished", "running"):
             return False
         return not mentions_any(root, [module.partition(".")[0] for module in modules])
 
