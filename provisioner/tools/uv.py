@@ -47,6 +47,8 @@ _NETWORK = re.compile(
     r"|Git operation failed|network was disabled|could not be queried|error decoding response body|timed out"
     r"|Unsupported `Content-Type`|Received some unexpected|Failed to extract archive"
 )
+_ALL_YANKED = r"([\w.-]+)>=?[\w.]+ was yanked|all versions of ([\w.-]+) were yanked"
+"""Of the releases up to the date. A later one may stand."""
 _LATE = (
     r"`([\w.-]+)` was filtered by `exclude-newer[^\n]*?(?:is v\S+, pub|version, v\S+, was pub)"
     r"|\b([\w.-]+)(?:[\[{][^\]}]*[\]}])?>\S+ (?:was|were) published after the exclude newer time"
@@ -601,6 +603,6 @@ def _conflict(said: str) -> Failure:
         packages=tuple(name for pair in required for name in pair if name),
         versions=dict(re.findall(r"\bonly ([\w.-]+)[<>=]=(\S+) is available", reasoning)),
         absent=tuple(map("".join, re.findall(absent, reasoning))),
-        late=tuple(dict.fromkeys(map("".join, re.findall(_LATE, said)))),
+        late=tuple(dict.fromkeys(map("".join, re.findall(f"{_LATE}|{_ALL_YANKED}", said)))),
         first_python=next(iter(re.findall(r"does not satisfy Python>=(3\.\d+)", reasoning)), ""),
     )

@@ -213,3 +213,15 @@ def test_a_file_is_fetched_once_from_a_mirror_that_sends_no_cache_headers(uv, pu
 )
 def test_a_conflict_names_every_requirement_in_it(said, packages):
     assert _conflict(said).packages == packages
+
+
+@pytest.mark.parametrize(
+    ("said", "late"),
+    [
+        ("Because a-b>=0.6.0 was yanked (reason: old version) and c>=1 depends on a-b>=0.6.0", ("a-b",)),
+        ("Because all versions of a were yanked and you require a", ("a",)),
+        ("Because a>=2 depends on b>=2 and a==1 was yanked", ()),
+    ],
+)
+def test_a_package_whose_releases_of_the_time_were_all_yanked_is_late(said, late):
+    assert _conflict(said).late == late
