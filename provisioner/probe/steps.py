@@ -19,7 +19,24 @@ def interpreter() -> dict[str, Any]:
 
 
 def import_module(module: str) -> dict[str, Any]:
-    importlib.import_module(module)
+    """A failure also gives the `libraries` that ctypes last looked for in vain."""
+    import ctypes.util
+
+    find_library = ctypes.util.find_library
+    unfound: list[str] = []
+
+    def find_and_note(name: str) -> str | None:
+        found = find_library(name)
+        unfound[:] = [] if found else [*unfound, name]
+        return found
+
+    ctypes.util.find_library = find_and_note
+    try:
+        importlib.import_module(module)
+    except Exception as failure:
+        return {**_answer_of(failure), "libraries": unfound}
+    finally:
+        ctypes.util.find_library = find_library
     return {}
 
 
@@ -70,6 +87,11 @@ _OPERATIONS: dict[str, Callable[..., dict[str, Any]]] = {
 }
 
 
+def _answer_of(failure: BaseException) -> dict[str, Any]:
+    summary = "".join(traceback.format_exception_only(type(failure), failure)).strip()
+    return {"error": summary, "trace": traceback.format_exc()}
+
+
 def main(steps_file: str) -> None:
     with open(steps_file, encoding="utf-8") as stream:
         steps = json.load(stream)
@@ -82,8 +104,7 @@ def main(steps_file: str) -> None:
         except Skipped as reason:
             answer = {"skipped": str(reason)}
         except BaseException as failure:  # A module may call sys.exit when it is imported.
-            summary = "".join(traceback.format_exception_only(type(failure), failure)).strip()
-            answer = {"error": summary, "trace": traceback.format_exc()}
+            answer = _answer_of(failure)
         answers.write(json.dumps(answer) + "\n")
         answers.flush()
     sys.stdout.flush()

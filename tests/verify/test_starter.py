@@ -14,7 +14,7 @@ from provisioner.probe import names
 from provisioner.probe.observer import Observer
 from provisioner.sandbox.sandbox import Watch
 from provisioner.tools import process
-from provisioner.verify.probe_process import Interpreter
+from provisioner.verify.probe_process import Interpreter, probe
 from provisioner.verify.start import starter as starter_module
 from provisioner.verify.start.failure_reader import FailureReader
 from provisioner.verify.start.starter import Starter
@@ -602,3 +602,14 @@ def test_a_library_that_the_loader_missed_is_looked_for_in_the_environment(tmp_p
 def test_an_absent_entry_of_the_path_is_not_missing_data(run):
     code = "import sys, importlib.metadata as m\nsys.path.append('hook')\nlist(m.distributions())\n[][0]"
     assert run(code).project.run.status == "failed"
+
+
+def test_an_import_check_notes_the_library_that_ctypes_did_not_find(tmp_path):
+    code = "from ctypes.util import find_library\nif not find_library('absent'): raise OSError('no absent')"
+    (tmp_path / "sound.py").write_text(code)
+    environ = os.environ | {"PYTHONPATH": str(tmp_path)}
+    interpreter = Interpreter(Path(sys.prefix), Path(sys.executable), environ)
+    (answer,) = probe(interpreter, [("import", {"module": "sound"})])
+    reader = FailureReader(Path(sys.prefix), None, Context(load_settings()).catalog)
+    failure = reader.of_probe(failures.Test("import", "sound"), answer)
+    assert (failure.kind, failure.name) == (Kind.MISSING_LIBRARY, "libabsent.so")

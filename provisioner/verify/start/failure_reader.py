@@ -45,7 +45,8 @@ class FailureReader:
 
     def of_probe(self, test: Test, answer: Answer) -> Failure:
         raised = read_traceback(answer["trace"])
-        return self._read(test, raised, answer["error"][:300], Notes(), crashed=bool(answer.get("crashed")))
+        notes = Notes(libraries=tuple(answer.get("libraries", ())))
+        return self._read(test, raised, answer["error"][:300], notes, crashed=bool(answer.get("crashed")))
 
     def of_run(self, test: Test, done: SandboxRun) -> Failure:
         """A program may catch its exception, and print the traceback itself on either stream."""
