@@ -80,16 +80,6 @@ def check_imports(
     ), failures
 
 
-def as_warnings(check: Check) -> Check:
-    """For imports that the project was seen to do without. A package that is absent stays an error."""
-    remedy = "The project's command works, and its code does not import this. To drop it, use --without."
-    findings = [
-        each if each.cause is Cause.FILES_DAMAGED else warning(each.cause, each.message, remedy)
-        for each in check.findings
-    ]
-    return judged(check.name, findings, "the project runs without those that fail")
-
-
 def unmet(
     interpreter: Interpreter, imported: Mapping[str, Origin], catalog: Catalog, name: str
 ) -> list[Finding]:

@@ -1,7 +1,7 @@
 """Verifies a built generation, and gives the verdict."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from provisioner.envs import inventory, store
 from provisioner.envs.activation import activated_environ
 from provisioner.envs.record import Record
 from provisioner.lock.model import CondaPackage, LockedStack, PipPackage
-from provisioner.project.code.imports import imported_modules, mentions_any
+from provisioner.project.code.imports import imported_modules
 from provisioner.sandbox.sandbox import Sandbox
 from provisioner.stack import rules
 from provisioner.stack.model import Stack
@@ -226,11 +226,8 @@ class Proof:
             except KeyboardInterrupt:
                 process.stop_all()
                 raise
-        imported, unimportable = importing.result()
-        if unimportable and self._runs_without(unimportable):
-            checks[checks.index(imported)] = imports.as_warnings(imported)
         self._failures += audited.failures
-        self._failures += [self.import_failure(*failed) for failed in unimportable.items()]
+        self._failures += [self.import_failure(*failed) for failed in importing.result()[1].items()]
         if any(finding.cause is Cause.FILES_DAMAGED for finding in rules.findings_of(checks)):
             self._failures.insert(0, Failure(Kind.DAMAGED_FILES))
         if entry.compiler and entry.compiler.run_time:
@@ -246,18 +243,6 @@ class Proof:
             remedy = f"Run `provision verify {job.name}` on a GPU machine."
             checks.append(judged("earlier", [error(Cause.KERNEL_FAILED, message, remedy), *failed], ""))
         return checks
-
-    def _runs_without(self, modules: Collection[str]) -> bool:
-        """Whether the project's command works, and none of the project's code names these.
-
-        A compiled package does not count. If it fails to load, it does not suit the stack.
-        """
-        root, installed = self.job.project, inventory.installed(self.job.prefix)
-        owners = (installed.get(self.reader.owner(module) or "") for module in modules)
-        is_pure = all(each and not any(file.path.endswith(".so") for file in each.files()) for each in owners)
-        if not root or not is_pure or self.started.project.run.status not in ("finished", "running"):
-            return False
-        return not mentions_any(root, [module.partition(".")[0] for module in modules])
 
     @cached_property
     def audit(self) -> Audit:

@@ -2,9 +2,8 @@
 
 import ast
 import os
-import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from provisioner.core.files import decode
@@ -43,12 +42,6 @@ def imported_modules(root: Path) -> dict[str, Origin]:
             if module not in STDLIB and (wrapper or not any(module in names for names in nearby)):
                 found.setdefault(module, Origin(str(source), line))
     return dict(sorted(found.items()))
-
-
-def mentions_any(root: Path, modules: Sequence[str]) -> bool:
-    """Any word counts, so that no import is missed: inside a function, under `try`, or by a computed name."""
-    words = re.compile(rf"\b({'|'.join(map(re.escape, modules))})\b".encode())
-    return any(words.search(data) for _, data in program_texts(root, sources_of(root)))
 
 
 def _own_modules(root: Path, sources: list[Path]) -> dict[Path, set[str]]:
