@@ -78,9 +78,13 @@ class LockStages:
                 lacking = self.pip.with_users(lacking, facts.layer)
             facts = replace(facts, unused=frozen_pins.unused(self.planner.project, lacking, facts.catalog))
             stated = [r.name for r in facts.requirements if r.name in failure.packages and r.origin != WITH]
-            if failure.kind is Kind.PIP_CONFLICT and not failure.absent:
-                at_odds = frozen_pins.at_odds(self.planner.project, failure.packages, facts.catalog)
-                facts = replace(facts, at_odds=at_odds if set(stated) == set(failure.packages) else ())
+            if (
+                failure.kind is Kind.PIP_CONFLICT
+                and not failure.absent
+                and set(stated) == set(failure.packages)
+            ):
+                at_odds = frozen_pins.at_odds(self.planner.project, stated, facts.catalog)
+                facts = replace(facts, at_odds=at_odds)
             facts = replace(facts, before_bots=authors_versions(self.planner.project, stated))
             if failure.kind is Kind.PIP_CONFLICT:
                 facts = replace(facts, files=self._releases.files(stated))

@@ -93,14 +93,12 @@ def _note(amendment: Amendment) -> Finding | None:
             return warning(
                 Cause.CHANGED, amendment.reason, "After you edit it, run `provision create` again."
             )
-        case Action.BEFORE_BOT | Action.SAME_RELEASE:
-            return warning(Cause.CHANGED, amendment.reason, "Correct the pin in the dependency file.")
-        case Action.LEAVE_OUT if amendment.values[1:]:  # Only the pin is gone.
-            return warning(Cause.CHANGED, amendment.reason, "Correct the pin in the dependency file.")
-        case Action.LEAVE_OUT:
+        case Action.LEAVE_OUT if not amendment.values[1:]:  # With a second value, only the pin is gone.
             name = amendment.package
             from_url = "" if "::" in name else f", or --with '{name} @ URL'"
             return warning(Cause.CHANGED, amendment.reason, f"If you need it, add --with {name}{from_url}.")
+        case Action.LEAVE_OUT | Action.BEFORE_BOT | Action.SAME_RELEASE:
+            return warning(Cause.CHANGED, amendment.reason, "Correct the pin in the dependency file.")
         case (
             Action.PLAN_FRAMEWORK
             | Action.BOUND

@@ -149,7 +149,7 @@ def take_own_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator
 def take_later_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Some projects delete their old wheels, and leave sources that need their libraries to build."""
     name, summary = failure.package, facts.summary
-    if failure.kind is not Kind.BUILD or not name or failure.versions[name].startswith("file:"):
+    if not _is_build_of_release(failure):
         return
     dates, version = facts.uploads.get(name, {}), failure.versions[name]
     if later := next_with_wheel(dates, version, summary.python, summary.hosts[0].arch):
@@ -163,11 +163,10 @@ def take_later_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
 def take_earlier_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """A retired package often ends with a release that has no wheel and refuses to build."""
     name, summary = failure.package, facts.summary
-    if failure.kind is not Kind.BUILD or not name or "://" in (version := failure.versions[name]):
+    if not _is_build_of_release(failure):
         return
-    if earlier := last_with_wheel(
-        facts.uploads.get(name, {}), version, summary.python, summary.hosts[0].arch
-    ):
+    dates, version = facts.uploads.get(name, {}), failure.versions[name]
+    if earlier := last_with_wheel(dates, version, summary.python, summary.hosts[0].arch):
         reason = f"{name} {version} has no wheel and does not build; {earlier} is the last that has one."
         amendment = Amendment(Action.BOUND, name, (f"<={earlier}",), reason)
         yield on_trial(failure, amendment, *_BEYOND_ONE_PACKAGE)
@@ -210,6 +209,12 @@ def make_room_for_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Ite
         pins = tuple(f"{name}=={version}" for name, version in others.items())
         reason = f"With the planned release, {floor.package} slides far back."
         yield correction(failure, Amendment(Action.PREFER_RELEASE, values=pins, reason=reason))
+
+
+def _is_build_of_release(failure: Failure) -> bool:
+    """A folder or a URL has no other releases, even if the index has a package of its name."""
+    version = failure.versions[failure.package] if failure.kind is Kind.BUILD and failure.package else None
+    return version is not None and not version.startswith("file:") and "://" not in version
 
 
 def _is_worth_a_floor(step: Revision) -> bool:
