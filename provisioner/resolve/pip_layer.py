@@ -35,6 +35,8 @@ from provisioner.tools.uv import Question, Where
 
 _SLIDE = datetime.timedelta(days=365)
 """A direct dependency this much older than it could be has slid, and was not merely held back."""
+_BOTH = re.compile(r"(you require\s+\S+\s+and\s+)(?=\S+,\s)")
+"""uv's "you require a==1 and b==2, we can conclude" speaks of two lines."""
 
 
 class PipLayer(Struct, frozen=True):
@@ -131,7 +133,7 @@ class PipSolver:
             message = re.sub(
                 r"you require ([\w.-]+)",
                 lambda found: f"{origins.get(found[1], 'the plan')} requires {found[1]}",
-                first.message.replace("your requirements", "the requirements"),
+                _BOTH.sub(r"\1you require ", first.message).replace("your requirements", "the requirements"),
             )
             conflict.args, conflict.failure = (message,), replace(conflict.failure, message=message)
             conflict.findings = (replace(first, message=message), *rest)

@@ -104,7 +104,7 @@ def test_a_conflict_names_who_requires_what(provision):
     tiny_wheel(provision.folder / "wheels", "provision_test_user", "1", requires=["six<1.15"])
     project = provision.project(f"-f {provision.folder / 'wheels'}\nprovision_test_user\nsix==1.16.0\n")
     said = provision("lock", *SMALL, cwd=project, status=4).stderr
-    assert "requirements.txt:3 requires six==1.16.0" in said or "requirements.txt:2 requires" in said
+    assert "requirements.txt:3 requires six==1.16.0" in said and "requirements.txt:2 requires" in said
     assert "you require" not in said
 
 
