@@ -12,6 +12,7 @@ from provisioner.core.failures import Kind
 from provisioner.core.settings import load_settings
 from provisioner.probe import names
 from provisioner.probe.observer import Observer
+from provisioner.project.code.entries import Entry
 from provisioner.sandbox.sandbox import Watch
 from provisioner.tools import process
 from provisioner.verify.probe_process import Interpreter, probe
@@ -613,3 +614,11 @@ def test_an_import_check_notes_the_library_that_ctypes_did_not_find(tmp_path):
     reader = FailureReader(Path(sys.prefix), None, Context(load_settings()).catalog)
     failure = reader.of_probe(failures.Test("import", "sound"), answer)
     assert (failure.kind, failure.name) == (Kind.MISSING_LIBRARY, "libabsent.so")
+
+
+@pytest.mark.parametrize(("part", "missing"), [("models", ["docutils"]), ("tests", [])])
+def test_what_a_subpackage_needs_through_a_dependency_is_found(start, monkeypatch, part, missing):
+    package = Entry("mine", "package", "mine", essential=True)
+    monkeypatch.setattr(starter_module, "find_entries", lambda *_: [package])
+    files = {"mine/__init__.py": "", f"mine/{part}/__init__.py": "from pygments.sphinxext import setup"}
+    assert [each.name for each in start(files).failures if each.latent] == missing

@@ -45,7 +45,7 @@ _SIDE_WORK = re.compile(r"download|prepar|preprocess|convert|setup|install|plot|
 _ASKS_FOR_HELP = re.compile(r"\s(-h|--help\w*|--version)(\s|$)")
 _NOT_ENTRIES = re.compile(r"setup|conftest|noxfile|hubconf|versioneer|_.*|test_.*|.*_test")
 _DEPENDENCY_FILE = re.compile(r"requirements.*\.txt|.*env.*\.ya?ml|setup\.py|pyproject\.toml")
-_SIDE_FOLDERS = re.compile(
+SIDE_FOLDERS = re.compile(
     r"tests?|docs?|examples?|scripts?|tools?|benchmarks?|configs?|notebooks?|demos?|apps?"
 )
 
@@ -172,7 +172,7 @@ def _of_parts(root: Path, console_scripts: Mapping[str, str]) -> Iterator[Entry]
         word for readme in readmes(listing(root)[0]) for word in re.findall(r"[\w-]+", page_text(readme))
     }
     for part in listing(root)[1]:
-        if part.name not in named or _SIDE_FOLDERS.fullmatch(part.name.lower()):
+        if part.name not in named or SIDE_FOLDERS.fullmatch(part.name.lower()):
             continue
         if not any(_DEPENDENCY_FILE.fullmatch(file.name) for file in listing(part, 500)[0]):
             for readme in readmes(listing(part)[0]):
@@ -208,7 +208,7 @@ def _packages(folder: Path, name: str, *, essential: bool) -> Iterator[Entry]:
     inner = [path for base in (folder, folder / "src") for path in listing(base)[1]]
     names = [path.name for path in inner if path.name.isidentifier() and os.path.isfile(path / "__init__.py")]
     own = [each for each in names if versions.canonical(each) == name]
-    chosen = own or [each for each in names if not _SIDE_FOLDERS.fullmatch(each.lower())]
+    chosen = own or [each for each in names if not SIDE_FOLDERS.fullmatch(each.lower())]
     return (Entry(each, "package", each, essential=essential and len(chosen) == 1) for each in chosen)
 
 

@@ -304,13 +304,13 @@ class Starter:
 
     def _uses(self, entries: Sequence[Entry]) -> list[Use]:
         """A run shows which modules of the project's package matter. Without one, any of them may."""
-        catalog, further, examples = self.context.catalog, [*self._of_other_scripts], []
+        catalog, further, examples, parts = self.context.catalog, [*self._of_other_scripts], [], []
         if not any(test.kind == "run" for test in self.entries):
             further += undeclared.of_package(self.root, entries)
-            examples = self._of_examples
+            examples, parts = self._of_examples, list(undeclared.of_subpackages(self.root, entries))
         further = [*undeclared.outside_extras(further, self._own_packages(), catalog), *examples]
         wanted = undeclared.worth_adding(further, self.reader.owner, catalog)
-        return [*uses_of(self.root, entries), *wanted]
+        return [*uses_of(self.root, entries), *wanted, *parts]
 
     @cached_property
     def _of_other_scripts(self) -> list[Use]:

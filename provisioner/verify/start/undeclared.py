@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.metadata import PathDistribution
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from provisioner.catalog.catalog import Catalog
 from provisioner.core import versions
 from provisioner.envs.inventory import Package
-from provisioner.project.code.entries import Entry, root_scripts
+from provisioner.project.code.entries import SIDE_FOLDERS, Entry, root_scripts
 from provisioner.project.code.imports import imported_modules
 from provisioner.project.code.uses import Use, uses_of
 from provisioner.project.layout import listing
@@ -17,11 +19,22 @@ from provisioner.project.layout import listing
 
 def of_package(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
     """`import mine` often loads none of the modules that do the work, so it shows little."""
-    names = (entry.target for entry in entries if entry.essential)
-    for folder in (base / name for name in names for base in (root, root / "src")):
+    for folder in _package_folders(root, entries):
         for module, origin in imported_modules(folder).items():
             file = str((folder / origin.file).relative_to(root))
             yield Use("import", module, file, origin.line or 0, certain=True)
+
+
+def of_subpackages(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
+    """The parts of other packages that they import. A part may need more than its package requires."""
+    names = [
+        f"{folder.name}.{part.name}"
+        for folder in _package_folders(root, entries)
+        for part in listing(folder)[1]
+        if part.name.isidentifier() and not SIDE_FOLDERS.fullmatch(part.name)
+    ]
+    uses = uses_of(root, [Entry(name, "package", name) for name in names], only_direct=True)
+    return (replace(use, kind="name") for use in uses if use.kind == "import" and use.certain)
 
 
 def of_other_scripts(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
@@ -57,3 +70,7 @@ def worth_adding(uses: Iterable[Use], has_module: Callable[[str], object], catal
 
 def _package_of(use: Use, catalog: Catalog) -> str:
     return versions.canonical(catalog.packages.provider(use.text.partition(".")[0]) or "")
+
+
+def _package_folders(root: Path, entries: Sequence[Entry]) -> list[Path]:
+    return [base / entry.target for entry in entries if entry.essential for base in (root, root / "src")]
