@@ -41,7 +41,7 @@ _PLACEHOLDER = re.compile(
 _NO_COMMAND = re.compile(r"\s-m\s+\S+\.py\b|[A-Za-z]\.$")
 """`python -m train.py` cannot run, and a line that ends in a full stop is a sentence."""
 _MAIN_WORK = re.compile(r"train|main|infer|generate|run")
-_SIDE_WORK = re.compile(r"download|prepar|preprocess|convert|setup|install|plot|visuali[sz]")
+_SIDE_WORK = re.compile(r"download|prepar|preprocess|convert|export|setup|install|plot|visuali[sz]")
 _ASKS_FOR_HELP = re.compile(r"\s(-h|--help\w*|--version)(\s|$)")
 _NOT_ENTRIES = re.compile(r"setup|conftest|noxfile|hubconf|versioneer|_.*|test_.*|.*_test")
 _DEPENDENCY_FILE = re.compile(r"requirements.*\.txt|.*env.*\.ya?ml|setup\.py|pyproject\.toml")
@@ -228,8 +228,9 @@ def _commands(root: Path, commands: Sequence[Command], console_scripts: Mapping[
             start, entry = 0, Entry(module, "package", module)
         if not entry:
             continue
-        settings = [*command.shell.settings, *(word for _, word in exports)]
-        path = tuple(dict.fromkeys(part for setting in settings for part in _search_path(setting)))
+        settings = [(entry.folder, word) for word in command.shell.settings]
+        settings += [(export.folders[0], word) for export, word in exports]
+        path = tuple(dict.fromkeys(part for each in settings for part in _search_path(*each, entry.folder)))
         nearby = [word for export, word in exports if _are_together(export, command)]
         line = None if start else _command_line(command, nearby, entry.folder)
         if line and is_direct and not os.access(root / entry.target, os.X_OK):  # The docs say to chmod it.
@@ -290,9 +291,10 @@ def _command_line(command: Command, exports: Sequence[str], folder: str) -> str 
     return line if folder == "." else f"cd {shlex.quote(folder)} && {line}"
 
 
-def _search_path(setting: str) -> Iterator[str]:
+def _search_path(set_in: str, setting: str, run_in: str) -> Iterator[str]:
+    """`$PWD` is the folder in which the variable is set. A relative path starts where Python is run."""
     name, _, value = setting.partition("=")
     for part in re.sub("[\"']", "", value).split(":") if name == "PYTHONPATH" else ():
-        part = re.sub(r"^(\$\(pwd\)|\$\{?PWD\}?)", ".", part)
+        part, is_absolute = re.subn(r"^(\$\(pwd\)|`pwd`|\$\{?PWD\}?)", ".", part)
         if part and "$" not in part and not part.startswith(("/", "~")):
-            yield os.path.normpath(part)
+            yield os.path.normpath(os.path.join(set_in if is_absolute else run_in, part))

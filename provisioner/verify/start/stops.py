@@ -18,6 +18,7 @@ _OF_A_PROGRAM = re.compile(r"(?m)^(?:wget|curl|fatal|stty): .*")
 """Code that starts wget, curl, git or stty seldom looks at how it ended."""
 _OF_AN_EMPTY_COUNT = ("IndexError", "ZeroDivisionError")
 """What code gets that takes the first of no GPUs, or divides its batch among them."""
+_FUNCTION = re.compile(r'", line \d+, in (\w+)')
 _KILLED = (-9, 128 + 9)
 _PLACEHOLDER = re.compile(r"(?<=[\s=])(?:[A-Z]|[A-Z]+(?:_[A-Z]+)+)(?!\S)")
 """An argument such as N or NUM_GPUS. It may be a real value, so it counts only if the error quotes it."""
@@ -44,7 +45,7 @@ def need_of(
             return f"{need}: {where}"
     if failure.kind is Kind.MISSING_LIBRARY or failure.crashed:
         return None
-    if not gpu and _is_projects(failure) and _speaks_of_gpus(failure, root):
+    if not gpu and _speaks_of_gpus(failure, done, root):
         return f"a GPU: {where}"
     if not failure.frames and (done.status == 2 or "usage:" in done.stderr.lower() + done.stdout.lower()):
         return f"arguments: {where}"
@@ -103,11 +104,14 @@ def _is_fault(failure: Failure, facts: StartFacts) -> bool:
     return failure.kind in _ABSENT or any(re.search(sign, failure.message) for sign in facts.drift)
 
 
-def _speaks_of_gpus(failure: Failure, root: Path) -> bool:
-    """The project refuses to go on in its own words, or counts its GPUs and finds none."""
-    line = _line(root, *failure.frames[-1])
-    is_meant = line.startswith(("raise ", "assert ")) or failure.name in _OF_AN_EMPTY_COUNT
-    return is_meant and bool(re.search("(?i)cuda|gpu", f"{line} {failure.exception}"))
+def _speaks_of_gpus(failure: Failure, done: SandboxRun, root: Path) -> bool:
+    """The project refuses to go on in its own words, or some function counts the GPUs and finds none."""
+    line = _line(root, *failure.frames[-1]) if _is_projects(failure) else ""
+    if failure.name in _OF_AN_EMPTY_COUNT:
+        words = [line, *_FUNCTION.findall(done.notes.trace or done.stderr)[-1:]]
+    else:
+        words = [line, failure.exception] if line.startswith(("raise ", "assert ")) else []
+    return bool(re.search("(?i)cuda|gpu", " ".join(words)))
 
 
 def _own_line(failure: Failure, root: Path) -> str:

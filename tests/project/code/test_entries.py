@@ -104,10 +104,17 @@ def test_what_a_readme_does_not_run(tmp_path, text):
     assert [entry.name for entry in found] == ["a.py"]
 
 
-def test_a_command_keeps_its_folder_and_its_path(tmp_path):
-    readme = "export PYTHONPATH=$PWD:$PYTHONPATH\ncd tools\nPYTHONPATH=src python fit.py\n"
-    (entry,) = entries(tmp_path, {"README.md": readme, "tools/fit.py": ""})
-    assert (entry.folder, entry.path) == ("tools", ("src", "."))
+@pytest.mark.parametrize(
+    ("readme", "path"),
+    [
+        ("export PYTHONPATH=$PWD:$PYTHONPATH\ncd tools\nPYTHONPATH=src python fit.py\n", ("tools/src", ".")),
+        ('cd tools\nexport PYTHONPATH="../lib:${PYTHONPATH}"\npython fit.py\n', ("lib",)),
+        ("cd tools\nexport PYTHONPATH=$PWD/lib\npython fit.py\n", ("tools/lib",)),
+    ],
+)
+def test_a_command_keeps_its_folder_and_its_path(tmp_path, readme, path):
+    (entry,) = entries(tmp_path, {"README.md": f"```\n{readme}```\n", "tools/fit.py": ""})
+    assert (entry.folder, entry.path) == ("tools", path)
 
 
 def test_code_blocks_give_their_unconditional_imports(tmp_path):
@@ -179,3 +186,9 @@ def test_a_readme_with_no_command_may_send_its_reader_to_a_subfolder(tmp_path, m
     }
     run = run_of(entries(tmp_path, files | more))
     assert (run and run.command) == command
+
+
+def test_a_command_that_exports_a_model_is_not_the_run(tmp_path):
+    readme = "```\npython export_onnx.py\npython fit.py\n```\n"
+    found = entries(tmp_path, {"README.md": readme, "export_onnx.py": "", "fit.py": ""})
+    assert run_of(found).command == "python fit.py"
