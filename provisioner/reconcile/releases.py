@@ -180,11 +180,10 @@ class ReleaseTrials:
             return []
         bounds = []
         if table := self._large(name):
-            # Code that did not run is worth gigabytes only if it may predate the framework's rewrite.
-            is_worth_it = not failure.latent or (table.rewritten_in and not failure.conditional)
-            if not is_worth_it or not _lacks_name(failure, name):
+            # Code that may never run is not worth gigabytes.
+            if failure.conditional or not _lacks_name(failure, name):
                 return []
-            bounds += [f"<{table.rewritten_in}"] if failure.latent else []
+            bounds += [f"<{table.rewritten_in}"] if failure.latent and table.rewritten_in else []
         pages = (
             *(index.page_of(url, name) for url in (self.context.uv.index_url, *where.indexes)),
             *where.find_links,

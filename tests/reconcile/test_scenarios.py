@@ -8,6 +8,7 @@ from provisioner.core.errors import ProvisionError
 from provisioner.lock.amendments import Action
 from provisioner.reconcile import repairs
 from provisioner.reconcile.repairs import REPAIRS
+from provisioner.tools import index
 from tests.reconcile import scripted
 
 CASES = tomli.loads(Path(__file__).with_name("scenarios.toml").read_text())
@@ -194,3 +195,19 @@ def test_a_trial_of_another_date_does_not_ask_conda_again_for_what_moved_to_pip(
     (stack,) = scripted.run(case, tmp_path, monkeypatch, tools)[0].stacks
     assert stack.versions["b"] == "2"
     assert len([each for each in tools.questions if each.startswith("[") and "'a" in each]) == 1
+
+
+@pytest.mark.parametrize(("conditional", "made"), [(False, ["torch"]), (True, [])])
+def test_torch_moves_for_a_name_that_the_code_is_sure_to_use(tmp_path, monkeypatch, conditional, made):
+    lacking = {"kind": "MISSING_NAME", "name": "torch.new", "packages": ["torch"], "latent": True}
+    case = {
+        "files": {"requirements.txt": "torch"},
+        "uploads": {
+            "torch-2.3.0-py3-none-any.whl": datetime.date(2024, 4, 24),
+            "torch-2.4.0-py3-none-any.whl": datetime.date(2024, 7, 24),
+        },
+        "probe": [{"unless": ["'torch': '2.4"], "gives": lacking | {"conditional": conditional}}],
+    }
+    monkeypatch.setattr(index, "mentions", lambda wheel, _: "2.4.0" in wheel.filename)
+    lock, _ = scripted.run(case, tmp_path, monkeypatch)
+    assert [each.package for each in lock.stacks[0].entry.amendments] == made

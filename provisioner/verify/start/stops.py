@@ -80,6 +80,11 @@ def fails_on_help(failure: Failure, done: SandboxRun, root: Path, facts: StartFa
     )
 
 
+def only_gave_help(done: SandboxRun) -> bool:
+    """A program with subcommands may print its help if it is given none, and exit with status 0."""
+    return done.stdout.lstrip().lower().startswith("usage: ")
+
+
 def is_sketch(entry: Entry, failure: Failure, facts: StartFacts) -> bool:
     """Examples leave things to their reader, and go stale. After their imports, only a sure fault counts."""
     if not entry.example or not failure.frames or failure.frames[0][1] <= len(entry.target.splitlines()):
