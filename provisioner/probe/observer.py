@@ -23,6 +23,7 @@ class Observer:
     def __init__(self, folder: str, prefix: str, steps: int, frameworks: list[str]) -> None:
         """`folder` takes the notes. With `steps`, the command is stopped after that many optimizer steps."""
         self.folder, self.prefix, self.steps, self.frameworks = folder, prefix + os.sep, steps, frameworks
+        self.start = os.getcwd()
         self.importing: list[str] = []
         self.reads: list[tuple[str, str]] = []
         self.made: list[str] = []
@@ -238,6 +239,10 @@ class Observer:
             import traceback
 
             trace = "".join(traceback.format_exception(type(failure), failure, frames))
+            # Before 3.9, a script has the path that it was started by, from whichever folder that was.
+            for script in sys.argv[:1]:
+                whole = os.path.normpath(os.path.join(self.start, script))
+                trace = trace.replace(f'File "{script}"', f'File "{whole}"')
             self.note(trace=trace, suspects=_suspects(failure, frames) if frames else [])
         self.note(missed=missed, libraries=self.libraries, unfound=list(self.unfound))
 

@@ -626,3 +626,19 @@ def test_what_a_subpackage_needs_through_a_dependency_is_found(start, monkeypatc
     monkeypatch.setattr(starter_module, "find_entries", lambda *_: [package])
     files = {"mine/__init__.py": "", f"mine/{part}/__init__.py": "from pygments.sphinxext import setup"}
     assert [each.name for each in start(files).failures if each.latent] == missing
+
+
+def test_a_module_of_the_project_hides_an_installed_one_of_its_name(start):
+    files = {"yaml/__init__.py": "", "yaml/own.py": "def save(): pass", "README.md": "    python a/fit.py"}
+    files["a/fit.py"] = "import sys\nsys.path.insert(0, '.')\nfrom yaml.own import save\nsave()\nopen('data')"
+    assert [each.name for each in start(files).failures if each.latent] == []
+
+
+def test_a_script_with_a_relative_name_gets_its_whole_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["fit.py"])
+    try:
+        exec(compile("1 / 0", "fit.py", "exec"))
+    except ZeroDivisionError as failure:
+        Observer(str(tmp_path), sys.prefix, 0, []).note_ending(failure)
+    assert f'File "{tmp_path}/fit.py"' in (tmp_path / "notes").read_text()

@@ -279,6 +279,7 @@ def _command_line(command: Command, exports: Sequence[str], folder: str) -> str 
         lambda run: f"python {run[1]}" if run[1] else "",
         command.shell.text,
     )
+    text = re.sub(r"^python3\.\d+(?=\s)", "python", text)  # Any other would be the machine's.
     # provision decides which GPUs the command may take.
     settings = (
         word for word in (*exports, *command.shell.settings) if not word.startswith("CUDA_VISIBLE_DEVICES=")

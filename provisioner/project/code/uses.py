@@ -63,6 +63,8 @@ class _Walk:
         self.entered: dict[object, bool] = {}
         self.defined: dict[str, list[_Scope]] = {}
         self.mentioned: dict[str, bool] = {}
+        self.own: set[str] = set()
+        """The project's modules. They hide an installed one of the same name, such as a stray `utils`."""
         self.patched: set[str] = set()
         """Some projects put a removed name back: `np.float = float`."""
 
@@ -82,8 +84,11 @@ class _Walk:
                     self._visit(child, scope, certain)
             except RecursionError:
                 continue
+        names = ((use, use.text.partition("(")[0].split(".")) for use in self.found)
         return [
-            use for use in self.found if self.patched.isdisjoint(use.text.partition("(")[0].split(".")[1:])
+            use
+            for use, (top, *inner) in names
+            if self.patched.isdisjoint(inner) and not (use.kind == "name" and top in self.own)
         ]
 
     def _enter(self, scope: _Scope, certain: bool) -> None:
@@ -112,6 +117,7 @@ class _Walk:
                 if os.path.isfile(file):
                     self._enter_file(file, certain)
             place = place / part
+        self.own |= {parts[0]} if place and path is self.path else set()
         return place is not None
 
     def _mention(self, name: str, certain: bool) -> None:

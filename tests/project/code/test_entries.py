@@ -51,6 +51,7 @@ def test_what_a_readme_runs(tmp_path, line, kind, target):
         ("```\nexport A='x y'\nN=4\npython train.py -n $N\n```", "A='x y' python train.py -n 4"),
         ("```\nexport A=1\n```\nLater:\n```\npython train.py\n```", "python train.py"),
         ("PYTHONPATH=$PWD python train.py", "PYTHONPATH=$PWD python train.py"),
+        ("python3.6 train.py", "python train.py"),
         ("cd tools && python -m fit", "cd tools && python -m fit"),
         ("python train.py <DIR>\npython train.py data", "python train.py data"),
         ("Usage: python train.py -i infile", None),
