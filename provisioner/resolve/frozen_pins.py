@@ -1,6 +1,6 @@
 """The lines of a `pip freeze` that the project does not use."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.core import versions
@@ -14,7 +14,7 @@ _LEAST_LINES = 30
 
 def unused(project: Project, names: Sequence[str], catalog: Catalog) -> tuple[PipRequirement, ...]:
     """Of these packages, the pins that stand in a freeze and that the project's code does not import."""
-    pins = [r for r in project.requirements if r.name in names and _is_frozen(r, project)]
+    pins = [r for r in _frozen(project) if r.name in names]
     modules = imported_modules(project.root) if pins else {}
     return tuple(
         pin
@@ -31,7 +31,8 @@ def at_odds(project: Project, names: Sequence[str], catalog: Catalog) -> tuple[P
     return unused(project, names, catalog) if is_inside else ()
 
 
-def _is_frozen(pin: PipRequirement, project: Project) -> bool:
-    lines = [r for r in project.requirements if r.origin.file == pin.origin.file and not (r.url or r.path)]
-    exact = [r for r in lines if versions.exact(r.specifier)]
-    return pin in exact and len(exact) >= max(_LEAST_LINES, 0.9 * len(lines))
+def _frozen(project: Project) -> Iterator[PipRequirement]:
+    for file in dict.fromkeys(r.origin.file for r in project.requirements):
+        lines = [r for r in project.requirements if r.origin.file == file and not (r.url or r.path)]
+        exact = [r for r in lines if versions.exact(r.specifier)]
+        yield from exact if len(exact) >= max(_LEAST_LINES, 0.9 * len(lines)) else ()

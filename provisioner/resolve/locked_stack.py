@@ -18,6 +18,7 @@ from provisioner.lock.model import LocalPackage, LockedStack, PipPackage, StackE
 from provisioner.lock.repair_news import REPAIRS
 from provisioner.project.model import Project
 from provisioner.request.model import Request
+from provisioner.resolve import frozen_pins
 from provisioner.resolve.conda_layer import CondaLayer, CondaSolver
 from provisioner.resolve.pip_layer import PipLayer, PipSolver
 from provisioner.stack.plan import Plan
@@ -42,8 +43,10 @@ def locked_stack(
         remedy = "Whoever builds this lock needs their index in the configuration of pip or uv."
         pip.context.tell(info(Cause.CHANGED, message, remedy))
     # A `pip freeze` lists everything that its author had. Only packages that a person asked for must import.
+    names = [r.name for r in answer.requirements]
+    unused = {pin.origin for pin in frozen_pins.unused(pip.project, names, pip.context.catalog)}
     asked = {
-        r.name: r.firm or not versions.exact(r.specifier)
+        r.name: (r.firm and r.origin not in unused) or not versions.exact(r.specifier)
         for r in answer.requirements
         if r.name and (not r.path or r.path.endswith(".whl"))
     }

@@ -67,7 +67,7 @@ def check_imports(
             advice = (
                 native().remedy(alone["error"])
                 or python_advice(alone["error"])
-                or remedy
+                or (remedy if name in required else "")
                 or (f"{known.message} {known.remedy}" if known else "")
             )
             findings.append(

@@ -211,3 +211,10 @@ def test_torch_moves_for_a_name_that_the_code_is_sure_to_use(tmp_path, monkeypat
     monkeypatch.setattr(index, "mentions", lambda wheel, _: "2.4.0" in wheel.filename)
     lock, _ = scripted.run(case, tmp_path, monkeypatch)
     assert [each.package for each in lock.stacks[0].entry.amendments] == made
+
+
+@pytest.mark.parametrize(("lines", "direct"), [(30, ("p1",)), (2, ("p0", "p1"))])
+def test_of_a_freeze_only_what_the_project_imports_must_import(tmp_path, monkeypatch, lines, direct):
+    files = {"requirements.txt": "".join(f"p{n}==1\n" for n in range(lines)), "main.py": "import p1"}
+    entry = scripted.run({"files": files}, tmp_path, monkeypatch)[0].stacks[0].entry
+    assert (entry.direct, len(entry.listed)) == (direct, lines - len(direct))
