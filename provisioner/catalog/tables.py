@@ -305,6 +305,7 @@ class Conda(Table, frozen=True):
     follows_framework: tuple[str, ...]
     system: tuple[str, ...]
     not_system: tuple[str, ...]
+    blas: tuple[str, ...]
     linked_late: tuple[str, ...]
     not_from_pypi: tuple[str, ...]
     replaced_channels: tuple[str, ...]
@@ -316,6 +317,9 @@ class Conda(Table, frozen=True):
 
     def is_cuda(self, name: str) -> bool:
         return matches(name, self.cuda) and name not in self.not_cuda
+
+    def is_blas(self, name: str) -> bool:
+        return matches(name, self.blas)
 
     def is_linked_late(self, name: str) -> bool:
         return matches(name, self.linked_late)

@@ -6,6 +6,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from provisioner.catalog.catalog import Catalog
 from provisioner.context import Context
 from provisioner.core import sources, versions
 from provisioner.core.causes import Cause
@@ -36,6 +37,13 @@ def ease_of(attempt: Attempt) -> int:
 def in_conda(name: str) -> str:
     """As --with names a conda package."""
     return f"conda-forge::{name}"
+
+
+def is_dispensable(requirement: CondaRequirement, catalog: Catalog) -> bool:
+    """Once the Python packages come from PyPI, nothing uses the BLAS that the project pinned for them."""
+    return not requirement.firm or (
+        catalog.conda.is_blas(requirement.name) and requirement.origin != specs.WITH
+    )
 
 
 class CondaLayer(Struct, frozen=True):
@@ -80,8 +88,11 @@ class CondaSolver:
         movable = [r for r in self.wanted if self.can_move(r) and r.origin != specs.WITH]
         lacking = [r for r in movable if not self.offers.fitting(r.name, r.version)]
         moved = [r for r in movable if r in lacking or r.name in named or ease >= _ALL_TO_PIP]
-        gone = {each.package for each in attempt.made(Action.LEAVE_OUT)}
-        staying = [r for r in self.wanted if r not in moved and (r.firm or in_conda(r.name) not in gone)]
+        left = {each.package for each in attempt.made(Action.LEAVE_OUT)}
+        gone = [
+            r for r in self.wanted if in_conda(r.name) in left and is_dispensable(r, self.context.catalog)
+        ]
+        staying = [r for r in self.wanted if r not in moved and r not in gone]
         staying += self.from_repairs(attempt)
         from_nvidia = [spec for spec in self.plan.conda_stack if spec.startswith(f"{sources.NVIDIA}/")]
         listed = [

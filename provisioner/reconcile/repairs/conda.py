@@ -10,10 +10,9 @@ from provisioner.reconcile.candidates import (
     Candidate,
     correction,
     on_trial,
-    together,
 )
-from provisioner.resolve.attempt import Attempt
-from provisioner.resolve.conda_layer import EASES, ease_of, in_conda
+from provisioner.resolve.attempt import Attempt, Revision
+from provisioner.resolve.conda_layer import EASES, ease_of, in_conda, is_dispensable
 from provisioner.resolve.facts import Facts
 
 _ALL_ELSE_STAYS = (*LOOSER_CONDA, *ANOTHER_PLAN, Action.PREFER_PYTHON)
@@ -44,9 +43,9 @@ def leave_out_of_dump(attempt: Attempt, failure: Failure, facts: Facts) -> Itera
     left = [
         Amendment(Action.LEAVE_OUT, in_conda(r.name), reason=f"Left out {r.name} ({r.origin}): {why}.")
         for r in facts.plan.conda
-        if not r.firm and r.name in failure.packages
+        if r.name in failure.packages and is_dispensable(r, facts.catalog)
     ]
-    yield from [together(failure, left)] if left else ()
+    yield from [Candidate(tuple(Revision(each, failure) for each in left))] if left else ()
 
 
 def move_to_pip(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
