@@ -642,3 +642,10 @@ def test_a_script_with_a_relative_name_gets_its_whole_path(tmp_path, monkeypatch
     except ZeroDivisionError as failure:
         Observer(str(tmp_path), sys.prefix, 0, []).note_ending(failure)
     assert f'File "{tmp_path}/fit.py"' in (tmp_path / "notes").read_text()
+
+
+@pytest.mark.parametrize(
+    ("said", "status"), [("sets/train has no image", "stopped"), ("/usr/lib is too old", "failed")]
+)
+def test_refusing_a_folder_that_holds_only_a_readme_is_a_stop(run, said, status):
+    assert run(f"assert [], {said!r}", {"sets/train/README.md": ""}).project.run.status == status

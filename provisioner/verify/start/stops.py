@@ -53,6 +53,8 @@ def need_of(
         return f"arguments: {where}"
     if failure.exception.startswith(IMPORT_ERRORS):
         return None
+    if _speaks_of_a_folder(failure, root):
+        return f"data: {where}"
     for line, need in itertools.product(_OF_A_PROGRAM.findall(done.stderr), ("the network", "a terminal")):
         if any(sign in line for sign in facts.needs[need]):
             return f"{need}: {conceal(line)[:200]}, and then came {where}"
@@ -117,6 +119,15 @@ def _speaks_of_gpus(failure: Failure, done: SandboxRun, root: Path) -> bool:
     else:
         words = [line, failure.exception] if line.startswith(("raise ", "assert ")) else []
     return bool(re.search("(?i)cuda|gpu", " ".join(words)))
+
+
+def _speaks_of_a_folder(failure: Failure, root: Path) -> bool:
+    """A folder for data often holds only a README, and the project then refuses it in its own words."""
+    is_meant = _is_projects(failure) and _line(root, *failure.frames[-1]).startswith(("raise ", "assert "))
+    paths = re.findall(r"[\w.-]*/[\w./-]*\w", failure.message.rpartition(" (")[0])
+    return is_meant and any(
+        (root / path).is_relative_to(root) and os.path.isdir(root / path) for path in paths
+    )
 
 
 def _own_line(failure: Failure, root: Path) -> str:
