@@ -46,7 +46,7 @@ class Offers:
         # Conda splits some packages into a library and its bindings, and the plain name brings both.
         bindings = {f"{name}-python", f"py-{name}"}
         python = (
-            not offered
+            (not offered and not table.is_blas(name))
             or name in table.pypi_names
             or any(record.is_python or record.needs & bindings for record in offered)
         )

@@ -218,3 +218,13 @@ def test_of_a_freeze_only_what_the_project_imports_must_import(tmp_path, monkeyp
     files = {"requirements.txt": "".join(f"p{n}==1\n" for n in range(lines)), "main.py": "import p1"}
     entry = scripted.run({"files": files}, tmp_path, monkeypatch)[0].stacks[0].entry
     assert (entry.direct, len(entry.listed)) == (direct, lines - len(direct))
+
+
+def test_nothing_is_built_for_the_sake_of_another_packages_floor(tmp_path, monkeypatch):
+    fails = {"kind": "BUILD", "packages": ["b"], "versions": {"b": "1"}, "modules": ["numpy"]}
+    case = CASES["add_floor"] | {
+        "pip": [{"when": ["a>=3"], "fails": fails}, {"gives": {"a": "1 2019-01-01"}}]
+    }
+    tools = scripted.Tools(case)
+    assert not scripted.run(case, tmp_path, monkeypatch, tools)[0].stacks[0].entry.amendments
+    assert sum("a>=3" in question for question in tools.questions) == 1

@@ -1,6 +1,7 @@
 """Repairs of the pip layer."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from provisioner.core import versions
 from provisioner.core.failures import Failure, Kind, Stage
@@ -163,7 +164,7 @@ def take_later_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
 def take_earlier_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """A retired package often ends with a release that has no wheel and refuses to build."""
     name, summary = failure.package, facts.summary
-    if not _is_build_of_release(failure):
+    if not _is_build_of_release(failure) or any(each.package == name for each in attempt.made(Action.BOUND)):
         return
     dates, version = facts.uploads.get(name, {}), failure.versions[name]
     if earlier := last_with_wheel(dates, version, summary.python, summary.hosts[0].arch):
@@ -195,7 +196,7 @@ def add_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Cand
     for name in failure.packages if failure.kind is Kind.SLID_BACK else ():
         floor = failure.versions[name]
         amendment = Amendment(Action.FLOOR, name, (floor,), f"{name} slid far back; holding {name}{floor}.")
-        yield Candidate((Revision(amendment, failure),), _is_worth_a_floor)
+        yield Candidate((Revision(amendment, failure),), partial(_is_worth_a_floor, name))
 
 
 def make_room_for_floor(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
@@ -217,8 +218,13 @@ def _is_build_of_release(failure: Failure) -> bool:
     return version is not None and not version.startswith("file:") and "://" not in version
 
 
-def _is_worth_a_floor(step: Revision) -> bool:
-    """The project resolves without the floor, so a conflict may cost no more than a patch release."""
+def _is_worth_a_floor(name: str, step: Revision) -> bool:
+    """The project resolves without the floor, so a conflict may cost no more than a patch release.
+
+    If another package now fails to build, the floor has sent the resolver back through its old releases.
+    """
+    if step.failure and step.failure.kind is Kind.BUILD and step.failure.package != name:
+        return False
     if step.failure and step.failure.kind in (Kind.PIP_CONFLICT, Kind.RESOLVES_ALONE):
         return step.amendment.action in _FOR_A_FLOOR
     concessions = (
