@@ -10,6 +10,7 @@ from provisioner.core.causes import Cause
 from provisioner.core.failures import MENDABLE, Failure, Kind, Test
 from provisioner.core.findings import Finding, listed, warning
 from provisioner.lock.amendments import Action, Amendment
+from provisioner.lock.model import LockedStack
 from provisioner.reconcile import progress
 from provisioner.reconcile.bisection import TrialResult, nearest_passing
 from provisioner.reconcile.budget import Budget
@@ -99,7 +100,7 @@ class ReleaseTrials:
             if version not in results and not self.budget.is_spent:
                 release = by_version[version]
                 with self.context.step(f"Trying {name} {version} against {failure.name} ({self.budget})"):
-                    results[version] = self._try(failure, name, release, candidate_for, trial)
+                    results[version] = self._try(failure, facts, name, release, candidate_for, trial)
             return results.get(version, (TrialResult.UNUSABLE, ""))[0]
 
         older = [version for version in reversed(by_version) if versions.older(version, now)]
@@ -120,6 +121,7 @@ class ReleaseTrials:
     def _try(
         self,
         failure: Failure,
+        facts: Facts,
         name: str,
         release: TrialRelease,
         candidate_for: Callable[[TrialRelease], Candidate],
@@ -135,7 +137,8 @@ class ReleaseTrials:
         # Looking a name up is much quicker than starting the project.
         test = Test("name", failure.name) if _lacks_name(failure, name) else failure.test
         assert test is not None
-        if not (tried := trial(candidate := candidate_for(release), test)):
+        tried = trial(candidate := candidate_for(release), test)
+        if not tried or _evades_a_bound(facts, name, release, tried[0]):
             return TrialResult.UNUSABLE, ""
         got = specs.without_local(tried[0].versions.get(name, release.version))
         self._tried.setdefault((failure.symptom, name), set()).add(got)
@@ -146,7 +149,7 @@ class ReleaseTrials:
         if other := next(new, None):
             along.append(other)
             if candidate_for(release).key != candidate.key:
-                return self._try(failure, name, release, candidate_for, trial)
+                return self._try(failure, facts, name, release, candidate_for, trial)
         return result, got
 
     def _with(self, failure: Failure, facts: Facts, name: str, release: TrialRelease) -> Iterator[Amendment]:
@@ -241,6 +244,17 @@ def _last_patches(
         elif series != own:
             chosen[series] = release
     return list(chosen.values())
+
+
+def _evades_a_bound(facts: Facts, name: str, release: TrialRelease, stack: LockedStack) -> bool:
+    """If a dependency forbids a later release, the resolver takes it back to before it said so."""
+    then = {each: specs.without_local(version) for each, version in stack.versions.items()}
+    now = {each: specs.without_local(version) for each, version in facts.installed.items()}
+    return versions.older(now.get(name, "0"), release.version) and any(
+        versions.older(then[each], now[each])
+        for each in stack.entry.direct
+        if then.get(each) and now.get(each)
+    )
 
 
 def _lacks_name(failure: Failure, name: str) -> bool:
