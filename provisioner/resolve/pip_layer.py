@@ -192,7 +192,7 @@ class PipSolver:
         earlier = {} if Action.DATE in attempt.mends else self.previous.pip
         return Question(
             requirements=(
-                *(pin.requirement for pin in plan.pins if stack),
+                *((pin.requirement for pin in plan.pins) if stack else self._free_frameworks()),
                 *map(self.line, requirements),
                 *attempt.values(Action.ADD_WHEEL, Action.ADD_EXTRA),
                 *(name for name in packages.basics if name not in conda),
@@ -216,6 +216,14 @@ class PipSolver:
             arch=plan.summary.hosts[0].arch,
             glibc=plan.summary.oldest_glibc,
         )
+
+    def _free_frameworks(self) -> Iterator[str]:
+        """Those of which the project admits several releases. The resolver shows which suits its pins."""
+        for required in self.request.frameworks:
+            name = self.context.catalog.frameworks[required.framework].reported
+            firm = [bound for bound in required.bounds if bound.firm and not bound.marker]
+            if not any(bound.specifier.startswith("==") for bound in firm):
+                yield name + ",".join(bound.specifier for bound in firm if bound.name == name)
 
     def line(self, requirement: PipRequirement) -> str:
         if requirement.path:

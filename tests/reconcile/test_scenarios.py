@@ -228,3 +228,15 @@ def test_nothing_is_built_for_the_sake_of_another_packages_floor(tmp_path, monke
     tools = scripted.Tools(case)
     assert not scripted.run(case, tmp_path, monkeypatch, tools)[0].stacks[0].entry.amendments
     assert sum("a>=3" in question for question in tools.questions) == 1
+
+
+def test_the_next_plan_takes_the_framework_that_suits_the_pins(tmp_path, monkeypatch):
+    case = {
+        "files": {"requirements.txt": "a==1\ntorch>=1.8"},
+        "pip": [
+            {"when": ["'torch>=1.8'"], "gives": {"torch": "1.12.1"}},
+            {"when": ["'torch==2"], "fails": {"kind": "PIP_CONFLICT", "packages": ["a", "torch"]}},
+        ],
+    }
+    entry = scripted.run(case, tmp_path, monkeypatch)[0].stacks[0].entry
+    assert entry.plan.frameworks["torch"] == "1.12.1"
