@@ -95,7 +95,7 @@ class Driver:
         self._found: dict[object, Candidate] = {}
         """What each search found. It is proposed again if it went with a candidate that was not kept."""
         self._obstacles: dict[str, tuple[Candidate, str]] = {}
-        """By symptom, the first candidate that was not kept, and what failed with it."""
+        """By missing module, the first candidate that was not kept, and what failed with it."""
 
     def drive(self, attempt: Attempt) -> Run:
         """The best run that the repairs lead to. Raises if none has a result."""
@@ -106,8 +106,8 @@ class Driver:
 
     def advice(self, run: Run, failure: Failure, facts: Facts) -> Finding | None:
         """For a failure that stays. This may run the stages again, for other attempts."""
-        if failure.kind is Kind.MISSING_MODULE and not failure.latent and failure.symptom in self._obstacles:
-            candidate, said = self._obstacles[failure.symptom]
+        if failure.kind is Kind.MISSING_MODULE and not failure.latent and failure.name in self._obstacles:
+            candidate, said = self._obstacles[failure.name]
             message = (
                 f"This was tried, and not kept: {candidate.revisions[0].amendment.change}. Then: {said}."
             )
@@ -190,7 +190,7 @@ class Driver:
         others = (each for each in tried.failures if each.test == failure.test)
         said = str(tried.error or next((each.message for each in others if each.name != failure.name), ""))
         if said:
-            self._obstacles.setdefault(failure.symptom, (proposal, said.partition("\n")[0].rstrip(":.")))
+            self._obstacles.setdefault(failure.name, (proposal, said.partition("\n")[0].rstrip(":.")))
         return None
 
     def _is_further(self, run: Run, tried: Run, failure: Failure, facts: Facts) -> bool:

@@ -139,7 +139,8 @@ class Passes:
         }
         built = pipeline.builder.finish(run.attempt, stack) if pipeline.builder else None
         if built:
-            notes = [*filter(None, unmended.values()), *([self._out_of_time(untried)] if untried else [])]
+            notes = [*dict.fromkeys(filter(None, unmended.values()))]
+            notes += [self._out_of_time(untried)] if untried else []
             built = replace(built, report=noting(built.report, notes))
         return (run.attempt, stack), built, unmended
 

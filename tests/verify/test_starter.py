@@ -649,3 +649,11 @@ def test_a_script_with_a_relative_name_gets_its_whole_path(tmp_path, monkeypatch
 )
 def test_refusing_a_folder_that_holds_only_a_readme_is_a_stop(run, said, status):
     assert run(f"assert [], {said!r}", {"sets/train/README.md": ""}).project.run.status == status
+
+
+@pytest.mark.parametrize(
+    "call", ["check_output(['nvidia-smi'], env=bare)", "check_call('nvidia-smi -L', shell=True, env=bare)"]
+)
+def test_the_drivers_own_program_is_missing_only_for_want_of_a_gpu(run, call):
+    project = run(f"import subprocess\nbare = {{'PATH': '/nowhere'}}\nsubprocess.{call}").project
+    assert (project.run.status, project.run.detail[:11]) == ("stopped", "needs a GPU")

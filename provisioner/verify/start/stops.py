@@ -28,7 +28,7 @@ def need_of(
     failure: Failure, command: str, done: SandboxRun, root: Path, facts: StartFacts, *, gpu: bool
 ) -> str | None:
     """What the command lacks here, with the sign of it. None if the code or the environment is at fault."""
-    if _is_fault(failure, facts):
+    if _is_fault(failure, facts) and (gpu or failure.name not in facts.needs["a GPU"]):
         return None
     if done.status in _KILLED and not done.timed_out:
         return "more memory: it was killed"
