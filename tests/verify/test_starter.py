@@ -102,6 +102,11 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
             "needs a variable",
         ),
         ("import argparse\nargparse.ArgumentParser().print_help()", "stopped", "needs arguments"),
+        (
+            "raise OSError(\"To load it from 'https://huggingface.co/models'\")",
+            "stopped",
+            "needs the network",
+        ),
         ("gpu = None\ngpu.name", "failed", "AttributeError"),
         ("def cuda_flags():\n    return [][-1]\ncuda_flags()", "stopped", "needs a GPU"),
         ("def cuda_flags():\n    return {}[0]\ncuda_flags()", "failed", "KeyError"),
