@@ -44,7 +44,7 @@ class Action(str, Enum):
     LOOSEN = "drop the preferred version"
     LEAVE_OUT = "leave out"  # For a firm pin, its specifier, and perhaps one to hold in its place.
     BEFORE_BOT = "undo a bot's pin"  # The version that a person had pinned.
-    SAME_RELEASE = "take for the pin"  # The version under which the index has the pinned release.
+    SAME_RELEASE = "take for the pin"  # The version that stands for a pinned release which cannot be had.
     PASS_DATE = "allow releases up to"
     LIFT_DATE = "take undated files of"  # Names.
     FOLLOW = "let follow the framework:"  # Names.

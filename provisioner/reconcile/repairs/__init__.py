@@ -40,6 +40,7 @@ OF_LOCKS: tuple[Repair, ...] = (
     pip.take_earlier_wheel,
     pip.undo_bots_pin,
     pip.leave_out_unused,
+    pip.follow_replaced_python,
     conda.move_all_to_pip,
     pip.follow_framework,
     plans.prefer_python_with_wheels,

@@ -14,6 +14,7 @@ from provisioner.reconcile.candidates import (
     correction,
     on_trial,
 )
+from provisioner.request.specs import WITH
 from provisioner.resolve.attempt import Attempt, Revision
 from provisioner.resolve.facts import Facts
 from provisioner.resolve.pip_layer import cutoffs_of, date_of
@@ -23,6 +24,7 @@ from provisioner.resolve.wheel_pythons import (
     next_with_wheel,
     same_release,
     wheels_of,
+    without_wheel,
 )
 
 _FOR_A_FLOOR = (Action.WITHOUT_STACK, Action.PREFER_RELEASE)
@@ -171,6 +173,23 @@ def take_earlier_wheel(attempt: Attempt, failure: Failure, facts: Facts) -> Iter
         reason = f"{name} {version} has no wheel and does not build; {earlier} is the last that has one."
         amendment = Amendment(Action.BOUND, name, (f"<={earlier}",), reason)
         yield on_trial(failure, amendment, *_BEYOND_ONE_PACKAGE)
+
+
+def follow_replaced_python(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """A pin may have wheels only for a Python that is too old to be had, and so give way with it."""
+    name, python, arch = failure.package, facts.summary.python, facts.summary.hosts[0].arch
+    if not _is_build_of_release(failure):
+        return
+    files, version = list(facts.uploads.get(name, {})), failure.versions[name]
+    pythons = facts.catalog.pythons.released
+    is_left_behind = all(without_wheel({name: version}, {name: files}, each, arch) for each in pythons)
+    pin = next((r for r in facts.requirements if r.name == name and r.specifier and r.origin != WITH), None)
+    if pin and is_left_behind and (later := next_with_wheel(files, version, python, arch)):
+        reason = (
+            f"{pin.origin} asks for {name}{pin.specifier}, whose wheels are for older Pythons than provision "
+            f"has, and which does not build. {later[0]} is the first with a wheel for {python}."
+        )
+        yield on_trial(failure, Amendment(Action.SAME_RELEASE, name, (later[0],), reason), *ANOTHER_PLAN)
 
 
 def avoid_bad_release(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
