@@ -45,7 +45,11 @@ class FrameworkFinder:
         self, declared: Sequence[Requirement], hints: Sequence[Requirement]
     ) -> list[PipRequirement]:
         """The releases that prose and base images name, for the frameworks that no dependency file does."""
-        in_files = {framework_of(r, self.catalog) for r in declared if r.firm or not self.project.inferred}
+        # A bare torchvision says nothing against the release of torch that the docs name.
+        tables = self.catalog.frameworks.values()
+        companions = {name for table in tables for name in table.companions if name != table.reported}
+        stated = (r for r in declared if name_of(r, self.catalog) not in companions or specifier_of(r))
+        in_files = {framework_of(r, self.catalog) for r in stated if r.firm or not self.project.inferred}
         found = []
         for mention in sorted(self.project.mentions, key=lambda mention: not mention.exact):
             name = self.catalog.conda.pypi_name(mention.word)

@@ -109,7 +109,11 @@ def options(
     for build in builds:
         if (build.cuda is not None) != gpu or not _admitted(table.core, build.version, build.yanked, bounds):
             continue
-        others = [_best(pairings, build, builds, bounds) for pairings in admitted.values()]
+        others = [
+            _best(pairings, build, builds, bounds)
+            or _best(_of_its_time(name, pairings_of(name), build, bounds), build, builds, bounds)
+            for name, pairings in admitted.items()
+        ]
         companions = tuple(pairing for pairing in others if pairing)
         if len(companions) < len(others):
             continue
@@ -242,6 +246,14 @@ def _admitted(name: str, version: str, yanked: bool, bounds: Sequence[Bound]) ->
     if yanked and not any(versions.exact(bound.specifier) == version for bound in bounds):
         return False
     return all(versions.admits(bound.specifier, version) for bound in ours if bound.firm)
+
+
+def _of_its_time(
+    name: str, pairings: Sequence[Pairing], build: Build, bounds: Sequence[Bound]
+) -> list[Pairing]:
+    """Yanked ones too. Makers yank old releases only to keep pip from taking them for a new core."""
+    later = (p for p in pairings if p.release.yanked and p.release.date >= build.date)
+    return [p for p in later if _admitted(name, p.release.version, False, bounds)]
 
 
 def _best(
