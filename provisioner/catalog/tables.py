@@ -332,6 +332,7 @@ class Packages(Table, frozen=True):
     basics: tuple[str, ...]
     with_frameworks: tuple[str, ...]
     slow_to_compile: tuple[str, ...]
+    builds_from: dict[str, datetime.date]
     editable_from: dict[str, datetime.date]
     not_discovered: tuple[str, ...]
     extensions: tuple[str, ...]
@@ -364,6 +365,9 @@ class Packages(Table, frozen=True):
 
     def current_url(self, url: str) -> str:
         return next((new + url[len(old) :] for old, new in self.moved.items() if url.startswith(old)), url)
+
+    def build_cutoffs(self, as_of: datetime.date) -> dict[str, datetime.date]:
+        return {name: date for name, date in self.builds_from.items() if date > as_of}
 
     def editable_cutoffs(self, as_of: datetime.date) -> dict[str, datetime.date]:
         return {name: date for name, date in self.editable_from.items() if date > as_of}

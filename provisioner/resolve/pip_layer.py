@@ -158,12 +158,13 @@ class PipSolver:
         pages = self._pages.recall((), partial(addresses.pages, self.context, plan.pins)) if stack else ()
         # These are built with the environment's own setuptools, or while resolving.
         editable = plan.compiler or any(r.editable for r in requirements)
+        tools = catalog.packages.editable_cutoffs if editable else catalog.packages.build_cutoffs
         has_own_date = self.request.date - SETTLING == self.project.changed
         later = {name: day + SETTLING for name, day in self.project.added_later.items() if has_own_date}
         return Where(
             python=python,
             as_of=plan.summary.as_of,
-            cutoffs=later | (catalog.packages.editable_cutoffs(plan.summary.as_of) if editable else {}),
+            cutoffs=later | tools(plan.summary.as_of),
             undated=tuple(
                 sorted(
                     {*pinned, *catalog.library_of_wheel, "cuda-toolkit", *conda, *self.project.uncommitted}

@@ -240,3 +240,10 @@ def test_the_next_plan_takes_the_framework_that_suits_the_pins(tmp_path, monkeyp
     }
     entry = scripted.run(case, tmp_path, monkeypatch)[0].stacks[0].entry
     assert entry.plan.frameworks["torch"] == "1.12.1"
+
+
+def test_a_project_of_2018_gets_a_setuptools_that_can_build(tmp_path, monkeypatch):
+    case = {"files": {"requirements.txt": "a"}, "changed": datetime.date(2018, 11, 1)}
+    tools = scripted.Tools(case)
+    scripted.run(case, tmp_path, monkeypatch, tools)
+    assert "'setuptools': datetime.date(2019, 2, 6)" in tools.questions[-1]

@@ -93,10 +93,9 @@ def build_as_of_release(attempt: Attempt, failure: Failure, facts: Facts) -> Ite
         return
     # Tools from before this Python would not run on it.
     date = max(released + SETTLING, facts.catalog.pythons.released[facts.summary.python] + ESTABLISHED)
+    date = max(min(date, facts.summary.as_of), *facts.catalog.packages.builds_from.values())
     reason = f"{name} {version} does not build with later tools."
-    yield correction(
-        failure, Amendment(Action.BUILD_AS_OF, name, (str(min(date, facts.summary.as_of)), version), reason)
-    )
+    yield correction(failure, Amendment(Action.BUILD_AS_OF, name, (str(date), version), reason))
 
 
 def _imports_framework(failure: Failure, facts: Facts) -> bool:
