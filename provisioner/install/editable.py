@@ -72,10 +72,13 @@ def add_develop_path(prefix: Path, folder: Path) -> None:
 
 
 def set_root_path(prefix: Path, root: str | None) -> None:
-    """Puts the project's root at the end of `sys.path`, or takes it off again."""
+    """Puts the project's root at the end of `sys.path`, or takes it off again.
+
+    It can then also be imported under its folder's name, without showing Python the folders beside it.
+    """
     for path in (folder / "provision-root.pth" for folder in inventory.site_packages(prefix)):
         if root:
-            files.write_text(path, f"import sys; sys.path.append({root!a})\n")
+            files.write_text(path, f"import sys; exec({render('root-path.py', root=root)!a}, {{}})\n")
         else:
             path.unlink(missing_ok=True)
 

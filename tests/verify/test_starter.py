@@ -1,6 +1,7 @@
 """Starts small projects under the tests' own Python, which has `packaging` and `yaml`."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from provisioner.context import Context
 from provisioner.core import failures
 from provisioner.core.failures import Kind
 from provisioner.core.settings import load_settings
+from provisioner.install import editable
 from provisioner.probe import names
 from provisioner.probe.observer import Observer
 from provisioner.project.code.entries import Entry
@@ -662,3 +664,19 @@ def test_refusing_a_folder_that_holds_only_a_readme_is_a_stop(run, said, status)
 def test_the_drivers_own_program_is_missing_only_for_want_of_a_gpu(run, call):
     project = run(f"import subprocess\nbare = {{'PATH': '/nowhere'}}\nsubprocess.{call}").project
     assert (project.run.status, project.run.detail[:11]) == ("stopped", "needs a GPU")
+
+
+@pytest.mark.parametrize(("inner", "in_root"), [("models", True), ("other", False)])
+def test_code_may_import_the_root_under_its_folders_name(run, tmp_path, inner, in_root):
+    assert run(f"from {tmp_path.name} import {inner}", {"models.py": ""}).failures[0].in_root == in_root
+
+
+def test_the_root_on_the_path_is_a_package_and_its_neighbours_are_not(tmp_path):
+    site = tmp_path / "env/lib/python3.11/site-packages"
+    for folder in (site, tmp_path / "mine", tmp_path / "neighbour"):
+        folder.mkdir(parents=True)
+    (tmp_path / "mine/models.py").write_text("")
+    editable.set_root_path(tmp_path / "env", str(tmp_path / "mine"))
+    code = f"import site; site.addsitedir({str(site)!r}); import models, mine.models; import neighbour"
+    done = subprocess.run([sys.executable, "-I", "-c", code], capture_output=True, text=True)
+    assert done.stderr.endswith("No module named 'neighbour'\n")

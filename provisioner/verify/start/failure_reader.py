@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import linecache
 import os
 import re
 import sys
@@ -177,6 +178,8 @@ class FailureReader:
             if missing.module == top and top not in self._own_modules and os.path.isdir(self.absolute(top)):
                 return Failure(Kind.MISSING_MODULE, name=top, packages=_first_few(*users))
             if missing.kind == "module":
+                if self._is_root(name, raised):
+                    return Failure(Kind.MISSING_MODULE, name=name, in_project=True, in_root=True)
                 in_project, place = bool(raised.missing) and top in self._own_modules, self.absolute(name)
                 return Failure(
                     Kind.MISSING_MODULE,
@@ -196,6 +199,15 @@ class FailureReader:
             return Failure(Kind.OTHER if kind in _NOT_DRIFT else Kind.OWN_CODE, name=kind)
         packages = _first_few(*about, *suspects, *users)
         return Failure(Kind.OTHER if kind in _NOT_DRIFT else Kind.RAISED, name=kind, packages=packages)
+
+    def _is_root(self, module: str, raised: Raised) -> bool:
+        """Code may be written to be run from the folder above, as in `from checkout import models`."""
+        if not self.root or module != self.root.name or not raised.frames:
+            return False
+        line = linecache.getline(str(self.absolute(raised.frames[-1].file)), raised.frames[-1].line)
+        inner = re.search(rf"\b{re.escape(module)}(?:\.| import )(\w+)", line)
+        names = ("__init__.py", *((inner[1], f"{inner[1]}.py") if inner else ()))
+        return any(os.path.exists(self.root / name) for name in names)
 
     @cached_property
     def _owners(self) -> dict[str, str]:
