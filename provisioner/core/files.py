@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import glob
 import os
 import re
 import stat
@@ -157,3 +158,8 @@ def inline_toml(value: object) -> str:
         return item.isoformat() if isinstance(item, datetime.date) else msgspec.json.encode(item).decode()
 
     return inline(msgspec.to_builtins(value, builtin_types=(datetime.date,)))
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """For a folder that other processes write in. `Path.glob` raises if one of them removes a part of it."""
+    return [folder / path for path in glob.glob(pattern, root_dir=folder)]

@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from provisioner.context import Context
 from provisioner.core import sources
+from provisioner.core.files import matching
 from provisioner.core.redact import redact
 from provisioner.envs import inventory
 from provisioner.envs.store import check_location, remove_tree
@@ -29,7 +30,7 @@ def likely_interpreter(context: Context, python: str) -> Path | None:
 
     It is the newest cached prefix from the same channel that has this minor version and no Python packages.
     """
-    markers = (context.cache / "pythons").glob(f"{python}.*/{_COMPLETE}")
+    markers = matching(context.cache / "pythons", f"{python}.*/{_COMPLETE}")
     prefixes = (marker.parent for marker in sorted(markers, key=os.path.getmtime, reverse=True))
     return next(
         (

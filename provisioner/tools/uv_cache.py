@@ -11,6 +11,8 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from provisioner.core.files import matching
+
 
 def evict(cache: Path, dist_info: str, is_damaged: Callable[[Path], bool]) -> bool:
     """Deletes each damaged wheel that has this `dist_info` folder.
@@ -32,12 +34,12 @@ def is_unpacked_since(cache: Path, dist_info: str, paths: Sequence[Path], since:
 
 
 def _roots(cache: Path) -> set[Path]:
-    inner = (tag.parent for tag in cache.glob("uv/*/*/CACHEDIR.TAG"))  # For projects' own sources.
+    inner = (tag.parent for tag in matching(cache, "uv/*/*/CACHEDIR.TAG"))  # For projects' own sources.
     return {root.resolve() for root in (Path(os.environ.get("UV_CACHE_DIR") or cache / "uv"), *inner)}
 
 
 def _unpacked(root: Path, dist_info: str) -> list[Path]:
-    return [path.parent for path in root.glob(f"archive-v*/*/{glob.escape(dist_info)}")]
+    return [path.parent for path in matching(root, f"archive-v*/*/{glob.escape(dist_info)}")]
 
 
 def _evict(root: Path, dist_info: str, is_damaged: Callable[[Path], bool]) -> set[Path]:
@@ -48,7 +50,7 @@ def _evict(root: Path, dist_info: str, is_damaged: Callable[[Path], bool]) -> se
             link.with_name(f"{link.name}.rev").unlink(missing_ok=True)
     # uv keeps one copy of each large file, and would link a new download to the damaged one.
     inodes = {path.lstat().st_ino for folder in damaged for path in folder.rglob("*")}
-    for path in root.glob("files-v*/*/*"):
+    for path in matching(root, "files-v*/*/*"):
         with contextlib.suppress(OSError):
             if path.lstat().st_ino in inodes:
                 path.unlink()

@@ -1,5 +1,6 @@
 """mamba and uv on a cache that is shared, or on a disk that is too small."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from provisioner.tools import uv_cache
 from provisioner.tools.conda.mamba import Mamba, Platform
 from tests.support.cli import Provision
 
@@ -55,3 +57,18 @@ def test_a_cache_that_fills_is_disk_full(provision, folder):
     (provision.folder / "requirements.txt").write_text("six\n")
     cramped = Cramped(provision.home, provision.folder, provision.base_env)
     assert "error [disk-full]" in (said := cramped("lock", "a", "--cpu", status=4).stderr), said
+
+
+def test_a_folder_that_another_process_removes_does_not_stop_a_look_at_the_cache(tmp_path, monkeypatch):
+    for name in ("leaving", "archive-v0/a/a-1.dist-info"):
+        (tmp_path / "uv" / name).mkdir(parents=True)
+    scan = os.scandir
+
+    def scan_too_late(path):
+        if str(path).rstrip("/").endswith("leaving"):
+            raise FileNotFoundError(path)
+        return scan(path)
+
+    monkeypatch.setattr(os, "scandir", scan_too_late)
+    monkeypatch.delenv("UV_CACHE_DIR", raising=False)
+    assert uv_cache.is_unpacked_since(tmp_path, "a-1.dist-info", [], 0)
