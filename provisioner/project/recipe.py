@@ -66,7 +66,9 @@ class Recipe:
         """Takes the repository's own packages from the checkout, and not from its URL."""
         found = self.collector.requirements
         found = [r for r in found if not (self.package.installable and self.subfolders.own_folder(r) == ".")]
-        self.collector.requirements = [self.subfolders.from_checkout(r) if r.url else r for r in found]
+        self.collector.requirements = [
+            self.subfolders.from_checkout(r) if r.url or not r.name else r for r in found
+        ]
 
     def follow_steps(self, *, inferred: bool) -> None:
         """Adds the required steps. With `inferred`, their packages have been added already."""

@@ -18,6 +18,7 @@ from provisioner.core.failures import Failure, Kind
 from provisioner.core.findings import Finding, info
 from provisioner.install import addresses
 from provisioner.lock.amendments import Action
+from provisioner.project.code.extensions import compiles_cuda
 from provisioner.project.model import PipRequirement, Project
 from provisioner.request import specs
 from provisioner.request.model import SETTLING, Request
@@ -230,6 +231,9 @@ class PipSolver:
         if requirement.path:
             url = (self.project.root / requirement.path).resolve().as_uri()
             extras = f"[{','.join(requirement.extras)}]" if requirement.extras else ""
+            if requirement.name and compiles_cuda(self.project.root / requirement.path):
+                # Its setup.py imports the framework. uv can give that only to a package with a name.
+                return f"{'-e ' if requirement.editable else ''}{requirement.name}{extras} @ {url}"
             return f"{'-e ' if requirement.editable else ''}{url}{extras}"
         if not requirement.firm and versions.exact(requirement.specifier):
             requirement = replace(requirement, specifier="")  # It is a preference instead.

@@ -261,7 +261,7 @@ def test_a_bare_name_after_e_is_a_folder_and_never_an_index_package(repo):
     files = {"pyproject.toml": PACKAGE, "core/pyproject.toml": CORE}
     readme = block("pip install -e .", "pip install -e core x", "pip install -e gone")
     assert repo.lines(files | {"README.md": readme}) == ["six", "-e demo-core @ core", "x"]
-    assert repo.lines({"requirements.txt": "-e core"}, path="requirements.txt") == ["-e @ core"]
+    assert repo.lines({"requirements.txt": "-e core"}, path="requirements.txt") == ["-e demo-core @ core"]
 
 
 def test_a_version_may_follow_its_name_with_no_space(repo):

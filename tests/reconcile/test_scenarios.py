@@ -247,3 +247,11 @@ def test_a_project_of_2018_gets_a_setuptools_that_can_build(tmp_path, monkeypatc
     tools = scripted.Tools(case)
     scripted.run(case, tmp_path, monkeypatch, tools)
     assert "'setuptools': datetime.date(2019, 2, 6)" in tools.questions[-1]
+
+
+def test_a_package_without_a_name_gets_no_build_settings(tmp_path, monkeypatch):
+    fails = {"kind": "BUILD", "packages": [""], "versions": {"": ""}, "modules": ["torch"]}
+    tools = scripted.Tools(case := {"files": {"requirements.txt": "torch"}, "pip": [{"fails": fails}]})
+    with pytest.raises(ProvisionError):
+        scripted.run(case, tmp_path, monkeypatch, tools)
+    assert not any("build_tools={'':" in question for question in tools.questions)

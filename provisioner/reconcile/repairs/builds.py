@@ -67,7 +67,7 @@ def build_with_stack(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
         return
     pins = tuple(pin.requirement for pin in facts.plan.pins if facts.catalog.framework_of(pin.name))
     reason = "Its build imports the framework."
-    if pins:
+    if pins and failure.package:
         yield correction(failure, Amendment(Action.BUILD_WITH_STACK, failure.package, pins, reason))
 
 
