@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from provisioner.project.code.syntax import parse
 from provisioner.project.docs.markup import Block
 
 _MOST_CODE = 10_000
@@ -28,8 +29,17 @@ def find_examples(blocks: Sequence[Block]) -> Iterator[Example]:
         if block.language in ("", "python", "python3", "py", "pycon"):
             # An import that is still indented is under a condition, or in a function.
             bare = textwrap.dedent(re.sub(r"#.*", "", block.text))
-            if statements := _IMPORT.findall("\n".join(row.rstrip() for row in bare.split("\n"))):
+            found = _IMPORT.findall("\n".join(row.rstrip() for row in bare.split("\n")))
+            if statements := list(filter(_is_python, found)):
                 yield Example(block.line - 1, "\n".join(statements), _program(block.text))
+
+
+def _is_python(statement: str) -> bool:
+    """A template may say `import necessary packages`."""
+    try:
+        return bool(parse(statement))
+    except SyntaxError:
+        return False
 
 
 def _program(text: str) -> str:

@@ -120,7 +120,7 @@ def test_a_command_keeps_its_folder_and_its_path(tmp_path, readme, path):
 
 def test_code_blocks_give_their_unconditional_imports(tmp_path):
     readme = "```bash\nimport not_python\n```\nText.\n```python\nimport a  # b\nfrom c import (d,\n    e)\n"
-    readme += "if x:\n    import f\ntrain()\n```\n"
+    readme += "import what you need\nif x:\n    import f\ntrain()\n```\n"
     (entry,) = entries(tmp_path, {"README.md": readme})
     assert (entry.name, entry.target) == ("README.md:5", "import a\nfrom c import (d,\n    e)")
 
