@@ -86,6 +86,8 @@ class Observer:
             self.watch_patterns(module)
         elif name == "multiprocessing.process":
             self.watch_workers(module.BaseProcess)
+        elif name == "torch.multiprocessing.spawn":
+            self.refuse_no_workers(module)
         elif self.steps and name == "torch.optim.optimizer":
             self.count_torch(module.Optimizer)
         elif self.steps and name == "optax._src.update":
@@ -194,6 +196,17 @@ class Observer:
             return bootstrap(own, *arguments, **options)
 
         base._bootstrap = bootstrap_and_watch
+
+    def refuse_no_workers(self, module: Any) -> None:
+        """A program that starts one worker for each GPU would do nothing here, and end as if it had run."""
+        spawn = module.spawn
+
+        def spawn_some(fn: Any, args: Any = (), nprocs: int = 1, *more: Any, **options: Any) -> Any:
+            if not nprocs:
+                raise RuntimeError("No GPU, so torch.multiprocessing.spawn has no worker to start.")
+            return spawn(fn, args, nprocs, *more, **options)
+
+        module.spawn = spawn_some
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Keeps the latest paths that the program tried to read, and the folders that it made."""

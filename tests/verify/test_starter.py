@@ -680,3 +680,10 @@ def test_the_root_on_the_path_is_a_package_and_its_neighbours_are_not(tmp_path):
     code = f"import site; site.addsitedir({str(site)!r}); import models, mine.models; import neighbour"
     done = subprocess.run([sys.executable, "-I", "-c", code], capture_output=True, text=True)
     assert done.stderr.endswith("No module named 'neighbour'\n")
+
+
+@pytest.mark.parametrize(("workers", "status"), [(0, "stopped"), (1, "finished")])
+def test_starting_a_worker_for_each_of_no_gpus_is_a_stop(run, workers, status):
+    torch = {"torch/multiprocessing/spawn.py": "def spawn(fn, args=(), nprocs=1): pass"}
+    code = f"from torch.multiprocessing.spawn import spawn\nspawn(print, nprocs={workers})"
+    assert run(code, torch).project.run.status == status
