@@ -231,10 +231,10 @@ class PipSolver:
         if requirement.path:
             url = (self.project.root / requirement.path).resolve().as_uri()
             extras = f"[{','.join(requirement.extras)}]" if requirement.extras else ""
-            if requirement.name and compiles_cuda(self.project.root / requirement.path):
-                # Its setup.py imports the framework. uv can give that only to a package with a name.
-                return f"{'-e ' if requirement.editable else ''}{requirement.name}{extras} @ {url}"
-            return f"{'-e ' if requirement.editable else ''}{url}{extras}"
+            # An extension's setup.py imports the framework. uv can give that only to a package with a name.
+            is_named = requirement.name and compiles_cuda(self.project.root / requirement.path)
+            text = f"{requirement.name}{extras} @ {url}" if is_named else f"{url}{extras}"
+            return f"-e {text}" if requirement.editable else text
         if not requirement.firm and versions.exact(requirement.specifier):
             requirement = replace(requirement, specifier="")  # It is a preference instead.
         return specs.pip_text(requirement)

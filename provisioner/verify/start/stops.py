@@ -19,6 +19,7 @@ _OF_A_PROGRAM = re.compile(r"(?m)^(?:wget|curl|fatal|stty): .*")
 _OF_AN_EMPTY_COUNT = ("IndexError", "ZeroDivisionError")
 """What code gets that takes the first of no GPUs, or divides its batch among them."""
 _FUNCTION = re.compile(r'", line \d+, in (\w+)')
+_REFUSALS = ("raise ", "assert ")
 _KILLED = (-9, 128 + 9)
 _PLACEHOLDER = re.compile(r"(?<=[\s=])(?:[A-Z]|[A-Z]+(?:_[A-Z]+)+)(?!\S)")
 """An argument such as N or NUM_GPUS. It may be a real value, so it counts only if the error quotes it."""
@@ -113,17 +114,17 @@ def _is_fault(failure: Failure, facts: StartFacts) -> bool:
 
 def _speaks_of_gpus(failure: Failure, done: SandboxRun, root: Path) -> bool:
     """The project refuses to go on in its own words, or some function counts the GPUs and finds none."""
-    line = _line(root, *failure.frames[-1]) if _is_projects(failure) else ""
+    line = _raising_line(failure, root)
     if failure.name in _OF_AN_EMPTY_COUNT:
         words = [line, *_FUNCTION.findall(done.notes.trace or done.stderr)[-1:]]
     else:
-        words = [line, failure.exception] if line.startswith(("raise ", "assert ")) else []
+        words = [line, failure.exception] if line.startswith(_REFUSALS) else []
     return bool(re.search("(?i)cuda|gpu", " ".join(words)))
 
 
 def _speaks_of_a_folder(failure: Failure, root: Path) -> bool:
     """A folder for data often holds only a README, and the project then refuses it in its own words."""
-    is_meant = _is_projects(failure) and _line(root, *failure.frames[-1]).startswith(("raise ", "assert "))
+    is_meant = _raising_line(failure, root).startswith(_REFUSALS)
     paths = re.findall(r"[\w.-]*/[\w./-]*\w", failure.message.rpartition(" (")[0])
     return is_meant and any(
         (root / path).is_relative_to(root) and os.path.isdir(root / path) for path in paths
@@ -132,13 +133,14 @@ def _speaks_of_a_folder(failure: Failure, root: Path) -> bool:
 
 def _own_line(failure: Failure, root: Path) -> str:
     """A bare `assert os.path.isdir(path)` says what is missing only in its code."""
-    line = _line(root, *failure.frames[-1])
-    return line if _is_projects(failure) and re.search(r"^assert|argv|environ\[", line) else ""
+    line = _raising_line(failure, root)
+    return line if re.search(r"^assert|argv|environ\[", line) else ""
 
 
-def _is_projects(failure: Failure) -> bool:
-    """Whether the project's own line may have raised it. A package such as absl may only have called it."""
-    return failure.kind is Kind.OWN_CODE or failure.raised_in_project
+def _raising_line(failure: Failure, root: Path) -> str:
+    """The project's own line that raised it, if one did. A package such as absl may only have called it."""
+    is_projects = failure.kind is Kind.OWN_CODE or failure.raised_in_project
+    return _line(root, *failure.frames[-1]) if is_projects else ""
 
 
 def _line(root: Path, file: str, line: int) -> str:
