@@ -38,6 +38,7 @@ class Cause(str, Enum):
     COMPUTE_NODE_OFFLINE = "compute-node-offline"
     SHARED_MEMORY_SMALL = "shared-memory-small"
     NO_DISPLAY = "no-display"
+    MANUAL_INSTALL = "manual-install"
     PROGRAM_MISSING = "program-missing"
     COMPILER_TOO_NEW = "compiler-too-new"
     PYTHON_HEADERS_MISSING = "python-headers-missing"

@@ -46,6 +46,12 @@ class Report(Struct, frozen=True):
     def is_bad(self) -> bool:
         return self.verdict == "failed" or self.project.status == "broken"
 
+    @property
+    def awaits_files(self) -> bool:
+        """Whether its checks fail only for files that the user must supply. No other build would pass."""
+        errors = (each for check in self.checks for each in check.findings if each.severity == "error")
+        return {each.cause for each in errors} == {Cause.MANUAL_INSTALL}
+
 
 def verdict_of(checks: Sequence[Check], *, wants_gpu: bool, ran_on_gpu: bool) -> Verdict:
     if any(check.status == "fail" for check in checks):

@@ -64,15 +64,15 @@ def check_imports(
             message = f"`import {module}` ({name} {installed[name].version}) fails: {brief(alone['error'])}"
             failures |= {module: alone} if name in required else {}
             known = explain_import(alone["trace"], {n: p.version for n, p in installed.items()}, Catalog())
+            by_hand = native().remedy(alone["error"])
             advice = (
-                native().remedy(alone["error"])
+                by_hand
                 or python_advice(alone["error"])
                 or (remedy if name in required else "")
                 or (f"{known.message} {known.remedy}" if known else "")
             )
-            findings.append(
-                (error if name in required else warning)(cause_of(alone["error"]), message, advice)
-            )
+            cause = Cause.MANUAL_INSTALL if by_hand else cause_of(alone["error"])
+            findings.append((error if name in required else warning)(cause, message, advice))
     if not wanted and not findings:
         return Check("imports", "skip", "the project has no dependency to import"), {}
     return judged(

@@ -56,7 +56,10 @@ def apply(
         context.store.delete(prefix)
         return _reuse(context, goal, build, build.reused)
     outcome, before = _concluded(goal, build), current(context.store, goal.name)
-    if outcome.report.verdict == "failed" or (goal.command and build.report.is_bad and not build.is_mended):
+    is_whole = outcome.report.verdict != "failed" or (
+        outcome.report.awaits_files and not goal.image and (not before or before.record.report.awaits_files)
+    )
+    if not is_whole or (goal.command and build.report.is_bad and not build.is_mended):
         state = "is unchanged" if context.store.current(goal.name) else "was not created"
     elif build.report.project.status == "broken" and before and _starts_in(context, goal, before):
         state = "is unchanged, since the project starts in it"
