@@ -54,7 +54,7 @@ class Kind(Enum):
     MISSING_NAME = auto()
     """The first of `packages` lacks the module or attribute `name`, or does not take that call."""
     RAISED = auto()
-    """One of `packages` raised."""
+    """One of `packages` raised. `versions` has the releases of frameworks that its message names."""
     MISSING_LIBRARY = auto()
     MISSING_PROGRAM = auto()
     MISSING_CUDA_LIBRARY = auto()
@@ -139,6 +139,8 @@ class Failure(Struct, frozen=True):
     """Its type and message, without the paths and addresses that differ from run to run."""
     frames: tuple[tuple[str, int], ...] = ()
     """The files and lines of the project's own code in the traceback, outermost first."""
+    steps: int | None = None
+    """The optimizer steps that came before it, if they were counted."""
     raised_in_project: bool = False
     """Whether no installed package comes after the last of those frames."""
     crashed: bool = False

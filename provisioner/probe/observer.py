@@ -88,11 +88,11 @@ class Observer:
             self.watch_workers(module.BaseProcess)
         elif name == "torch.multiprocessing.spawn":
             self.refuse_no_workers(module)
-        elif self.steps and name == "torch.optim.optimizer":
+        elif name == "torch.optim.optimizer":
             self.count_torch(module.Optimizer)
-        elif self.steps and name == "optax._src.update":
+        elif self.steps and name == "optax._src.update":  # Counting these slows a long run down.
             self.count_optax(module)
-        elif self.steps and "keras" in name and name.endswith(("callbacks", "callback_list")):
+        elif "keras" in name and name.endswith(("callbacks", "callback_list")):
             self.count_keras(vars(module).get("CallbackList"))
         return module
 
@@ -257,6 +257,7 @@ class Observer:
                 whole = os.path.normpath(os.path.join(self.start, script))
                 trace = trace.replace(f'File "{script}"', f'File "{whole}"')
             self.note(trace=trace, suspects=_suspects(failure, frames) if frames else [])
+            self.note(steps=str(max(self.counts.values(), default=0)))
         self.note(missed=missed, libraries=self.libraries, unfound=list(self.unfound))
 
 

@@ -67,9 +67,10 @@ def _is_same_error(before: Failure, after: Failure) -> bool:
 
 
 def compare(before: Failure, after: Failure) -> int:
-    """Positive if the program failed later in its code than before, negative if earlier, and else 0.
+    """Positive if the program failed later than before, negative if earlier, and else 0.
 
-    Two failures in different programs, as in `python a.py && python b.py`, count as progress.
+    Two failures in different programs, as in `python a.py && python b.py`, count as progress. In a loop, or
+    inside one call such as `trainer.fit()`, lines say nothing about time. So optimizer steps count first.
     """
     if before.crashed or after.crashed:
         return before.crashed - after.crashed
@@ -77,6 +78,10 @@ def compare(before: Failure, after: Failure) -> int:
         return bool(before.frames) - bool(after.frames)
     if before.frames[0][0] != after.frames[0][0]:
         return 1
+    # Chance may decide in which step one and the same error comes.
+    is_other = (before.name, before.frames) != (after.name, after.frames)
+    if is_other and before.steps is not None and after.steps not in (None, before.steps):
+        return (after.steps or 0) - before.steps
     for (file, line), (other_file, other_line) in zip(before.frames, after.frames, strict=False):
         if (file, line) != (other_file, other_line):
             return other_line - line if file == other_file else 0

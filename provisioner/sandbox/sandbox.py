@@ -50,6 +50,8 @@ class Notes(msgspec.Struct, frozen=True):
     own: tuple[str, ...] = ()
     """The top-level modules that it found outside the environment."""
     loaded: tuple[str, ...] = ()
+    steps: int | None = None
+    """The most steps that one optimizer had taken, in a process that an exception ended."""
 
 
 class SandboxRun(process.Completed, frozen=True):
@@ -257,6 +259,5 @@ def _notes(text: str, real: Callable[[str], str]) -> Notes:
         with contextlib.suppress(SyntaxError, ValueError):  # A process may be killed while it writes.
             for key, value in ast.literal_eval(line).items():
                 found.setdefault(key, []).extend(map(real, [value] if isinstance(value, str) else value))
-    return Notes(
-        "".join(found.pop("trace", ())), **{key: tuple(dict.fromkeys(each)) for key, each in found.items()}
-    )
+    trace, steps = "".join(found.pop("trace", ())), max(map(int, found.pop("steps", ())), default=None)
+    return Notes(trace, steps=steps, **{key: tuple(dict.fromkeys(each)) for key, each in found.items()})

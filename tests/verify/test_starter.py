@@ -687,3 +687,24 @@ def test_starting_a_worker_for_each_of_no_gpus_is_a_stop(run, workers, status):
     torch = {"torch/multiprocessing/spawn.py": "def spawn(fn, args=(), nprocs=1): pass"}
     code = f"from torch.multiprocessing.spawn import spawn\nspawn(print, nprocs={workers})"
     assert run(code, torch).project.run.status == status
+
+
+def test_a_failure_knows_the_steps_before_it(run):
+    optimizer = "class Optimizer:\n    def __init__(self): pass\n    def step(self): pass"
+    code = "from torch.optim.optimizer import Optimizer\nOptimizer().step()\nraise ValueError('late')"
+    assert run(code, {"torch/optim/optimizer.py": optimizer}).failures[0].steps == 1
+
+
+@pytest.mark.parametrize(
+    ("message", "named"),
+    [
+        ("In PyTorch 2.6, we changed the default", {"torch": "2.6"}),
+        ("upgrade torch to at least v2.6 in order to", {"torch": "2.6"}),
+        ("This needs tensorflow>=2.4.1.", {"tensorflow": "2.4.1"}),
+        ("torch.Size([2]) is not 1.5, see /torch 2.1/ or my-jax 0.4", {}),
+    ],
+)
+def test_a_message_may_name_the_release_of_a_framework(run, message, named):
+    code = f"import packaging.version\npackaging.version.Version({message!r})"
+    failure = run(code).failures[0]
+    assert (failure.kind, failure.versions) == (Kind.RAISED, named)

@@ -66,6 +66,7 @@ REPAIRS: tuple[Repair, ...] = (
     providers.add_missing_native,
     providers.add_extra,
     drift.add_cuda_libraries,
+    drift.cross_named_release,
     drift.move_release,
     drift.move_date,
     drift.move_other_release,

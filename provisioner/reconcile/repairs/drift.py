@@ -11,10 +11,12 @@ from provisioner.reconcile.candidates import (
     Candidate,
     DateSearch,
     ReleaseSearch,
+    hold,
     on_trial,
     python_move,
     together,
 )
+from provisioner.request import specs
 from provisioner.request.model import SETTLING
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.facts import Facts
@@ -61,6 +63,23 @@ def add_cuda_libraries(attempt: Attempt, failure: Failure, facts: Facts) -> Iter
     yield on_trial(
         failure, Amendment(Action.ADD_WHEEL, failure.package, pins, reason, (failure.package,)), *ANOTHER_PLAN
     )
+
+
+def cross_named_release(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """A framework is too large to search. But a message often says in which release it changed."""
+    for name, named in failure.versions.items() if failure.kind is Kind.RAISED else ():
+        framework, now = facts.catalog.framework_of(name), specs.without_local(facts.installed.get(name, ""))
+        if not framework or not now or _is_pinned(name, facts, firmly=True):
+            continue
+        is_early = versions.older(now, named)
+        builds = facts.catalog.builds(framework, facts.summary.hosts[0].arch)
+        beyond = [
+            each for each in builds if not each.yanked and versions.older(each.version, named) != is_early
+        ]
+        if beyond:
+            build = (min if is_early else max)(beyond, key=lambda each: versions.parsed(each.version))
+            reason = f"{failure.evidence}. {name} {build.version} gets past that, and {now} does not."
+            yield on_trial(failure, hold(name, now, build.version, build.date, reason), *ANOTHER_PLAN)
 
 
 def move_release(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[ReleaseSearch]:

@@ -106,7 +106,7 @@ class FailureReader:
             if f.file in _INLINE_CODE or self.is_own(f.file)
         )
         inner = next((f for f in reversed(raised.frames) if f.package or f is own), None)
-        failure = replace(failure, raised_in_project=bool(own) and inner is own)
+        failure = replace(failure, raised_in_project=bool(own) and inner is own, steps=notes.steps)
         return replace(failure, stage=stage, test=test, exception=_steady(said), frames=frames or (("", 0),))
 
     def is_own_module(self, name: str) -> bool:
@@ -198,7 +198,20 @@ class FailureReader:
         if not suspects and (not users or is_own):
             return Failure(Kind.OTHER if kind in _NOT_DRIFT else Kind.OWN_CODE, name=kind)
         packages = _first_few(*about, *suspects, *users)
-        return Failure(Kind.OTHER if kind in _NOT_DRIFT else Kind.RAISED, name=kind, packages=packages)
+        if kind in _NOT_DRIFT:
+            return Failure(Kind.OTHER, name=kind, packages=packages)
+        return Failure(
+            Kind.RAISED, name=kind, packages=packages, versions=self._named_releases(raised.message)
+        )
+
+    def _named_releases(self, message: str) -> dict[str, str]:
+        """Of frameworks, as in "changed in PyTorch 2.6" or "needs torch>=2.1"."""
+        named = {}
+        for table in self.catalog.frameworks.values():
+            before = rf"(?<![\w./-])(?:{table.title}|{table.module})(?: ?[<>]=? ?| (?:[a-z]+ ){{0,3}})v?"
+            if found := re.search(rf"{before}(\d+\.\d+(?:\.\d+)?)\b", message, re.IGNORECASE):
+                named[table.reported] = found[1]
+        return named
 
     def _is_root(self, module: str, raised: Raised) -> bool:
         """Code may be written to be run from the folder above, as in `from checkout import models`."""
