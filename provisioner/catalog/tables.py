@@ -366,11 +366,10 @@ class Packages(Table, frozen=True):
     def current_url(self, url: str) -> str:
         return next((new + url[len(old) :] for old, new in self.moved.items() if url.startswith(old)), url)
 
-    def build_cutoffs(self, as_of: datetime.date) -> dict[str, datetime.date]:
-        return {name: date for name, date in self.builds_from.items() if date > as_of}
-
-    def editable_cutoffs(self, as_of: datetime.date) -> dict[str, datetime.date]:
-        return {name: date for name, date in self.editable_from.items() if date > as_of}
+    def build_cutoffs(self, as_of: datetime.date, *, editable: bool) -> dict[str, datetime.date]:
+        """The build tools that must be later than `as_of`, each with the date from which it will do."""
+        earliest = self.editable_from if editable else self.builds_from
+        return {name: date for name, date in earliest.items() if date > as_of}
 
 
 class SandboxRules(Table, frozen=True):

@@ -128,7 +128,7 @@ class PipInstallation:
             where = replace(where, build_variables=variables)
             build((name for name in plain if name in hashed), where, "--require-hashes", *flags)
             build((name for name in plain if name not in hashed and name not in local), where, *flags)
-            cutoffs = self.context.catalog.packages.editable_cutoffs(where.as_of)
+            cutoffs = self.context.catalog.packages.build_cutoffs(where.as_of, editable=True)
             # uv's settings for one package miss a setup.py, whose name it does not know yet.
             for name in (name for name in plain if name in local):
                 inside = ["--no-build-isolation"] if name in in_place else []

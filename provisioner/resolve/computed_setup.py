@@ -73,7 +73,9 @@ def _run(context: Context, project: Project, plan: Plan) -> process.Completed:
             records = context.conda_resolver.solve(wanted, offers.channels, offers.platform)
         prefix = interpreter(context, offers, records)
     python, date = prefix / "bin/python", plan.summary.as_of
-    where = Where(python=python, as_of=date, cutoffs=context.catalog.packages.editable_cutoffs(date))
+    where = Where(
+        python=python, as_of=date, cutoffs=context.catalog.packages.build_cutoffs(date, editable=True)
+    )
     with context.step(f"Running {project.setup_script} to find its requirements"), process.scratch() as tools:
         context.uv.install(["setuptools"], where, "--target", str(tools), "--no-build")
         # Installing the project runs setup.py anyway, so it may run on a machine that offers no guard.

@@ -102,7 +102,7 @@ class PipSolver:
         slow = self.context.catalog.packages.slow_to_compile if attempt.mends else ()
         as_of, cutoffs = date_of(attempt, self.plan.summary), cutoffs_of(attempt, self.plan.summary)
         if any(each.package == self.project.name for each in attempt.made(Action.BUILD_IN_PLACE)):
-            cutoffs = self.context.catalog.packages.editable_cutoffs(as_of) | cutoffs
+            cutoffs = self.context.catalog.packages.build_cutoffs(as_of, editable=True) | cutoffs
         dated = replace(
             plain,
             as_of=as_of,
@@ -158,14 +158,13 @@ class PipSolver:
         links, indexes = addresses.own_indexes(self.context, self.request.indexes)
         pages = self._pages.recall((), partial(addresses.pages, self.context, plan.pins)) if stack else ()
         # These are built with the environment's own setuptools, or while resolving.
-        editable = plan.compiler or any(r.editable for r in requirements)
-        tools = catalog.packages.editable_cutoffs if editable else catalog.packages.build_cutoffs
+        editable = bool(plan.compiler) or any(r.editable for r in requirements)
         has_own_date = self.request.date - SETTLING == self.project.changed
         later = {name: day + SETTLING for name, day in self.project.added_later.items() if has_own_date}
         return Where(
             python=python,
             as_of=plan.summary.as_of,
-            cutoffs=later | tools(plan.summary.as_of),
+            cutoffs=later | catalog.packages.build_cutoffs(plan.summary.as_of, editable=editable),
             undated=tuple(
                 sorted(
                     {*pinned, *catalog.library_of_wheel, "cuda-toolkit", *conda, *self.project.uncommitted}

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -81,7 +82,9 @@ class BuildFailed(Unresolvable):
         ]
         subject = f"{package} {version}" if package else "A package in the project's folder"
         local = not package or version.startswith("file:")
-        first = "Correct its packaging" if local else "Choose another release with --with"
+        first = "Correct its packaging"
+        if not local and "://" not in version:
+            first = f"Try another release with --with {shlex.quote(f'{package}!={version}')}"
         if local and re.search("Permission denied|Read-only file system", said):
             first = "Its build writes in its folder, so use a copy of the project that you can write"
         super().__init__(

@@ -225,3 +225,11 @@ def test_a_conflict_names_every_requirement_in_it(said, packages):
 )
 def test_a_package_whose_releases_of_the_time_were_all_yanked_is_late(said, late):
     assert _conflict(said).late == late
+
+
+@pytest.mark.parametrize(
+    ("version", "first"),
+    [("1.2", "Try another release with --with 'a!=1.2', or"), ("file:///a", "Correct its packaging, or")],
+)
+def test_a_failed_build_offers_options_that_can_be_pasted(version, first):
+    assert BuildFailed("a", version, "error").findings[0].remedy.startswith(first)

@@ -1,6 +1,7 @@
 """The third-party modules that a project's own code cannot start without."""
 
 import ast
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -27,16 +28,12 @@ def imported_modules(root: Path) -> dict[str, Origin]:
     own = _own_modules(root, sources)
     found: dict[str, Origin] = {}
     for source, data in program_texts(root, sources):
-        try:
-            tree = parse(decode(data))
-        except SyntaxError:
-            continue
         nearby = (
             list(own.values())
             if b"sys.path" in data
             else [own.get(folder, set()) for folder in source.parents]
         )
-        for module, line in _imports(tree):
+        for module, line in _imports_in(data):
             # A module that imports its own name wraps the library of that name.
             wrapper = module == source.stem and module not in own[Path()]
             if module not in STDLIB and (wrapper or not any(module in names for names in nearby)):
@@ -55,6 +52,15 @@ def _own_modules(root: Path, sources: list[Path]) -> dict[Path, set[str]]:
             folder = Path() if path.parent == Path("src") else path.parent
             own.setdefault(folder, set()).add(path.name.partition(".")[0])
     return own
+
+
+@functools.cache
+def _imports_in(data: bytes) -> tuple[tuple[str, int], ...]:
+    """Every trial asks again, and parsing is most of the work."""
+    try:
+        return tuple(_imports(parse(decode(data))))
+    except SyntaxError:
+        return ()
 
 
 def _imports(tree: ast.Module) -> Iterator[tuple[str, int]]:
