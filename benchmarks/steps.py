@@ -15,7 +15,12 @@ import tempfile
 import time
 from pathlib import Path
 
-OFFLINE = {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "disabled", "MPLBACKEND": "Agg"}
+OFFLINE = {
+    "HF_HUB_OFFLINE": "1",
+    "WANDB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+    "MPLBACKEND": "Agg",
+}
 
 
 def score(checkout: Path, scratch: Path, keep: Path, budget: str) -> tuple[str, ...]:

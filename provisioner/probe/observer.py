@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _READS = ("open", "os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib", "/run/", "/var/", "/opt/")
 _RECENT = 8
+_SECONDS_TO_EXIT = 5
 
 
 class Observer:
@@ -24,7 +25,8 @@ class Observer:
         """`folder` takes the notes. With `steps`, the command is stopped after that many optimizer steps."""
         self.folder, self.prefix, self.steps, self.frameworks = folder, prefix + os.sep, steps, frameworks
         self.start = os.getcwd()
-        self.importing: list[str] = []
+        self.depths = {"importing": 0, "importing-own": 0}
+        """How deep it is in imports of installed packages, and in others."""
         self.reads: list[tuple[str, str]] = []
         self.made: list[str] = []
         self.libraries: list[str] = []
@@ -61,21 +63,20 @@ class Observer:
         def load_and_watch(spec: Any) -> Any:
             name = spec.name
             is_installed = "site-packages" in str(spec.origin) and str(spec.origin).startswith(self.prefix)
-            if not is_installed:
-                if spec.has_location and "." not in name and not spec.origin.startswith(self.prefix):
-                    self.note(own=name)
-                return self.patched(name, load(spec))
-            if name in self.frameworks:
+            if spec.has_location and "." not in name and not spec.origin.startswith(self.prefix):
+                self.note(own=name)
+            if is_installed and name in self.frameworks:
                 self.note(loaded=name)
-            if not self.importing:
-                self.mark(os.mkdir, f"importing/{os.getpid()}")
-            self.importing.append(name)
+            kind = "importing" if is_installed else "importing-own"
+            if not self.depths[kind]:
+                self.mark(os.mkdir, f"{kind}/{os.getpid()}")
+            self.depths[kind] += 1
             try:
                 return self.patched(name, load(spec))
             finally:
-                self.importing.pop()
-                if not self.importing:
-                    self.mark(os.rmdir, f"importing/{os.getpid()}")
+                self.depths[kind] -= 1
+                if not self.depths[kind]:
+                    self.mark(os.rmdir, f"{kind}/{os.getpid()}")
 
         return load_and_watch
 
@@ -210,7 +211,10 @@ class Observer:
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Keeps the latest paths that the program tried to read, and the folders that it made."""
-        if (event not in _READS and event != "os.mkdir") or self.importing:
+        # Compiled code may also have an exception printed, and go on. Its callers are then on the stack.
+        if event == "sys.excepthook" and not sys._getframe(1).f_back:
+            self.die()
+        if (event not in _READS and event != "os.mkdir") or self.depths["importing"]:
             return
         try:
             path = os.path.abspath(os.fsdecode(arguments[0]))
@@ -226,6 +230,15 @@ class Observer:
             if event.startswith("pathlib"):
                 path = os.path.join(path, "**" * event.endswith("rglob"), str(arguments[1]))
             self.reads = [*self.reads[1 - _RECENT :], (event, path)]
+
+    def die(self) -> None:
+        """A thread or an exit handler can keep a dead program alive, and it would then seem to work."""
+        import faulthandler
+
+        self.mark(os.mkdir, f"dying/{os.getpid()}")
+        atexit.unregister(self.note_ending)
+        self.note_ending()
+        faulthandler.dump_traceback_later(_SECONDS_TO_EXIT, exit=True, file=os.open(os.devnull, os.O_WRONLY))
 
     def missed(self) -> list[str]:
         """Those of the latest reads that found nothing. What this very run made is no input."""

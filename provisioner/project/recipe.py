@@ -146,6 +146,7 @@ class Recipe:
         """The packages that the project mentions and does not require, the most trusted first."""
         steps = [package for step in self.hints.steps for package in step.packages]
         lines = [p for p in (*steps, *self.hints.packages) if isinstance(p, PipRequirement)]
+        lines += self.hints.clones
         parts = [("extra", name) for name in self.package.extras] + [
             ("group", name) for name in self.package.groups
         ]

@@ -3,7 +3,7 @@
 import datetime
 
 from provisioner.context import Context
-from provisioner.core import versions
+from provisioner.core import sources, versions
 from provisioner.core.causes import Cause
 from provisioner.core.failures import Failure, Kind
 from provisioner.core.findings import Finding, listed, warning
@@ -12,6 +12,7 @@ from provisioner.reconcile.candidates import Candidate, DateSearch, ReleaseSearc
 from provisioner.reconcile.dates import DateTrials
 from provisioner.reconcile.releases import ReleaseTrials
 from provisioner.resolve.facts import Facts
+from provisioner.resolve.providers import resembles
 
 
 class Searches:
@@ -38,11 +39,22 @@ class Searches:
             url = facts.catalog.packages.repositories.get(name)
             wanted = f"'{name} @ git+{url}'" if url else name
             return warning(Cause.UNDECLARED_IMPORT, message, f"To get it, add: --with {wanted}")
+        if (
+            failure.kind is Kind.MISSING_MODULE
+            and facts.request
+            and sources.PROJECT not in facts.request.sources
+        ):
+            for offer in (r for r in facts.optional if r.url and resembles(r.known_as, failure.name)):
+                message = (
+                    f"{offer.origin} takes {offer.known_as} from a URL, which needs the source `project`."
+                )
+                allowed = ",".join((*facts.request.sources, sources.PROJECT))
+                return warning(Cause.SOURCE_UNAVAILABLE, message, f"To allow it, add: --sources {allowed}")
         if failure.kind is Kind.MISSING_MODULE and not failure.packages:
             message = f"No package that is known to hold `{failure.name}` could be added."
             return warning(Cause.UNDECLARED_IMPORT, message, "If you know its package, name it with --with.")
-        if offer := self.releases.offer(failure, facts, trial):
-            return offer
+        if outranking := self.releases.offer(failure, facts, trial):
+            return outranking
         tried = self.releases.tried(failure)
         if dates := sorted(self._dates.get(failure.symptom, ())):
             tried.append(f"the packages of {listed(list(map(str, dates)), 12)}")

@@ -65,7 +65,7 @@ class Watch(msgspec.Struct, frozen=True):
     """When to stop a command that works. It also gets low priority, and limited memory and space."""
 
     seconds: float
-    """Not counting its imports of installed packages."""
+    """Not counting its imports of installed packages, nor the first seconds of its other imports."""
     steps: int = 0
     idle_seconds: float = 0
     frameworks: tuple[str, ...] = ()
@@ -132,7 +132,8 @@ class Sandbox(msgspec.Struct, frozen=True):
         project = os.path.realpath(self.project) if self.project else None
         work, prefix = Path(scratch, "work"), os.path.realpath(self.prefix)
         (work / "tmp").mkdir(parents=True)
-        (work / "notes" / "importing").mkdir(parents=True)
+        for marks in ("importing", "importing-own", "dying"):
+            (work / "notes" / marks).mkdir(parents=True)
         (work / "notes" / "notes").touch()
         downloads = self._download_folders(environ)
         own = {

@@ -15,6 +15,10 @@ _TICK, _MEASURE_EVERY = 0.1, 1.0
 _MEMORY_SHARE = 0.8
 """How much of the memory that was free at the start a watched command may take."""
 _SPACE_SHARE, _MOST_SPACE = 0.5, 20 << 30
+_OWN_IMPORT_SECONDS = 20.0
+"""How long importing the project's own modules is free. Beyond that, one of them may be doing the work."""
+_DYING_SECONDS = 10.0
+"""How long to wait for a process that an exception has ended."""
 _BUSY_TICKS = 5
 """The processor time per second, in hundredths, above which a command counts as computing."""
 
@@ -33,6 +37,8 @@ def wait(spec: Spec, endings: list[int]) -> KeeperResult | None:
 class _Watch:
     def __init__(self, spec: Spec) -> None:
         self.spec, self.worked = spec, 0.0
+        self.free = {"importing": float("inf"), "dying": _DYING_SECONDS, "importing-own": _OWN_IMPORT_SECONDS}
+        """By the observer's mark, the seconds that are left before that state counts as work."""
         self.looked = self.measured = self.active = time.monotonic()
         self.ticks = self.printed = 0
         free = re.search(rb"MemAvailable: *(\d+)", Path("/proc/meminfo").read_bytes())
@@ -43,7 +49,11 @@ class _Watch:
         spec, now = self.spec, time.monotonic()
         if os.path.exists(f"{spec.notes}/stepped"):
             return "steps"
-        self.worked += 0 if os.listdir(f"{spec.notes}/importing") else now - self.looked
+        marked = (mark for mark, left in self.free.items() if left > 0 and os.listdir(f"{spec.notes}/{mark}"))
+        if mark := next(marked, None):
+            self.free[mark] -= now - self.looked
+        else:
+            self.worked += now - self.looked
         self.looked = now
         if self.worked >= spec.work_seconds:
             return "time"

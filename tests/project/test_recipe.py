@@ -300,3 +300,21 @@ def test_only_the_scripts_own_flags_are_kept_for_its_build(repo):
     readme = block("python setup.py develop --user --no_ext --prefix=/x")
     project = repo.read({"README.md": readme, "setup.py": "setup(name='own', install_requires=['a'])"})
     assert project.setup_flags == {".": ("--no_ext",)}
+
+
+@pytest.mark.parametrize(
+    ("steps", "url"),
+    [
+        (["git clone {}.git", "cd tools", "pip install -e .", "cd .."], "git+{}.git"),
+        (["git clone -b v2 {} lib && pip install ./lib"], "git+{}@v2"),
+        (["git clone {}", "cd tools", "git checkout 1a2b3c", "python setup.py install"], "git+{}@1a2b3c"),
+        (["git clone {}", "cd tools", "make", "cd ..", "pip install -e ."], None),
+    ],
+)
+def test_a_repository_that_the_docs_clone_and_install_is_optional(repo, steps, url):
+    address = "https://example.org/lab/tools"
+    readme = block(*(step.format(address) for step in steps))
+    repo.write({"requirements.txt": "a", "README.md": readme})
+    project = repo.read()
+    assert [each.url for each in project.optional] == ([url.format(address)] if url else [])
+    assert [each.name for each in project.requirements] == ["a"]

@@ -708,3 +708,22 @@ def test_a_message_may_name_the_release_of_a_framework(run, message, named):
     code = f"import packaging.version\npackaging.version.Version({message!r})"
     failure = run(code).failures[0]
     assert (failure.kind, failure.versions) == (Kind.RAISED, named)
+
+
+def test_a_thread_cannot_keep_a_dead_program_alive(start, monkeypatch):
+    monkeypatch.setattr(starter_module, "_THE_RUN", Watch(2))
+    code = "import threading, time\nthreading.Thread(target=time.sleep, args=[99]).start()\nimport absent"
+    assert start({"code": code}, 'python -c "$(cat code)"').project.run.status == "failed"
+
+
+def test_a_slow_import_of_the_projects_own_is_waited_for(run, monkeypatch):
+    monkeypatch.setattr(starter_module, "_THE_RUN", Watch(2))
+    assert (
+        run("import slow", {"slow.py": "import time\ntime.sleep(3)\nimport absent"}).project.status
+        == "broken"
+    )
+
+
+def test_a_segmentation_fault_is_not_blamed_on_a_file(run):
+    code = "import os\nos.write(2, b'ALSA lib: No such file or directory\\n')\nos.kill(os.getpid(), 11)"
+    assert run(code).project.run.status == "failed"

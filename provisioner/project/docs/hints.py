@@ -4,9 +4,10 @@ All of it is treated as a preference, and nothing in the docs causes an error.
 """
 
 import contextlib
+import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -82,6 +83,8 @@ class Hints(Struct):
     commands: list[tuple[str, ...]] = []
     """The words of the pages' other commands, without a leading `uv run`."""
     uses_uv_run: bool = False
+    clones: list[PipRequirement] = []
+    """The repositories that a page clones and then installs from their folder. The project may be one."""
 
 
 def read_hints(collector: Collector, own_name: str) -> Hints:
@@ -89,6 +92,7 @@ def read_hints(collector: Collector, own_name: str) -> Hints:
     for path in dict.fromkeys(_pages(collector.root) + _guides(collector.root)):
         page, docker = read_page(collector.root, path), DOCKERFILE.fullmatch(path.name.lower())
         lines = list(page.lines)
+        hints.clones += _installed_clones(page.commands)
         for command in page.commands:
             words = command.shell.words
             if command.in_script and not _is_in_install_script(command):
@@ -108,6 +112,28 @@ def read_hints(collector: Collector, own_name: str) -> Hints:
         hints.bullets += find_bullets(page.lines)
         _add_versions(hints, lines)
     return hints
+
+
+def _installed_clones(commands: Iterable[Command]) -> Iterator[PipRequirement]:
+    """`git clone URL`, `cd NAME` and `pip install -e .` come to the same as `pip install git+URL`."""
+    url, branch, folder, here = "", "", "", ""
+    for command in commands:
+        words = command.shell.words
+        if words[:2] == ("git", "clone"):
+            url, here = next((word for word in words if word.startswith("https://")), ""), ""
+            folder = os.path.basename(words[-1].rstrip("/")).removesuffix(".git")
+            branch = next((b for a, b in itertools.pairwise(words) if a in ("-b", "--branch")), "")
+        elif words[:1] in (("cd",), ("pushd",)):
+            here = os.path.normpath(os.path.join(here, words[-1]))
+        elif words[:2] == ("git", "checkout") and words[2:] and os.path.basename(here) == folder:
+            branch = words[-1]
+        elif url and (install := parse_install(command.shell.program, words[1:])):
+            places = ["."] if install.tool == "own" else [word.partition("[")[0] for word in install.packages]
+            local = (place for place in places if install.tool != "conda" and ("/" in place or place == "."))
+            if any(os.path.basename(os.path.normpath(os.path.join(here, each))) == folder for each in local):
+                with contextlib.suppress(Malformed):
+                    text = f"git+{url}@{branch}" if branch else f"git+{url}"
+                    yield replace(parse_requirement(text, command.origin), firm=False)
 
 
 def _is_in_install_script(command: Command) -> bool:

@@ -261,7 +261,8 @@ def _named_in_prose(raised: Raised, notes: Notes) -> Missing | None:
     """A package may look for a module, and later say in its own words that it is not installed."""
     if raised.type not in IMPORT_ERRORS:
         return None
-    words = re.findall(r"\w+", re.sub(r"\S+/\S*", "", raised.message))
+    said = re.sub(r"\S+/\S*", "", raised.message)
+    words = re.findall(r"\w+", f"{said.replace('-', '_')} {said}")  # It may give the name on PyPI.
     unfound = {name.lower(): name for name in notes.unfound if name not in sys.stdlib_module_names}
     return next((Missing("module", unfound[word]) for word in map(str.lower, words) if word in unfound), None)
 

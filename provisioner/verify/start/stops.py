@@ -20,7 +20,7 @@ _OF_AN_EMPTY_COUNT = ("IndexError", "ZeroDivisionError")
 """What code gets that takes the first of no GPUs, or divides its batch among them."""
 _FUNCTION = re.compile(r'", line \d+, in (\w+)')
 _REFUSALS = ("raise ", "assert ")
-_KILLED = (-9, 128 + 9)
+_KILLED, _SEGFAULT = (-9, 128 + 9), (-11, 128 + 11)
 _PLACEHOLDER = re.compile(r"(?<=[\s=])(?:[A-Z]|[A-Z]+(?:_[A-Z]+)+)(?!\S)")
 """An argument such as N or NUM_GPUS. It may be a real value, so it counts only if the error quotes it."""
 
@@ -36,8 +36,9 @@ def need_of(
     # With no traceback, the program has said in its own words why it gave up.
     where = failure.message if failure.frames else " ".join(done.tail(1).split())[:200] or failure.message
     said = f"{failure.message}\n{_own_line(failure, root)}" if failure.frames else done.tail(6)
+    is_segfault = done.status in _SEGFAULT  # Some library has nearly always complained of a file before.
     for need, signs in facts.needs.items():
-        is_untrue = {"a GPU": gpu, "data": "site-packages" in failure.message}.get(need)
+        is_untrue = {"a GPU": gpu, "data": "site-packages" in failure.message or is_segfault}.get(need)
         if (
             not is_untrue
             and (failure.kind is not Kind.MISSING_LIBRARY or need == "a GPU")
