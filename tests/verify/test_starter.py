@@ -727,3 +727,21 @@ def test_a_slow_import_of_the_projects_own_is_waited_for(run, monkeypatch):
 def test_a_segmentation_fault_is_not_blamed_on_a_file(run):
     code = "import os\nos.write(2, b'ALSA lib: No such file or directory\\n')\nos.kill(os.getpid(), 11)"
     assert run(code).project.run.status == "failed"
+
+
+def test_an_import_error_in_prose_may_spell_the_module_as_pip_does(run):
+    code = "import importlib.util\nimportlib.util.find_spec('fast_ops')\nraise ImportError('Needs fast-ops.')"
+    assert run(code).failures[0].name == "fast_ops"
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("assert [], 'At least one dataset must be specified.'", "stopped"),
+        ("raise ValueError('Please provide a checkpoint')", "stopped"),
+        ("raise ValueError('The specified shape is wrong')", "failed"),
+        ("from packaging.version import Version\nVersion('must be specified')", "failed"),
+    ],
+)
+def test_only_the_project_itself_can_ask_for_a_value(run, code, status):
+    assert run(code).project.run.status == status

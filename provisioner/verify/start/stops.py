@@ -20,6 +20,9 @@ _OF_AN_EMPTY_COUNT = ("IndexError", "ZeroDivisionError")
 """What code gets that takes the first of no GPUs, or divides its batch among them."""
 _FUNCTION = re.compile(r'", line \d+, in (\w+)')
 _REFUSALS = ("raise ", "assert ")
+_ASKS_FOR_A_VALUE = re.compile(
+    r"(?i)\b(must|please|should|need to|needs to|have to|not|no \w+) (be )?(specif(y|ied)|provided?|given)\b"
+)
 _KILLED, _SEGFAULT = (-9, 128 + 9), (-11, 128 + 11)
 _PLACEHOLDER = re.compile(r"(?<=[\s=])(?:[A-Z]|[A-Z]+(?:_[A-Z]+)+)(?!\S)")
 """An argument such as N or NUM_GPUS. It may be a real value, so it counts only if the error quotes it."""
@@ -52,6 +55,8 @@ def need_of(
     if not failure.frames and (done.status == 2 or "usage:" in done.stderr.lower() + done.stdout.lower()):
         return f"arguments: {where}"
     if any(f"'{word}'" in failure.message for word in _PLACEHOLDER.findall(command)):
+        return f"arguments: {where}"
+    if _raising_line(failure, root).startswith(_REFUSALS) and _ASKS_FOR_A_VALUE.search(failure.exception):
         return f"arguments: {where}"
     if failure.exception.startswith(IMPORT_ERRORS):
         return None
