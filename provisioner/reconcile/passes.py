@@ -122,7 +122,7 @@ class Passes:
         try:
             run = driver.drive(attempt)
         except ProvisionError as error:
-            if error.failure.kind is Kind.PIP_CONFLICT and (offer := _for_absent(pipeline, error.failure)):
+            if (way_out := _WAYS_OUT.get(error.failure.kind)) and (offer := way_out(pipeline, error.failure)):
                 error.findings = (replace(error.findings[0], remedy=offer), *error.findings[1:])
             raise
         stack = pipeline.stack
@@ -197,3 +197,17 @@ def _for_absent(pipeline: Pipeline, failure: Failure) -> str:
     nearest = {name: next_release(facts.files.get(name, ()), pin) for name, pin in pins.items()}
     options = " ".join(f"--with {name}=={version}" for name, version in nearest.items() if version)
     return options and f"For the nearest release that the index has, add: {options}"
+
+
+def _for_unbuilt(pipeline: Pipeline, failure: Failure) -> str:
+    """The option that takes conda-forge's build, if only a requirement stood in its way."""
+    facts = pipeline.facts(failure)
+    if not facts.conda_release:
+        return ""
+    name, version = facts.conda_release
+    if all(versions.admits(r.specifier, version) for r in facts.requirements if r.name == failure.package):
+        return ""
+    return f"conda-forge has built release {version}. To take that, add: --with conda-forge::{name}={version}"
+
+
+_WAYS_OUT = {Kind.PIP_CONFLICT: _for_absent, Kind.BUILD: _for_unbuilt}

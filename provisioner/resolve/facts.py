@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from provisioner.catalog.catalog import Catalog
 from provisioner.context import Context
+from provisioner.core import versions
 from provisioner.core.errors import SourceUnavailable
 from provisioner.core.failures import Failure, Kind, Stage
 from provisioner.project.model import PipRequirement
@@ -63,8 +64,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     """For each pin that a bot raised, the version that a person had pinned."""
     on_framework: bool = False
     """Whether the package that is most to blame depends on a planned framework."""
-    conda_name: str | None = None
-    """The conda-forge package that has the very release which does not build."""
+    conda_release: tuple[str, str] | None = None
+    """conda-forge's name and version for the release which does not build, or else for the next one."""
 
     def pythons_with(self, frameworks: Mapping[str, str]) -> list[str]:
         """Those of `pythons` on which these releases of the frameworks run."""
@@ -117,7 +118,7 @@ class Releases:
                 recorded_requirements=index.declared_in_sdist(place, name, version) if unbuilt else None,
                 wheel_requirements=self._wheel_requirements(facts.summary, name, version),
             )
-        return replace(facts, conda_name=self._conda_name(facts, offers, name, version)) if offers else facts
+        return replace(facts, conda_release=self._in_conda(facts, offers, name, version)) if offers else facts
 
     def _wheel_requirements(self, plan: Summary, name: str, version: str) -> list[str] | None:
         files = {file.filename: file for file in index.files(self._context.uv.private.place_of(name), name)}
@@ -130,11 +131,12 @@ class Releases:
     def _uploads(self, name: str) -> dict[str, datetime.date]:
         return dict(index.uploads(self._context.uv.private.place_of(name), name))
 
-    def _conda_name(self, facts: Facts, offers: Offers, name: str, version: str) -> str | None:
+    def _in_conda(self, facts: Facts, offers: Offers, name: str, version: str) -> tuple[str, str] | None:
         own = (r.name for r in facts.requirements if r.url or r.path)
         is_public = name not in own and not self._context.uv.private.files(name)
         if not is_public or name in facts.in_conda or not re.fullmatch(r"\d[\w.]*", version):
             return None
         theirs = next((conda for conda, pypi in facts.catalog.conda.pypi_names.items() if pypi == name), name)
         offers.look_up([theirs])
-        return theirs if any(record.is_python for record in offers.fitting(theirs, f"=={version}")) else None
+        built = [record.version for record in offers.fitting(theirs, f">={version}") if record.is_python]
+        return (theirs, min(built, key=versions.parsed)) if built else None

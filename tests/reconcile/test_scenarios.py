@@ -45,6 +45,7 @@ def test_scenario(name, tmp_path, monkeypatch):
         lock, report = scripted.run(case, tmp_path, monkeypatch, tools)
     except ProvisionError as error:
         assert error.failure.kind.name == case.get("error"), error
+        assert case.get("hint", "") in error.findings[0].remedy
     else:
         made = [f"{a.package}: {a.change}".removeprefix(": ") for a in lock.stacks[-1].entry.amendments]
         assert (made, report.verdict) == (case["amendments"], case.get("verdict", "cpu-verified")), case[

@@ -468,6 +468,11 @@ def test_a_module_that_the_project_has_yet_to_compile_starts_no_search(run):
     assert started.findings[0].remedy.endswith("'cd fast && python setup.py build_ext --inplace'")
 
 
+def test_the_setup_py_of_a_module_to_compile_may_lie_deeper(run):
+    started = run("import core.tree.fast", {"core/__init__.py": "", "core/tree/setup.py": ""})
+    assert started.findings[0].remedy.endswith("'cd core/tree && python setup.py build_ext --inplace'")
+
+
 def test_a_script_whose_file_of_options_refuses_help_is_not_broken(start):
     files = {"main.py": "exec(open('flags.py').read())", "flags.py": "import sys\nassert not sys.argv[1:]"}
     assert start(files, "main.py").project.status == "starts"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from provisioner.core import versions
 from provisioner.core.failures import Failure, Kind, Stage
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.reconcile.candidates import (
@@ -94,10 +95,14 @@ def trust_conda(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Ca
 
 def take_from_conda(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """conda-forge keeps its builds, with the libraries that they need, where PyPI has only sources left."""
-    if failure.kind is Kind.BUILD and facts.conda_name:
-        name, version = failure.package, failure.versions[failure.package]
-        reason = f"{name} {version} has no wheel and does not build, so it comes from conda-forge."
-        amendment = Amendment(Action.FROM_CONDA, name, (version, facts.conda_name), reason)
+    if failure.kind is not Kind.BUILD or not facts.conda_release:
+        return
+    name, (theirs, version) = failure.package, facts.conda_release
+    if all(versions.admits(r.specifier, version) for r in facts.requirements if r.name == name):
+        unbuilt = f"{name} {failure.versions[name]} has no wheel and does not build"
+        amendment = Amendment(
+            Action.FROM_CONDA, name, (version, theirs), f"{unbuilt}, so {version} comes from conda-forge."
+        )
         yield on_trial(failure, amendment, *_ALL_ELSE_STAYS, Action.TO_PIP)
 
 

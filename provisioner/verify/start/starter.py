@@ -374,11 +374,11 @@ def _advice(failure: Failure, root: Path) -> str:
     """For a fault that lies in the project."""
     if failure.kind is Kind.OWN_CODE:
         return "No installed package is in the traceback. Look at that line of the project."
-    top, _, inner = failure.name.partition(".") if failure.in_project else ("", "", "")
-    if inner and os.path.isfile(root / top / "setup.py"):
-        build = shlex.quote(f"cd {shlex.quote(top)} && python setup.py build_ext --inplace")
+    folders = Path(*failure.name.split(".")).parents[:-1] if failure.in_project else ()
+    for folder in (each for each in folders if os.path.isfile(root / each / "setup.py")):
+        build = shlex.quote(f"cd {shlex.quote(str(folder))} && python setup.py build_ext --inplace")
         return f"It may have to be compiled in the checkout: provision run -- sh -c {build}"
-    return "That module belongs to the project. Look at that line." if inner else ""
+    return "That module belongs to the project. Look at that line." if folders else ""
 
 
 def _findings(failures: Sequence[Failure], remedy: str, root: Path, *, broken: bool) -> Iterator[Finding]:
