@@ -139,6 +139,8 @@ class Failure(Struct, frozen=True):
     """Its type and message, without the paths and addresses that differ from run to run."""
     frames: tuple[tuple[str, int], ...] = ()
     """The files and lines of the project's own code in the traceback, outermost first."""
+    inner_frames: tuple[tuple[str, int], ...] = ()
+    """Those of installed packages that follow. Each file is named with its release."""
     steps: int | None = None
     """The optimizer steps that came before it, if they were counted."""
     raised_in_project: bool = False

@@ -74,6 +74,8 @@ def read_project(
     if choice.package_folder:
         package, tool = read_metadata(collector, choice.package_folder)
     files = [file] if file and file.name not in PACKAGING_FILES else [chosen.path for chosen in choice.files]
+    if not hints.steps and len(parts := {each.parent for each in files} - {root}) == 1:
+        hints = read_hints(collector, package.name, *parts)  # The root's README leaves installing to it.
     files += [new for new in collector.unsaved if not new.exists()]
     with_package = not file or not files
     read_declared(collector, files, package, tool, with_package=with_package, extras=extras, groups=groups)

@@ -82,7 +82,14 @@ def compare(before: Failure, after: Failure) -> int:
     is_other = (before.name, before.frames) != (after.name, after.frames)
     if is_other and before.steps is not None and after.steps not in (None, before.steps):
         return (after.steps or 0) - before.steps
-    for (file, line), (other_file, other_line) in zip(before.frames, after.frames, strict=False):
+    if before.frames == after.frames and before.name != after.name:
+        # One line, such as an import, can meet several faults inside a package that has stayed the same.
+        return max(0, _line_order(before.inner_frames, after.inner_frames))
+    return _line_order(before.frames, after.frames)
+
+
+def _line_order(before: Sequence[tuple[str, int]], after: Sequence[tuple[str, int]]) -> int:
+    for (file, line), (other_file, other_line) in zip(before, after, strict=False):
         if (file, line) != (other_file, other_line):
             return other_line - line if file == other_file else 0
     return 0

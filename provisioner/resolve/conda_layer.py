@@ -152,10 +152,17 @@ class CondaSolver:
                 record.name: f"<={newest}"
                 for record in layer.python_packages
                 if record.name not in map(spec_name, self.cores)
-                and (newest := self.offers.of_the_time(record.name))
+                and (newest := self._newest(record.name, layer))
                 and versions.parsed(newest) < versions.parsed(record.version)
             }
             yield from [Failure(Kind.CONDA_TOO_NEW, stage=Stage.CONDA, versions=caps)] if caps else ()
+
+    def _newest(self, name: str, layer: CondaLayer) -> str | None:
+        """That of the date. If conda lacks a pinned release and brings the package anyway, the next one."""
+        own = (r.specifier.removesuffix(".*") for r in layer.to_pip if r.name == self.table.pypi_name(name))
+        pins = filter(None, map(versions.exact, own))
+        later = (record.version for pin in pins for record in self.offers.fitting(name, f">={pin}"))
+        return min(later, key=versions.parsed, default=None) or self.offers.of_the_time(name)
 
     def lacking_programs(
         self, layer: CondaLayer, packages: Iterable[str], without: Sequence[str]

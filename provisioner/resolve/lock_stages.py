@@ -1,5 +1,6 @@
 """The stages from a request to a locked stack: plan, conda layer, pip layer."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
@@ -43,6 +44,9 @@ from provisioner.stack.plan import Plan
 from provisioner.stack.solver.search import Search
 from provisioner.tools.conda.mamba import CondaRecord
 from provisioner.tools.process import beside
+
+_BUILD_DATE = re.compile(r"\.(post|dev)20\d{6}$")
+"""A build from git may add its date to the version. The resolver would find no such release."""
 
 
 class LockStages:
@@ -180,7 +184,9 @@ class LockStages:
         prefix = guessed or interpreter(self.context, conda.offers, layer.records)
         owners = inventory.conda_owners(prefix) if layer.python_packages else {}
         installed = inventory.installed(prefix)
-        from_conda = {name: package.version for name, package in installed.items() if name in owners}
+        from_conda = {
+            name: _BUILD_DATE.sub("", each.version) for name, each in installed.items() if name in owners
+        }
         answer = self.pip.solve(attempt, prefix / "bin/python", from_conda, layer.to_pip, self.context.step)
         found = {name: package.version for name, package in answer.resolved.items()}
         if alone:

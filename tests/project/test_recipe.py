@@ -318,3 +318,11 @@ def test_a_repository_that_the_docs_clone_and_install_is_optional(repo, steps, u
     project = repo.read()
     assert [each.url for each in project.optional] == ([url.format(address)] if url else [])
     assert [each.name for each in project.requirements] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("root", "lines"), [("See part.", ["a", "x==2"]), (block("pip install -r part/requirements.txt"), ["a"])]
+)
+def test_the_readme_beside_the_list_counts_if_the_roots_installs_nothing(repo, root, lines):
+    inner = "## Installation\n" + block("pip install -r requirements.txt", "pip install x==2")
+    assert repo.lines({"README.md": root, "part/requirements.txt": "a", "part/README.md": inner}) == lines

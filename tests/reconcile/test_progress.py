@@ -26,3 +26,10 @@ def test_optimizer_steps_count_before_lines():
 
 def test_the_same_error_in_a_later_step_is_no_progress():
     assert not progress.gets_past(replace(BROKEN, steps=3), [replace(BROKEN, steps=7)])
+
+
+def test_a_later_line_in_the_same_release_of_a_package_is_progress():
+    before = replace(BROKEN, inner_frames=(("lib/__init__.py 1.9", 4),))
+    later = replace(BROKEN, name="ImportError", inner_frames=(("lib/__init__.py 1.9", 7),))
+    assert progress.gets_past(before, [later]) and not progress.gets_past(later, [before])
+    assert not progress.gets_past(before, [replace(later, inner_frames=(("lib/__init__.py 2.0", 7),))])

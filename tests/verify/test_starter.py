@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -750,3 +751,12 @@ def test_an_import_error_in_prose_may_spell_the_module_as_pip_does(run):
 )
 def test_only_the_project_itself_can_ask_for_a_value(run, code, status):
     assert run(code).project.run.status == status
+
+
+def test_the_frames_of_a_package_name_its_release(run):
+    failure = run("import packaging.version\npackaging.version.Version('x')").failures[0]
+    assert failure.inner_frames[0][0] == f"packaging/version.py {metadata.version('packaging')}"
+
+
+def test_without_a_documented_command_the_training_script_decides(start):
+    assert start({"infer.py": "", "train.py": "import absent"}).project.status == "broken"

@@ -161,7 +161,7 @@ def root_scripts(root: Path) -> Iterator[Entry]:
     ]
     texts = {path: decode(data) for path, data in program_texts(root, [Path(each.name) for each in paths])}
     imported = {name for text in texts.values() for name in _IMPORTED.findall(text)}
-    for path, text in texts.items():
+    for path, text in sorted(texts.items(), key=lambda each: each[0].stem not in ("main", "train")):
         if "__main__" in text or path.stem not in imported:
             yield Entry(path.name, "script", path.name, documented=True)
 

@@ -87,10 +87,12 @@ class Hints(Struct):
     """The repositories that a page clones and then installs from their folder. The project may be one."""
 
 
-def read_hints(collector: Collector, own_name: str) -> Hints:
-    hints = Hints()
-    for path in dict.fromkeys(_pages(collector.root) + _guides(collector.root)):
-        page, docker = read_page(collector.root, path), DOCKERFILE.fullmatch(path.name.lower())
+def read_hints(collector: Collector, own_name: str, part: Path | None = None) -> Hints:
+    """`part` is a subfolder whose README counts too."""
+    hints, of_part = Hints(), readmes(listing(part)[0]) if part else []
+    for path in dict.fromkeys([*_pages(collector.root), *_guides(collector.root), *of_part]):
+        folder = collector.relative(path.parent) if path in of_part else "."
+        page, docker = read_page(collector.root, path, folder=folder), DOCKERFILE.fullmatch(path.name.lower())
         lines = list(page.lines)
         hints.clones += _installed_clones(page.commands)
         for command in page.commands:

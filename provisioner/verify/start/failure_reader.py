@@ -18,7 +18,7 @@ from provisioner.core.failures import Extra, Failure, Kind, Stage, Test
 from provisioner.core.redact import conceal
 from provisioner.envs import inventory
 from provisioner.envs.extras import extras_for
-from provisioner.explain.tracebacks import Missing, Raised, read_traceback
+from provisioner.explain.tracebacks import Frame, Missing, Raised, read_traceback
 from provisioner.project.layout import walk
 from provisioner.sandbox.sandbox import Notes, SandboxRun
 from provisioner.verify.probe_process import Answer
@@ -106,8 +106,16 @@ class FailureReader:
             if f.file in _INLINE_CODE or self.is_own(f.file)
         )
         inner = next((f for f in reversed(raised.frames) if f.package or f is own), None)
+        after = raised.frames[raised.frames.index(own) :] if own else raised.frames
+        failure = replace(
+            failure, inner_frames=tuple((self._of_release(f), f.line) for f in after if f.package)
+        )
         failure = replace(failure, raised_in_project=bool(own) and inner is own, steps=notes.steps)
         return replace(failure, stage=stage, test=test, exception=_steady(said), frames=frames or (("", 0),))
+
+    def _of_release(self, frame: Frame) -> str:
+        package = self._installed.get(self.owner(frame.package or "") or "")
+        return f"{frame.file.rpartition('site-packages/')[2]} {package.version if package else ''}"
 
     def is_own_module(self, name: str) -> bool:
         """Whether any file or folder of the project has this name. Its code may put that on the path."""
@@ -223,10 +231,14 @@ class FailureReader:
         return any(os.path.exists(self.root / name) for name in names)
 
     @cached_property
+    def _installed(self) -> dict[str, inventory.Package]:
+        return inventory.installed(self.prefix)
+
+    @cached_property
     def _owners(self) -> dict[str, str]:
         """By top-level module, or by its first two parts in a namespace package."""
         owners = {}
-        for name, package in inventory.installed(self.prefix).items():
+        for name, package in self._installed.items():
             paths = [file.path.split("/") for file in package.files() if file.path.endswith((".py", ".so"))]
             regular = {parts[0] for parts in paths if len(parts) < 3 and parts[-1].startswith("__init__.")}
             for parts in paths:
