@@ -208,6 +208,8 @@ def _packages(folder: Path, name: str, *, essential: bool) -> Iterator[Entry]:
     inner = [path for base in (folder, folder / "src") for path in listing(base)[1]]
     names = [path.name for path in inner if path.name.isidentifier() and os.path.isfile(path / "__init__.py")]
     own = [each for each in names if versions.canonical(each) == name]
+    if "src" in names:  # It is then a package itself, and its folders are no packages of their own.
+        names = [each for each in names if os.path.isfile(folder / each / "__init__.py")]
     chosen = own or [each for each in names if not SIDE_FOLDERS.fullmatch(each.lower())]
     return (Entry(each, "package", each, essential=essential and len(chosen) == 1) for each in chosen)
 

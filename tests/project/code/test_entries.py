@@ -193,3 +193,8 @@ def test_a_command_that_exports_a_model_is_not_the_run(tmp_path):
     readme = "```\npython export_onnx.py\npython fit.py\n```\n"
     found = entries(tmp_path, {"README.md": readme, "export_onnx.py": "", "fit.py": ""})
     assert run_of(found).command == "python fit.py"
+
+
+def test_the_folders_of_a_package_named_src_are_no_packages_of_their_own(tmp_path):
+    files = dict.fromkeys(("src/__init__.py", "src/datasets/__init__.py"), "")
+    assert [entry.name for entry in entries(tmp_path, files, [("model", ".")])] == ["src"]
