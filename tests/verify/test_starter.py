@@ -760,3 +760,8 @@ def test_the_frames_of_a_package_name_its_release(run):
 
 def test_without_a_documented_command_the_training_script_decides(start):
     assert start({"infer.py": "", "train.py": "import absent"}).project.status == "broken"
+
+
+def test_an_example_for_a_hosted_notebook_is_left_out(start):
+    readme = "```python\nfrom google.colab import auth\n```\n\n```python\nimport yaml\n```"
+    assert [entry.status for entry in start({"README.md": readme}).project.entries] == ["pass"]

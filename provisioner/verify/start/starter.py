@@ -111,6 +111,7 @@ class Starter:
         else:
             own = [(package.name, package.path) for package in local if not package.path.startswith("..")]
             found = find_entries(self.root, own, dict(self._console_scripts()))
+            found = [each for each in found if not any(m in each.target for m in self.facts.hosted_modules)]
             main = run_of(found)
         if command:
             self._command, main = command, command_entry(self.root, command.line)
