@@ -124,7 +124,7 @@ class Failure(Struct, frozen=True):
     name: str = ""
     """What is missing, or else the type of the exception."""
     in_project: bool = False
-    """Whether the missing module is somewhere in the project's tree."""
+    """Whether the missing module is somewhere in the project's tree, or the missing name should be."""
     in_root: bool = False
     """Whether it is directly in the project's root."""
     in_environment: bool = False

@@ -26,6 +26,7 @@ from provisioner.tools.disk import DiskFull
 log = logging.getLogger(__name__)
 
 _ADDING = (Action.ADD, Action.ADD_EXTRA)
+_LARGE_SOURCE = 20 << 20
 
 
 class Stages(Protocol):
@@ -156,9 +157,10 @@ class Driver:
                 isinstance(proposal, Candidate) and not scope.admits(proposal, attempt)
             ):
                 continue
-            if failure.test and self.budget.is_spent:
-                self.untried.add(failure.symptom)
-                return None
+            with self.budget.limited(is_blind=_is_blind(failure, proposal)):
+                if failure.test and self.budget.is_spent:
+                    self.untried.add(failure.symptom)
+                    return None
             return failure, facts, proposal
         return None
 
@@ -167,10 +169,10 @@ class Driver:
     ) -> Attempt | None:
         """The attempt to go on with. None if the proposal does not help."""
         if not isinstance(proposal, Candidate):
-            found = self.searches.search(
-                failure, facts, proposal, self._trial(run.attempt, scope, failure, facts)
-            )
-            self.untried |= {failure.symptom} if not found and self.budget.is_spent else set()
+            with self.budget.limited(is_blind=_is_blind(failure, proposal)):
+                trial = self._trial(run.attempt, scope, failure, facts)
+                found = self.searches.search(failure, facts, proposal, trial)
+                self.untried |= {failure.symptom} if not found and self.budget.is_spent else set()
             if not found:
                 return None
             self._found[failure.symptom, proposal.key] = found
@@ -250,11 +252,21 @@ class Driver:
         return Candidate(revisions) if is_addition else None
 
 
+def _is_blind(failure: Failure, proposal: Proposal) -> bool:
+    """Whether it searches against an error of the project's run, which may be the project's own fault."""
+    is_search = not isinstance(proposal, Candidate)
+    return (
+        is_search
+        and failure.stage is Stage.START
+        and (failure.latent or failure.kind is not Kind.MISSING_NAME)
+    )
+
+
 def _compiles_for_long(stack: LockedStack, facts: Facts) -> bool:
     """Whether it needs a new build of a large package, such as NumPy. One would use up the budget."""
     built = facts.installed if stack.entry.plan.python == facts.summary.python else {}
     sources = (p for p in stack.pip if not p.file.endswith(".whl") and built.get(p.name) != p.version)
-    return any(p.name in facts.catalog.packages.slow_to_compile for p in sources)
+    return any(p.name in facts.catalog.packages.slow_to_compile or p.size > _LARGE_SOURCE for p in sources)
 
 
 def _tells_nothing(error: ProvisionError) -> bool:

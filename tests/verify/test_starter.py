@@ -765,3 +765,16 @@ def test_without_a_documented_command_the_training_script_decides(start):
 def test_an_example_for_a_hosted_notebook_is_left_out(start):
     readme = "```python\nfrom google.colab import auth\n```\n\n```python\nimport yaml\n```"
     assert [entry.status for entry in start({"README.md": readme}).project.entries] == ["pass"]
+
+
+@pytest.mark.parametrize(
+    ("module", "is_gone"),
+    [
+        ("New = 1", True),
+        ("from os import *", False),
+        ("try: from absent import Old\nexcept ImportError: pass", False),
+    ],
+)
+def test_no_package_brings_back_a_name_that_the_project_has_dropped(run, module, is_gone):
+    failure = run("from models import Old", {"models.py": module}).failures[0]
+    assert (failure.kind, failure.in_project) == (Kind.OWN_CODE, is_gone)

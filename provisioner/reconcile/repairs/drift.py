@@ -93,7 +93,7 @@ def move_date(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Date
     A pinned or late package should stay, so what lies under it has to move. Its own time is the likeliest.
     """
     is_drift = failure.kind in (Kind.MISSING_NAME, Kind.RAISED, Kind.OWN_CODE)
-    if not is_drift or failure.latent or failure.name in _OF_THE_CODE:
+    if not is_drift or failure.latent or failure.in_project or failure.name in _OF_THE_CODE:
         return
     if failure.kind is Kind.MISSING_NAME and _is_pinned(failure.package, facts, firmly=True):
         return  # That release lacks the name on any date.

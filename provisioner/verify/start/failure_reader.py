@@ -196,6 +196,8 @@ class FailureReader:
                     in_project=in_project,
                     in_root=in_project and (os.path.isdir(place) or os.path.isfile(f"{place}.py")),
                 )
+            if not users and self._is_gone_from_project(missing.name, raised.message):
+                return Failure(Kind.OWN_CODE, name=kind, in_project=True)
         about = [
             name
             for name, signs in self.catalog.starting.about.items()
@@ -220,6 +222,14 @@ class FailureReader:
             if found := re.search(rf"{before}(\d+\.\d+(?:\.\d+)?)\b", message, re.IGNORECASE):
                 named[table.reported] = found[1]
         return named
+
+    def _is_gone_from_project(self, name: str, message: str) -> bool:
+        """Whether a file of the project was asked for a name that it lacks, whatever is installed."""
+        found = re.fullmatch(r"cannot import name .* \((.+\.py)\)", message.strip())
+        if not found or not self.is_own(found[1]):
+            return False
+        sources = rf"\b{re.escape(name)}\b|import \*|__getattr__|globals\(|setattr\(|sys\.modules|__path__"
+        return not re.search(sources.encode(), self.absolute(found[1]).read_bytes())
 
     def _is_root(self, module: str, raised: Raised) -> bool:
         """Code may be written to be run from the folder above, as in `from checkout import models`."""
