@@ -385,6 +385,7 @@ class StartFacts(Table, frozen=True):
     variables: dict[str, str]
     needs: dict[str, tuple[str, ...]]
     drift: tuple[str, ...]
+    quiet_offline: tuple[str, ...]
     hosted_modules: tuple[str, ...]
     ends_of_help: tuple[str, ...]
     first_pythons: dict[str, str]

@@ -30,7 +30,8 @@ def fault(use: str) -> dict[str, Any]:
             except ModuleNotFoundError as failure:
                 if not f"{path}.".startswith(f"{failure.name}."):
                     raise
-                return {"missing": path}
+                # A module that no import made is a registry, which the project may fill as it runs.
+                return {"missing": path} if vars(found).get("__spec__") else {}
         why = _misfit(found, use) if is_call else ""
     return {"missing": use, "why": why} if why else {}
 

@@ -778,3 +778,14 @@ def test_an_example_for_a_hosted_notebook_is_left_out(start):
 def test_no_package_brings_back_a_name_that_the_project_has_dropped(run, module, is_gone):
     failure = run("from models import Old", {"models.py": module}).failures[0]
     assert (failure.kind, failure.in_project) == (Kind.OWN_CODE, is_gone)
+
+
+def test_a_registry_may_gain_names_as_the_project_runs(monkeypatch):
+    monkeypatch.setattr(os, "registry", type(os)("os.registry"), raising=False)
+    assert names.fault("os.registry.later") == {} and names.fault("os.gone") == {"missing": "os.gone"}
+
+
+def test_a_model_that_was_built_without_its_download_needs_the_network(run):
+    hub = {"site-packages/huggingface_hub/hub_mixin.py": "def load(cls): return cls()"}
+    code = f"import runpy\nrunpy.run_path('./{next(iter(hub))}')['load'](lambda size: 1)"
+    assert run(code, hub).project.run.detail.startswith("needs the network: TypeError")

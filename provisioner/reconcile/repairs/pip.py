@@ -38,6 +38,9 @@ def relax_preference(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
     for requirement in (r for r in facts.requirements if not r.firm and r.name in failure.packages):
         name = requirement.name
         absent = failure.kind is Kind.BUILD or name in failure.absent
+        is_ahead = name in failure.late and requirement.specifier.startswith(">")
+        if is_ahead and not any(each.package == name for each in attempt.made(Action.PASS_DATE)):
+            continue  # The docs are newer than the project's date, and their bound is the better evidence.
         if requirement.specifier and (absent or not versions.exact(requirement.specifier)):
             yield correction(
                 failure,

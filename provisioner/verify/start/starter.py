@@ -218,6 +218,8 @@ class Starter:
                 failure, entry.command or "", done, self.root, self.facts, gpu=self.gpu
             ):
                 need = f"needs {found}"
+            elif not (test.kind == "run" and self._command) and stops.lacked_the_hub(failure, self.facts):
+                need = f"needs the network: {failure.message}"
             elif test.kind == "entry" and stops.fails_on_help(failure, done, self.root, self.facts):
                 need = f"needs arguments: {failure.message}"
         if failure and need and (absent := self._behind_stop(entry, failure)):

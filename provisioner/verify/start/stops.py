@@ -72,6 +72,11 @@ def need_of(
     return None
 
 
+def lacked_the_hub(failure: Failure, facts: StartFacts) -> bool:
+    """For a command that ran with the model hubs set offline."""
+    return any(file.startswith(facts.quiet_offline) for file, _ in failure.inner_frames[-1:])
+
+
 def fails_on_help(failure: Failure, done: SandboxRun, root: Path, facts: StartFacts) -> bool:
     """A `%` in a help text breaks argparse. A script that reads `sys.argv` takes `--help` for its input.
 
