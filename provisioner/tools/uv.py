@@ -61,7 +61,11 @@ _UNOFFERED = re.compile(
 )
 # Scratch file systems purge old files, and uv does not notice until it reads them.
 _CACHE_HOLE = re.compile(r"/archive-v\d+/.*No such file")
-_MISSING_IN_BUILD = re.compile(r"No module named '?(\w+)|DistributionNotFound: The '(\w+)")
+_MISSING_IN_BUILD = re.compile(
+    r"No module named '?(\w+)|DistributionNotFound: The '(\w+)"
+    r"|(?:Unable to|Could not|Cannot|Failed to) import (\w+)|Error: (\w+) is required"
+)
+"""A setup.py may catch the ImportError, and say it in its own words."""
 _MISSING_PROGRAM = re.compile(
     r"(?:command|unable to execute|No such file or directory:) '(\w+)'(?= failed: No such|: No such|$)"
     r"|(\w+): (?:command )?not found|(\w+) must be installed",
@@ -89,7 +93,7 @@ class BuildFailed(Unresolvable):
             first = "Its build writes in its folder, so use a copy of the project that you can write"
         super().__init__(
             f"{subject} does not build:\n" + "\n".join(lines[-12:]),
-            f"{first}, or leave it out with --without {package or 'NAME'}.",
+            f"{first}, or leave it out with --without {package}." if package else f"{first}.",
             failure=Failure(
                 Kind.BUILD,
                 packages=(package,) if package else (),

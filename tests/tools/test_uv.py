@@ -233,3 +233,10 @@ def test_a_package_whose_releases_of_the_time_were_all_yanked_is_late(said, late
 )
 def test_a_failed_build_offers_options_that_can_be_pasted(version, first):
     assert BuildFailed("a", version, "error").findings[0].remedy.startswith(first)
+
+
+@pytest.mark.parametrize(
+    "said", ["[WARNING] Unable to import torch, so", "AssertionError: torch is required for ops"]
+)
+def test_a_build_may_name_the_module_that_it_lacks_in_its_own_words(said):
+    assert BuildFailed("a", "1", said).failure.modules == ("torch",)
