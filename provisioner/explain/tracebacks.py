@@ -36,6 +36,7 @@ _NO_NAME = (
     re.compile(r"^(?P<module>\w+(?:\.\w+)+)\.(?P<name>\w+) does not exist$"),
 )
 _REMOVED = re.compile(r"`?\w+(?P<inner>(?:\.\w+)*)\.(?P<name>\w+)`? (?:was|has been) removed")
+_GENERAL = ("ImportError", "RuntimeError", "NotImplementedError", "Exception")
 
 
 class Frame(Struct, frozen=True):
@@ -103,7 +104,7 @@ def read_traceback(text: str) -> Raised | None:
         else:
             # If a handler only raises a general error, report the earlier one. If it fails for a reason of
             # its own, report that.
-            wraps = not raised.missing and raised.type in ("ImportError", "RuntimeError", "Exception")
+            wraps = not raised.missing and raised.type in _GENERAL
         if not wraps:
             break
         last, raised = printed.pop(), earlier

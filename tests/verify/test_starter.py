@@ -789,3 +789,8 @@ def test_a_model_that_was_built_without_its_download_needs_the_network(run):
     hub = {"site-packages/huggingface_hub/hub_mixin.py": "def load(cls): return cls()"}
     code = f"import runpy\nrunpy.run_path('./{next(iter(hub))}')['load'](lambda size: 1)"
     assert run(code, hub).project.run.detail.startswith("needs the network: TypeError")
+
+
+def test_a_handler_that_calls_everything_unknown_hides_no_missing_data(run):
+    code = "try: assert False, 'x is not a valid directory'\nexcept: raise NotImplementedError('Unknown.')"
+    assert run(code).project.run.status == "stopped"
