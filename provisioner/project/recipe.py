@@ -222,7 +222,7 @@ class Recipe:
         refused = syncs[0].values("--no-group") + ["dev"] * ("--no-dev" in syncs[0].options) if syncs else []
         for group in groups:
             if group not in refused:
-                self._require_part("group", canonical(str(group)))
+                self._require_part("group", canonical(str(group)), is_default=True)
 
     def _part(self, kind: str, name: str) -> Collector:
         """Reads an extra or a group without adding it to the project. Errors in it are ignored."""
@@ -234,13 +234,15 @@ class Recipe:
             read_tools(replace(self.tool, collector=scratch), selection)
         return scratch
 
-    def _require_part(self, kind: str, name: str) -> None:
+    def _require_part(self, kind: str, name: str, *, is_default: bool = False) -> None:
+        """Nobody asked for a default group, so a URL in it is only a preference."""
         machine = _machine(name)
         if machine == "other" or (machine and self._machine_chosen):
             return
         self._extras.update([name] if kind == "extra" else ())
         part = self._part(kind, name)
-        if added := self._require(replace(r, machine=machine) for r in part.requirements):
+        wanted = (replace(r, firm=False) if is_default and r.url else r for r in part.requirements)
+        if added := self._require(replace(r, machine=machine) for r in wanted):
             only = f" for a {machine.upper()} target" if machine else ""
             self.collector.note(added[0].origin, f"The {kind} {quoted(name)} is planned too{only}.")
             self.collector.indexes += part.indexes if machine != "cpu" else []

@@ -86,8 +86,9 @@ class Driver:
         repairs: Sequence[Repair],
         searches: Searches,
         budget: Budget,
-        may_repair: Callable[[Failure], bool],
+        may_repair: Callable[[Failure, bool], bool],
     ) -> None:
+        """`may_repair` is also told whether a mend is on trial, which may have caused the failure."""
         self.stages, self.repairs, self.searches, self.budget = stages, repairs, searches, budget
         self.may_repair = may_repair
         self.untried: set[str] = set()
@@ -148,7 +149,7 @@ class Driver:
         self, attempt: Attempt, scope: Scope, failure: Failure
     ) -> tuple[Failure, Facts, Proposal] | None:
         is_unknown = failure.kind is Kind.OTHER and not failure.test
-        if is_unknown or failure.stage > scope.until or not self.may_repair(failure):
+        if is_unknown or failure.stage > scope.until or not self.may_repair(failure, bool(scope.answered)):
             return None
         facts = self.stages.facts(failure)
         for offered in (each for repair in self.repairs for each in repair(attempt, failure, facts)):

@@ -30,6 +30,7 @@ from provisioner.resolve.attempt import Attempt, starting_from
 from provisioner.resolve.computed_setup import planner_for
 from provisioner.resolve.lock_stages import LockStages
 from provisioner.resolve.previous import Previous, stack_for
+from provisioner.resolve.providers import MISSING
 from provisioner.resolve.wheel_pythons import next_release
 from provisioner.target.host import Host
 
@@ -112,10 +113,14 @@ class Passes:
     def _drive(
         self, pipeline: Pipeline, attempt: Attempt, using: Sequence[Repair], known: Unmended
     ) -> tuple[tuple[Attempt, LockedStack], Built | None, Unmended]:
-        def may_repair(failure: Failure) -> bool:
+        def may_repair(failure: Failure, in_trial: bool = False) -> bool:
             """Failures in `known` were searched before. A user's command is searched whenever they ask."""
             if self.goal.command and failure.test:
-                return failure.test.kind == "run"
+                # The release that mends it may need one more package for the project's other scripts.
+                is_lacking = failure.kind in MISSING and bool(failure.packages) and not failure.latent
+                return failure.test.kind == "run" or (
+                    in_trial and is_lacking and failure.symptom not in known
+                )
             return failure.symptom not in known
 
         driver = Driver(pipeline, using, Searches(self.context, self._budget), self._budget, may_repair)

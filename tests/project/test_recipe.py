@@ -326,3 +326,17 @@ def test_a_repository_that_the_docs_clone_and_install_is_optional(repo, steps, u
 def test_the_readme_beside_the_list_counts_if_the_roots_installs_nothing(repo, root, lines):
     inner = "## Installation\n" + block("pip install -r requirements.txt", "pip install x==2")
     assert repo.lines({"README.md": root, "part/requirements.txt": "a", "part/README.md": inner}) == lines
+
+
+def test_a_setup_py_that_reads_a_conda_export_is_no_package(repo):
+    setup = "from setuptools import *\nsetup(name='a', install_requires=open('requirements.txt').readlines())"
+    repo.write({"setup.py": setup, "requirements.txt": "numpy=1.24.3=py38_1\neinops=0.7.0=pypi_0\n"})
+    project = repo.read()
+    assert not project.installable
+    assert [each.name for each in (*project.conda, *project.requirements)] == ["numpy", "einops"]
+
+
+def test_a_url_in_a_default_group_is_only_a_preference(repo):
+    groups = "[dependency-groups]\ndev = ['c', 'd @ git+https://example.org/d']\n"
+    repo.write({"pyproject.toml": PACKAGE + groups, "README.md": block("uv sync")})
+    assert {each.name: each.firm for each in repo.read().requirements} == {"six": True, "c": True, "d": False}

@@ -31,6 +31,7 @@ from provisioner.tools.conda.mamba import CondaRecord
 from provisioner.tools.private_packages import PrivatePackages
 from provisioner.tools.pylock import Resolved
 from provisioner.tools.uv import BuiltWheel
+from provisioner.verify.start.starter import UsersCommand
 
 HOST = Host(name="local", arch="x86_64", glibc="2.28")
 A100 = replace(HOST, driver="535.104.05", gpus=(Gpu(name="A100", compute_capability="8.0"),))
@@ -202,6 +203,7 @@ def run(case, folder, monkeypatch, tools=None):
     project = replace(read_project(folder), changed=case.get("changed", datetime.date(2024, 5, 2)))
     overrides = Overrides(python=case.get("python"))
     goal = Goal(name="e", project=project, overrides=overrides, budget=case.get("budget", 600))
+    goal = replace(goal, command=UsersCommand("python fit.py", 60) if case.get("mend") else None)
     groups = ((A100 if case.get("gpu") else HOST,),) * case.get("stacks", 1)
     result = reconcile(context, goal, Resolution(previous=previous, groups=groups), folder / "prefix")
     return result.lock, result.builds[-1].report
@@ -219,9 +221,10 @@ class ScriptedProof:
         self.report = Report("failed" if self.found else "cpu-verified", prefix)
 
     @staticmethod
-    def _failure(entry="main.py", module="", check=False, line=0, **fields):
-        test = Test("check") if check else Test("import", module) if module else Test("entry", entry)
-        stage = Stage.START if test.kind == "entry" else Stage.VERIFY
+    def _failure(entry="main.py", module="", check=False, line=0, run=False, **fields):
+        started = Test("run" if run else "entry", entry)
+        test = Test("check") if check else Test("import", module) if module else started
+        stage = Stage.START if test is started else Stage.VERIFY
         return failure(fields, stage=stage, test=test, frames=((entry, line),))
 
     def failures(self, test, alone=False):

@@ -66,7 +66,7 @@ def _lists_dependencies(collector: Collector, path: Path) -> bool:
         return False
 
 
-def _is_package_list(text: str) -> bool:
+def is_package_list(text: str) -> bool:
     """Whether a text file is for `conda create --file`, whatever its name says."""
     if re.search(r"^# \$ conda create --name <env> --file", text[:500], re.MULTILINE):
         return True
@@ -77,7 +77,7 @@ def _is_package_list(text: str) -> bool:
 def read_list(collector: Collector, path: Path) -> None:
     if path.suffix.lower() in (".yml", ".yaml"):
         read_environment(collector, path)
-    elif _is_package_list(collector.text(path)):
+    elif is_package_list(collector.text(path)):
         read_package_list(collector, path)
     else:
         read_requirements(collector, path)

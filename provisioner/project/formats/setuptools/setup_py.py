@@ -1,14 +1,17 @@
 """Reads setup.py from its syntax tree, and corrects that with the results of a run if there are any."""
 
 import ast
+import contextlib
 import re
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from provisioner.core.errors import BadInput
 from provisioner.project.code.syntax import parse
 from provisioner.project.collector import Collector, Malformed
 from provisioner.project.formats import markers
+from provisioner.project.formats.lists import is_package_list
 from provisioner.project.formats.package import Entry, FileEntry, Invalid, PackageMetadata, Unknown, entry_of
 from provisioner.project.formats.requirements import logical_lines
 from provisioner.project.formats.setuptools.setup_values import Evaluator, File, Text, Value, is_setup, leaves
@@ -51,6 +54,11 @@ def read_setup_py(collector: Collector, path: Path, package: PackageMetadata) ->
     if isinstance(python := arguments.get("python_requires"), Text):
         package.offer_python(python.text, collector.origin(path, python.line))
     required = _entries(collector, path, arguments.get("install_requires", []))
+    if export := _conda_export(collector, required):
+        message = f"It gives pip {collector.relative(export)}, a list for conda, so it cannot be installed."
+        collector.warn(collector.origin(path), message)
+        package.installable, package.computed_in = False, None
+        return
     extras = arguments.get("extras_require")
     for key, value in extras.items() if isinstance(extras, dict) else ():
         extra, _, marker = key.partition(":")
@@ -61,6 +69,14 @@ def read_setup_py(collector: Collector, path: Path, package: PackageMetadata) ->
             required += entries
     if required:
         package.offer_dependencies(required)
+
+
+def _conda_export(collector: Collector, entries: list[Entry]) -> Path | None:
+    for path in (each.path for each in entries if isinstance(each, FileEntry)):
+        with contextlib.suppress(BadInput):  # That is said if the file is needed.
+            if is_package_list(collector.text(path)):
+                return path
+    return None
 
 
 def _computed_keywords(tree: ast.Module, text: str) -> set[str]:
