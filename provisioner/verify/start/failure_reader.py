@@ -22,6 +22,7 @@ from provisioner.explain.tracebacks import Frame, Missing, Raised, read_tracebac
 from provisioner.project.layout import walk
 from provisioner.sandbox.sandbox import Notes, SandboxRun
 from provisioner.verify.probe_process import Answer
+from provisioner.verify.start.guarded_imports import lacking_module
 
 # These come from the machine or the data, and no other release would help.
 _NOT_DRIFT = (
@@ -180,6 +181,9 @@ class FailureReader:
             )
             provider = self.owner(name) or self.catalog.packages.provider(name)
             if provider in self._owners.values() and provider and not shadowed:
+                site, unfound = self._installed[provider].base, notes.unfound
+                if missing.module and (absent := lacking_module(site, missing.module, missing.name, unfound)):
+                    return Failure(Kind.MISSING_MODULE, name=absent, packages=_first_few(provider, *users))
                 return Failure(Kind.MISSING_NAME, name=name, packages=_first_few(provider, *users))
             top = name.partition(".")[0]
             # A folder without code, such as wandb/, imports in place of a package that is absent.
