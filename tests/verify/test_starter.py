@@ -794,3 +794,9 @@ def test_a_model_that_was_built_without_its_download_needs_the_network(run):
 def test_a_handler_that_calls_everything_unknown_hides_no_missing_data(run):
     code = "try: assert False, 'x is not a valid directory'\nexcept: raise NotImplementedError('Unknown.')"
     assert run(code).project.run.status == "stopped"
+
+
+@pytest.mark.parametrize(("folder", "status"), [("sets/books", "stopped"), ("sets/here", "failed")])
+def test_a_package_may_say_in_its_own_words_that_a_folder_is_absent(run, folder, status):
+    code = f"from packaging.version import Version\nVersion('Neither [{folder}] exists nor is it known')"
+    assert run(code, {"sets/here/a.csv": ""}).project.run.status == status

@@ -134,12 +134,13 @@ def _speaks_of_gpus(failure: Failure, done: SandboxRun, root: Path) -> bool:
 
 
 def _speaks_of_a_folder(failure: Failure, root: Path) -> bool:
-    """A folder for data often holds only a README, and the project then refuses it in its own words."""
-    is_meant = _raising_line(failure, root).startswith(_REFUSALS)
-    paths = re.findall(r"[\w.-]*/[\w./-]*\w", failure.message.rpartition(" (")[0])
-    return is_meant and any(
-        (root / path).is_relative_to(root) and os.path.isdir(root / path) for path in paths
-    )
+    """A folder for data is absent, or holds only a README and the project refuses it in its own words."""
+    said = failure.message.rpartition(" (")[0]
+    paths = (root / path for path in re.findall(r"[\w.-]*/[\w./-]*\w", said))
+    inside = [path for path in paths if path.is_relative_to(root)]
+    if re.search(r"\bexists?\b", said) and not all(map(os.path.exists, inside)):
+        return True
+    return _raising_line(failure, root).startswith(_REFUSALS) and any(map(os.path.isdir, inside))
 
 
 def _own_line(failure: Failure, root: Path) -> str:
