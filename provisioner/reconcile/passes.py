@@ -210,7 +210,7 @@ def _for_unbuilt(pipeline: Pipeline, failure: Failure) -> str:
     if not facts.conda_release:
         return ""
     name, version = facts.conda_release
-    if all(versions.admits(r.specifier, version) for r in facts.requirements if r.name == failure.package):
+    if facts.allows(failure.package, version):
         return ""
     return f"conda-forge has built release {version}. To take that, add: --with conda-forge::{name}={version}"
 

@@ -67,6 +67,10 @@ class Facts(Struct, frozen=True, kw_only=True):
     conda_release: tuple[str, str] | None = None
     """conda-forge's name and version for the release which does not build, or else for the next one."""
 
+    def allows(self, name: str, version: str) -> bool:
+        """Whether the requirements on this package admit that release."""
+        return all(versions.admits(r.specifier, version) for r in self.requirements if r.name == name)
+
     def pythons_with(self, frameworks: Mapping[str, str]) -> list[str]:
         """Those of `pythons` on which these releases of the frameworks run."""
         arch = self.summary.hosts[0].arch

@@ -58,13 +58,14 @@ def _own_modules(root: Path, sources: list[Path]) -> dict[Path, set[str]]:
 def _imports_in(data: bytes) -> tuple[tuple[str, int], ...]:
     """Every trial asks again, and parsing is most of the work."""
     try:
-        return tuple(_imports(parse(decode(data))))
+        return tuple(block_imports(parse(decode(data)).body))
     except SyntaxError:
         return ()
 
 
-def _imports(tree: ast.Module) -> Iterator[tuple[str, int]]:
-    for node in tree.body:
+def block_imports(block: list[ast.stmt]) -> Iterator[tuple[str, int]]:
+    """The top-level modules that these statements import, each with its line."""
+    for node in block:
         if isinstance(node, ast.Import):
             yield from ((alias.name.partition(".")[0], node.lineno) for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from provisioner.core import versions
 from provisioner.core.failures import Failure, Kind, Stage
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.reconcile.candidates import (
@@ -98,7 +97,7 @@ def take_from_conda(attempt: Attempt, failure: Failure, facts: Facts) -> Iterato
     if failure.kind is not Kind.BUILD or not facts.conda_release:
         return
     name, (theirs, version) = failure.package, facts.conda_release
-    if all(versions.admits(r.specifier, version) for r in facts.requirements if r.name == name):
+    if facts.allows(name, version):
         unbuilt = f"{name} {failure.versions[name]} has no wheel and does not build"
         amendment = Amendment(
             Action.FROM_CONDA, name, (version, theirs), f"{unbuilt}, so {version} comes from conda-forge."

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 
 from provisioner.core.files import decode
+from provisioner.project.code.imports import block_imports
 from provisioner.project.code.syntax import parse
 
 
@@ -17,7 +18,7 @@ def lacking_module(site: Path, module: str, name: str, unfound: Container[str]) 
             blocks = (
                 node.body for node in parse(decode(file.read_bytes())).body if isinstance(node, ast.Try)
             )
-            needed = (each for block in blocks if name in _defined(block) for each in _imported(block))
+            needed = (each for block in blocks if name in _defined(block) for each, _ in block_imports(block))
             return next((each for each in needed if each in unfound), None)
     return None
 
@@ -28,11 +29,3 @@ def _defined(block: list[ast.stmt]) -> Iterator[str]:
             yield from (alias.asname or alias.name for alias in node.names)
         elif isinstance(node, ast.ClassDef | ast.FunctionDef):
             yield node.name
-
-
-def _imported(block: list[ast.stmt]) -> Iterator[str]:
-    for node in block:
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module.partition(".")[0]
