@@ -8,7 +8,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from provisioner.core import files, sources
 from provisioner.core.errors import BadInput
@@ -33,7 +33,7 @@ def run_jobs(commands: Sequence[str], script: str, timeout: float | None) -> lis
             for index, words in enumerate(lines):
                 command = [*_FEEDING, str(folder / "job.sh"), *words, "/bin/sh"]
                 futures[index] = pool.submit(process.run, command, timeout=timeout)
-            wait(futures.values())
+            process.finished(futures.values())
         except BaseException as failure:
             process.stop_all()
             if isinstance(failure, Exception):

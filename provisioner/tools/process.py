@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import shlex
 import signal
@@ -9,8 +10,8 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 # closes that pipe however provision dies, so not even `kill -9` leaves an installer running.
 _WARDEN = ("/bin/sh", "-c", 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-', "sh")
 _OUTPUT_LIMIT, _TAIL_LIMIT = 64 << 20, 1 << 20
+_WAKE_SECONDS = 0.2
 
 
 class _Children:
@@ -180,6 +182,18 @@ def beside(work: Callable[[], T]) -> Iterator[Future[T]]:
             yield pool.submit(owned)
         finally:
             own.stop()
+
+
+def finished(futures: Collection[Future[T]], seconds: float = math.inf) -> bool:
+    """Waits for `futures`, and says whether all of them ended in time.
+
+    It wakes often, since Python acts on a signal that came just before a wait only when the wait is over.
+    """
+    end = time.monotonic() + seconds
+    while wait(futures, min(_WAKE_SECONDS, max(0, end - time.monotonic()))).not_done:
+        if time.monotonic() >= end:
+            return False
+    return True
 
 
 def _raise_if_stopped() -> None:

@@ -10,7 +10,7 @@ import secrets
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Literal
 
 from msgspec import Struct
@@ -97,7 +97,7 @@ def run_jobs(jobs: Sequence[Job], options: Slurm, patience: float) -> list[JobRe
                 )
             timeout = patience
             # Keep checking: a busy controller may register a job late, or miss a cancellation.
-            while wait(futures.values(), timeout).not_done:
+            while not process.finished(futures.values(), timeout):
                 queued |= _cancel_queued([name for name, future in futures.items() if not future.done()])
                 timeout = min(2 * timeout + 1, _QUERY_TIME_LIMIT)
         except BaseException as failure:

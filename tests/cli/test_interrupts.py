@@ -29,6 +29,24 @@ def test_an_interrupt_during_an_import_leaves_other_threads_able_to_import():
     assert done.stdout == "free\n", done.stderr
 
 
+# A signal that another thread takes does not wake the main one, like one that comes just before the wait.
+UNNOTICED = """
+import signal, threading
+from provisioner.cli import interrupts
+from provisioner.cluster import via
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with interrupts.caught():
+    threading.Timer(1, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGINT)).start()
+    print(via.run_jobs(["sh -c 'sleep 30'"], "", None)[0].ending)
+"""
+
+
+def test_an_interrupt_that_does_not_wake_the_main_thread_still_ends_the_jobs():
+    done = subprocess.run([sys.executable, "-c", UNNOTICED], capture_output=True, text=True, timeout=60)
+    assert done.stdout == "interrupted\n", done.stderr
+
+
 EARLY = """
 import signal, sys
 class Finder:
