@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 from importlib import metadata
 from pathlib import Path
 
@@ -36,7 +37,7 @@ LIBRARY = {
 
 @pytest.fixture
 def start(tmp_path):
-    def run(files, *named):
+    def run(files, *named, frameworks=()):
         for name, text in ({"main.py": files} if isinstance(files, str) else files).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
@@ -45,6 +46,7 @@ def start(tmp_path):
         path = os.environ["PATH"].removeprefix(f"{sys.prefix}/bin:")
         interpreter = Interpreter(Path(sys.prefix), Path(sys.executable), os.environ | {"PATH": path})
         starter = Starter(Context(load_settings()), interpreter, tmp_path, {}, gpu=False, workers=2)
+        starter.frameworks += frameworks
         starter.find((), named)
         started = starter.start("")
         assert set(tmp_path.rglob("*")) == before, "Starting wrote into the project."
@@ -756,6 +758,15 @@ def test_only_the_project_itself_can_ask_for_a_value(run, code, status):
 def test_the_frames_of_a_package_name_its_release(run):
     failure = run("import packaging.version\npackaging.version.Version('x')").failures[0]
     assert failure.inner_frames[0][0] == f"packaging/version.py {metadata.version('packaging')}"
+
+
+@pytest.mark.parametrize(("first", "status"), [("print('commands')", "broken"), ("import yaml", "partly")])
+def test_a_run_that_ends_without_the_framework_does_not_excuse_a_dead_script(start, first, status):
+    readme = "```\npython train_grid.py\npython train.py\npython score.py\n```"
+    on_path = f"import sys\nsys.path.insert(0, {sysconfig.get_path('purelib')!r})\n"
+    files = {"README.md": readme, "train_grid.py": on_path + first, "train.py": DEAD, "score.py": ""}
+    project = start(files, frameworks=("yaml",)).project
+    assert (project.run.status, project.status) == ("finished", status)
 
 
 def test_without_a_documented_command_the_training_script_decides(start):

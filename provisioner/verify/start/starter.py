@@ -84,6 +84,7 @@ class Starter:
         self.facts, self.variables = context.catalog.starting, variables
         self.reader = FailureReader(interpreter.prefix, root, context.catalog)
         self.sandbox = Sandbox(interpreter.prefix, root, self.facts.sandbox)
+        self.frameworks = tuple(table.module for table in context.catalog.frameworks.values())
         self.entries: dict[Test, Entry] = {}
         self._local: Sequence[LocalPackage] = ()
         self._is_chosen = False
@@ -183,8 +184,9 @@ class Starter:
         passed, failed = (
             [entry for entry in tried if tried[entry].result.status == each] for each in ("pass", "fail")
         )
-        works = run.status in ("finished", "running")
-        is_dead = _is_broken(passed, failed, list(tried)) or _no_example_works(tried)
+        telling = [entry for entry, each in tried.items() if not self._did_side_work(each)]
+        works = any(tried[entry].run.status in ("finished", "running") for entry in telling)
+        is_dead = _is_broken(passed, failed, telling) or _no_example_works(tried)
         broken = run.status == "failed" or (not works and is_dead)
         project = ProjectStart(
             "broken" if broken else "partly" if failed else "starts" if passed else "unchecked", results, run
@@ -197,6 +199,11 @@ class Starter:
         for test in self.entries:
             self.failures(test)
         return max((each.loaded for each in self._tried.values()), key=len, default=())
+
+    def _did_side_work(self, tried: _Tried) -> bool:
+        """A run that ends without the project's framework has perhaps only written the real commands."""
+        is_plain = tried.run.status == "finished" and not tried.loaded and not self._is_chosen
+        return is_plain and any(map(self.reader.owner, self.frameworks))
 
     def _try(self, test: Test) -> _Tried:
         entry = self.entries[test]
@@ -277,9 +284,8 @@ class Starter:
         if test.kind == "entry":
             python = [str(self.interpreter.python), *_arguments(entry)]
             words = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', entry.folder, *python]
-        frameworks = tuple(table.module for table in self.context.catalog.frameworks.values())
         limit = time_limit(_IMPORT_SECONDS) + watch.seconds
-        return sandbox.run(words, environ, limit, replace(watch, frameworks=frameworks))
+        return sandbox.run(words, environ, limit, replace(watch, frameworks=self.frameworks))
 
     @cached_property
     def _code_check(self) -> CodeCheck:
