@@ -69,7 +69,7 @@ def worth_adding(uses: Iterable[Use], has_module: Callable[[str], object], catal
 
 
 def _package_of(use: Use, catalog: Catalog) -> str:
-    return versions.canonical(catalog.packages.provider(use.text.partition(".")[0]) or "")
+    return catalog.package_of(use.text.partition(".")[0]) or ""
 
 
 def _package_folders(root: Path, entries: Sequence[Entry]) -> list[Path]:
