@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from provisioner.catalog.catalog import Catalog
 from provisioner.core.errors import BadInput
 from provisioner.project.code.extensions import compiles_cuda
 from provisioner.project.collector import Collector
@@ -107,6 +108,8 @@ def choose(collector: Collector, package: PackageMetadata, hints: Hints, usage: 
     used = [] if package.installable else [f for f in usage.packages if f not in hints.optional_folders]
     started = [root / f for f in used if f in usage.started and _may_be_main(root, f)]
     home = None if package.installable else next(iter(started), None) or _package_folder(root, required)
+    if home and not used and _is_bystander(home, installed, main, usage):
+        return ChosenFiles(left=found)
     if home and (started or not main or main[0].path.parent == home):
         main = [candidate for candidate in main if candidate.path.parent == home]
         return replace(_best(main, found, collector), package_folder=home, used=used)
@@ -160,6 +163,13 @@ def _whole(main: list[Candidate], collector: Collector) -> list[Candidate]:
         return main
     everything = trial(collector, usual.path)
     return [c for c in main if not c.depth or covers(trial(collector, c.path), everything)]
+
+
+def _is_bystander(folder: Path, installed: list[Path], lists: list[Candidate], usage: Usage) -> bool:
+    """Whether the docs neither install nor need this package, though all the lists lie in it."""
+    frameworks = {table.module for table in Catalog().frameworks.values()}
+    is_alone = all(each.mention is None and each.path.is_relative_to(folder) for each in lists)
+    return is_alone and folder not in installed and not frameworks.isdisjoint(usage.first_imports)
 
 
 def _is_of_a_part(candidate: Candidate, files: list[Path]) -> bool:

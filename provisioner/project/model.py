@@ -37,6 +37,8 @@ class PipRequirement(Struct, frozen=True, kw_only=True):
     firm: bool = True
     machine: Machine = ""
     """Limits it to GPU or CPU targets, if it comes from an extra such as `gpu`."""
+    is_link: bool = False
+    """Whether the docs only link to its repository. They may mean a release of it."""
     origin: Origin
 
     @property

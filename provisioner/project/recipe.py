@@ -146,7 +146,7 @@ class Recipe:
         """The packages that the project mentions and does not require, the most trusted first."""
         steps = [package for step in self.hints.steps for package in step.packages]
         lines = [p for p in (*steps, *self.hints.packages) if isinstance(p, PipRequirement)]
-        lines += self.hints.clones
+        lines += self.hints.repositories
         parts = [("extra", name) for name in self.package.extras] + [
             ("group", name) for name in self.package.groups
         ]
@@ -171,6 +171,12 @@ class Recipe:
                 for p in trial(self.collector, path).requirements
             ),
             *self.subfolders.packages.values(),
+            *(
+                PipRequirement(name=name, specifier=each.specifier, firm=False, origin=each.origin)
+                for each in self.hints.mentions
+                if each.exact and (name := canonical(each.word)) in self._known
+                if not self.catalog.framework_of(name)
+            ),
         ]
         planned = {r.known_as for r in self.collector.requirements if not r.machine} | self._conda_names()
         planned |= {self.package.name, "."}

@@ -90,6 +90,18 @@ def test_a_package_in_a_subfolder(repo):
     assert repo.line(project.requirements[-1]) == "-e own @ python"
 
 
+@pytest.mark.parametrize(
+    ("script", "is_used"), [("import torch", False), ("import torch, own", True), ("import urllib", True)]
+)
+def test_a_package_that_the_documented_script_does_without_is_not_the_project(repo, script, is_used):
+    files = {"kit/setup.py": PACKAGE, "kit/own/__init__.py": "", "kit/requirements.txt": "d"}
+    project = repo.read(files | {"chat.py": script, "README.md": "```\npython chat.py\n```"})
+    assert {r.name for r in project.requirements} & {"own", "d", "torch"} == (
+        {"own", "d"} if is_used else {"torch"}
+    )
+    assert is_used or "own" in [r.name for r in project.optional]
+
+
 def test_one_file_belongs_to_the_enclosing_project(repo):
     repo.commit({"tools/gpu/list.txt": "z", "setup.py": PACKAGE, "README.md": "Needs Python 3.9."})
     project = repo.read(path="tools/gpu/list.txt")

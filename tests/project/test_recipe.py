@@ -321,6 +321,29 @@ def test_a_repository_that_the_docs_clone_and_install_is_optional(repo, steps, u
 
 
 @pytest.mark.parametrize(
+    ("text", "is_offered"),
+    [
+        ("First install [Tools]({}).", True),
+        ("Follow [these steps]({}#setup) to install it.", True),
+        ("Get tools[{}/] and follow its installation instructions.", True),
+        ("Install it from {}.", True),
+        ("Our code is based on [Tools]({}).", False),
+        ("If it does not install, see [this]({}/issues/4).", False),
+        ("## News\nIt is now easier to install [Tools]({}).", False),
+    ],
+)
+def test_a_repository_that_the_docs_send_the_reader_to_install_is_optional(repo, text, is_offered):
+    address = "https://git.example.org/lab/tools.pytorch"
+    project = repo.read({"requirements.txt": "a", "README.md": text.format(address)})
+    assert [(each.url, each.is_link) for each in project.optional] == [(f"git+{address}", True)] * is_offered
+
+
+def test_a_pin_in_a_sentence_is_optional_if_the_package_is_known(repo):
+    project = repo.read({"requirements.txt": "a", "README.md": "We use timm==0.3.2, with width==0.5."})
+    assert [(each.name, each.specifier) for each in project.optional] == [("timm", "==0.3.2")]
+
+
+@pytest.mark.parametrize(
     ("root", "lines"), [("See part.", ["a", "x==2"]), (block("pip install -r part/requirements.txt"), ["a"])]
 )
 def test_the_readme_beside_the_list_counts_if_the_roots_installs_nothing(repo, root, lines):

@@ -43,6 +43,7 @@ _GUIDE_WORD = re.compile(
     r"|install(ation|ing)?|set|up|setup|quick|start|quickstart|get|getting|started|gettingstarted"
 )
 _LINK = re.compile(r"\]\((?:\./)?([\w/.-]+)[)#]")
+_REPOSITORY = re.compile(r"(https://git[\w.]+/[\w-]+/[\w.-]*\w)/?(?![\w/-]|\.\w)")
 _OTHER_HARDWARE = re.compile(r"cpu|rocm|amd|tpu|xpu|mac|docs?\b|dev|test|ci\b")
 _INSTALL_SCRIPT = re.compile(r"instal|set_?up|(?<![a-z])(v?env|dep(s|end)|requirem|bootstrap)")
 _OTHER_SCRIPT = re.compile(r"download|data|prepar|train|eval|test|demo|infer|run|docker")
@@ -83,8 +84,8 @@ class Hints(Struct):
     commands: list[tuple[str, ...]] = []
     """The words of the pages' other commands, without a leading `uv run`."""
     uses_uv_run: bool = False
-    clones: list[PipRequirement] = []
-    """The repositories that a page clones and then installs from their folder. The project may be one."""
+    repositories: list[PipRequirement] = []
+    """Those that a page clones and installs, or sends its reader to install. The project may be one."""
 
 
 def read_hints(collector: Collector, own_name: str, part: Path | None = None) -> Hints:
@@ -94,7 +95,7 @@ def read_hints(collector: Collector, own_name: str, part: Path | None = None) ->
         folder = collector.relative(path.parent) if path in of_part else "."
         page, docker = read_page(collector.root, path, folder=folder), DOCKERFILE.fullmatch(path.name.lower())
         lines = list(page.lines)
-        hints.clones += _installed_clones(page.commands)
+        hints.repositories += [*_installed_clones(page.commands), *_linked_repositories(page.lines)]
         for command in page.commands:
             words = command.shell.words
             if command.in_script and not _is_in_install_script(command):
@@ -136,6 +137,13 @@ def _installed_clones(commands: Iterable[Command]) -> Iterator[PipRequirement]:
                 with contextlib.suppress(Malformed):
                     text = f"git+{url}@{branch}" if branch else f"git+{url}"
                     yield replace(parse_requirement(text, command.origin), firm=False)
+
+
+def _linked_repositories(lines: Iterable[Line]) -> Iterator[PipRequirement]:
+    for line in lines:
+        if "install" in _REPOSITORY.sub("", line.text).lower() and not line.context.is_aside:
+            for url in _REPOSITORY.findall(line.text):
+                yield PipRequirement(name="", url=f"git+{url}", firm=False, is_link=True, origin=line.origin)
 
 
 def _is_in_install_script(command: Command) -> bool:

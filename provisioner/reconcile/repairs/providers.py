@@ -1,13 +1,14 @@
 """Repairs that add the package which provides a missing module, library or program."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from provisioner.core import sources, versions
 from provisioner.core.failures import Failure, Kind
 from provisioner.core.redact import redact
 from provisioner.lock.amendments import Action, Amendment
+from provisioner.project.model import PipRequirement
 from provisioner.reconcile.candidates import (
     ANOTHER_PLAN,
     Candidate,
@@ -104,13 +105,16 @@ def _packages(failure: Failure, facts: Facts) -> Iterator[Addition]:
             reason = f"{failure.evidence}. So {text} was added, from {origin}."
             yield (Revision(Amendment(Action.ADD, name, (text,), reason, _users(failure, facts)), failure),)
 
-    # A package of the module's very name comes before one that only resembles it.
+    def from_project(offers: Iterable[PipRequirement]) -> Iterator[Addition]:
+        # A package of the module's very name comes before one that only resembles it.
+        for r in sorted(offers, key=lambda r: r.known_as not in exact):
+            is_allowed = not r.url or sources.PROJECT in request.sources
+            is_here = applies(r.marker, plan.python, plan.hosts[0].arch)
+            if fits(r.known_as) and (r.path or not failure.in_project) and is_allowed and is_here:
+                yield from added(r.known_as, redact(specs.pip_text(r)), str(r.origin))
+
     exact = {*names, versions.canonical(failure.name)}
-    for r in sorted(facts.optional, key=lambda r: r.known_as not in exact):
-        is_allowed = not r.url or sources.PROJECT in request.sources
-        is_here = applies(r.marker, plan.python, plan.hosts[0].arch)
-        if fits(r.known_as) and (r.path or not failure.in_project) and is_allowed and is_here:
-            yield from added(r.known_as, redact(specs.pip_text(r)), str(r.origin))
+    yield from from_project(r for r in facts.optional if not r.is_link)
     if not failure.in_project:
         offered = _from_extras(failure, facts, fits)
         yield from sorted(offered, key=lambda steps: exact.isdisjoint(s.amendment.package for s in steps))
@@ -119,6 +123,8 @@ def _packages(failure: Failure, facts: Facts) -> Iterator[Addition]:
             name = versions.canonical(failure.name)
             yield from added(name, name, "its makers' wheels")
         yield from _looked_up(failure, facts)
+        if versions.canonical(failure.name.partition(".")[0]) not in facts.catalog.packages.extensions:
+            yield from from_project(r for r in facts.optional if r.is_link)
 
 
 def _from_extras(
