@@ -39,6 +39,8 @@ class Observer:
         machinery._load_unlocked = self.loader(machinery._load_unlocked)
         if hasattr(sys, "addaudithook"):
             sys.addaudithook(lambda event, arguments: self.audit(event, arguments))
+        else:
+            self.watch_exceptions(sys)
         finder: Any = self
         sys.meta_path.append(finder)
         atexit.register(self.note_ending)
@@ -85,6 +87,8 @@ class Observer:
             self.watch_libraries(module)
         elif name == "glob" and not hasattr(sys, "addaudithook"):
             self.watch_patterns(module)
+        elif name == "configparser" and not hasattr(sys, "addaudithook"):
+            self.watch_files(module)
         elif name == "multiprocessing.process":
             self.watch_workers(module.BaseProcess)
         elif name == "torch.multiprocessing.spawn":
@@ -167,8 +171,27 @@ class Observer:
 
         module.find_library = find_library
 
+    def watch_exceptions(self, module: Any) -> None:
+        """This and the next two stand in for the audit events that Python 3.7 lacks."""
+        show = module.excepthook
+
+        def excepthook(*failure: Any) -> None:
+            show(*failure)
+            self.audit("sys.excepthook", failure)
+
+        module.excepthook = module.__excepthook__ = excepthook
+
+    def watch_files(self, module: Any) -> None:
+        """For a module that passes over an absent file in silence."""
+
+        def open_and_watch(file: Any, **options: Any) -> Any:
+            self.audit("open", (file, "r", os.O_RDONLY))
+            return open(file, **options)
+
+        module.open = open_and_watch
+
     def watch_patterns(self, module: Any) -> None:
-        """Python 3.7 has no audit events. An empty pattern is the read that raises no error of its own."""
+        """An empty pattern raises no error of its own."""
         match = module.iglob
 
         def iglob(pathname: Any, **options: Any) -> Any:

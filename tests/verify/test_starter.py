@@ -590,6 +590,24 @@ def test_a_failure_without_frames_is_noted(tmp_path):
     assert "IndentationError: expected a block" in (tmp_path / "notes").read_text()
 
 
+def test_without_audit_events_a_dead_program_is_ended_and_its_absent_file_noted(tmp_path):
+    code = f"""
+import sys, threading, time
+from provisioner.probe.observer import Observer
+del sys.addaudithook
+Observer({str(tmp_path / "run")!r}, sys.prefix, 0, []).install()
+import configparser
+threading.Thread(target=time.sleep, args=(100,)).start()
+settings = configparser.ConfigParser()
+settings.read("absent.ini")
+settings["model"]
+"""
+    (tmp_path / "run").mkdir()
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, timeout=60)
+    assert b"KeyError" in done.stderr
+    assert f"'missed': [{str(tmp_path / 'absent.ini')!r}]" in (tmp_path / "run/notes").read_text()
+
+
 def test_a_proxy_of_a_function_may_take_other_arguments():
     """As those of wrapt do, with which Sacred fills in arguments."""
 
