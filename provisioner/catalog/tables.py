@@ -340,6 +340,7 @@ class Packages(Table, frozen=True):
     build_programs: tuple[str, ...]
     build_modules: dict[str, str]
     preferred: dict[str, str]
+    only_cuda: tuple[str, ...]
     in_python: tuple[str, ...]
     other_systems: tuple[str, ...]
     misnamed: dict[str, str]

@@ -34,7 +34,13 @@ class Searches:
         """The option that mends it, or else what was tried."""
         if failure.latent or failure.in_project:
             return None
-        if (name := versions.canonical(failure.name)) in facts.catalog.packages.extensions:
+        name = versions.canonical(failure.name)
+        if name in facts.catalog.packages.only_cuda and not facts.summary.hosts[0].gpus:
+            message = f"{name} needs CUDA, and this environment is for the CPU."
+            return warning(
+                Cause.UNDECLARED_IMPORT, message, "Create it on a machine with a GPU, without --cpu."
+            )
+        if name in facts.catalog.packages.extensions:
             message = f"{name} was not added, since it may take long to compile."
             url = facts.catalog.packages.repositories.get(name)
             wanted = f"'{name} @ git+{url}'" if url else name

@@ -21,7 +21,7 @@ from provisioner.project.model import (
     PythonRequirement,
 )
 from provisioner.request import specs
-from provisioner.request.availability import available
+from provisioner.request.availability import available, for_cpu
 from provisioner.request.flavours import built_for, flavour_of, library_bounds
 from provisioner.request.frameworks import FrameworkFinder
 from provisioner.request.gpu_packages import required_packages
@@ -49,6 +49,7 @@ def build_request(
     `gpu` is whether the target has one.
     """
     project = available(project, overrides, allowed, gpu=gpu)
+    project = project if gpu else for_cpu(project, overrides, catalog)
     return _Sorter(project, overrides, catalog, arch).request(tuple(allowed), today, discovered)
 
 

@@ -85,6 +85,7 @@ def request_for(
         imported = imported_modules(project.root)
         own = [(project.name, ".")] if project.installable else []
         unwanted = {*request.without, *of_unreached_frameworks(project.root, imported, context.catalog, own)}
+        unwanted.update(() if any(host.gpus for host in hosts) else context.catalog.packages.only_cuda)
         in_code = [
             PipRequirement(name=table.reported, origin=imported[table.module])
             for table in context.catalog.frameworks.values()
