@@ -72,7 +72,8 @@ class LockStages:
             return replace(facts, files=self._releases.files(failure.versions))
         if failure.kind in MISSING and self._offers:
             named = [package.name for package in self.planner.project.system]
-            facts = replace(facts, providers=self._providers.of((failure, *failure.following), named))
+            sought = [each for each in (failure, *failure.following) if not self._is_submodule(each.name)]
+            facts = replace(facts, providers=self._providers.of(sought, named))
         if failure.kind is Kind.MISSING_MODULE:
             optional = tuple(r for r in self.planner.optional if not self._compiles(r))
             return replace(facts, optional=optional, is_ready_made=self._is_ready_made(failure.name))
@@ -137,6 +138,11 @@ class LockStages:
         files = self._releases.files(pins) if self._may_change_python() else {}
         if files and (lacking := without_wheel(pins, files, plan.summary.python, plan.summary.hosts[0].arch)):
             yield Failure(Kind.PINS, packages=tuple(lacking), versions=pins)
+
+    def _is_submodule(self, module: str) -> bool:
+        """Whether an empty submodule has its name. A package of that name is then somebody else's."""
+        names = (versions.canonical(Path(folder).name) for folder in self.planner.project.empty_submodules)
+        return versions.canonical(module.partition(".")[0]) in names
 
     def _is_ready_made(self, module: str) -> bool:
         request, plan = self._facts.request, self._facts.plan
