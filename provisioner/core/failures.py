@@ -123,6 +123,8 @@ class Failure(Struct, frozen=True):
     test: Test | None = None
     name: str = ""
     """What is missing, or else the type of the exception."""
+    real_name: str = ""
+    """What a package from a URL calls itself, if it was asked for by another name."""
     in_project: bool = False
     """Whether the missing module is somewhere in the project's tree, or the missing name should be."""
     in_root: bool = False

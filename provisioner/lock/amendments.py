@@ -55,6 +55,7 @@ class Action(str, Enum):
     FLOOR = "keep at least"
     SHARE = "share with the other stacks"  # Requirements.
 
+    NAME_URL = "name its URL"  # The name to give to the resolver.
     BUILD_TOOLS = "build with"  # Requirements, as for the next.
     BUILD_WITH_STACK = "build with the stack"
     RECORDED_METADATA = "trust its recorded requirements"  # The version, then the requirements.
@@ -108,6 +109,7 @@ _FORMS = {
     Action.LIBRARY_ON_PATH: r"\w[\w.+-]*\.so[.\d]*",
     Action.FROM_CONDA: r"\d[\w.]* \w[\w.-]*",
     Action.BUILD_AS_OF: rf"{_DATE} \S+",
+    Action.NAME_URL: r"[a-z0-9][a-z0-9-]*",
     Action.BUILD_TOOLS: r"\w[\w. -]*",
 }
 _WORDING = {
@@ -150,6 +152,7 @@ _WORDING = {
     Action.BOUND: "bound {all}",
     Action.FLOOR: "keep at least {all}",
     Action.SHARE: "share with the other stacks {all}",
+    Action.NAME_URL: "call its package {first}",
     Action.BUILD_TOOLS: "build with {all}",
     Action.BUILD_WITH_STACK: "build with the stack {all}",
     Action.RECORDED_METADATA: "trust its recorded requirements {first}",

@@ -81,8 +81,13 @@ class PipSolver:
         loose = {each.package for each in attempt.made(Action.LOOSEN)}
         gone = {(each.package, *each.values[:1]) for each in attempt.made(Action.LEAVE_OUT)}
         pins = {a.package: f"=={a.values[0]}" for a in attempt.made(Action.BEFORE_BOT, Action.SAME_RELEASE)}
+        names = {each.package: each.values[0] for each in attempt.made(Action.NAME_URL)}
         return tuple(
-            replace(r, specifier="" if not r.firm and r.name in loose else pins.get(r.name, r.specifier))
+            replace(
+                r,
+                name=names.get(r.known_as, r.name) if r.url else r.name,
+                specifier="" if not r.firm and r.name in loose else pins.get(r.name, r.specifier),
+            )
             for r in (*self.plan.pip, *from_conda)
             if (r.name, r.specifier) not in gone and (r.firm or (r.name,) not in gone)
         )

@@ -244,6 +244,16 @@ def test_a_git_requirement_is_pinned_and_no_credential_is_kept(provision):
     assert "hunter2" not in done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("fragment", ["", "#egg=wrong"])
+def test_a_git_requirement_builds_though_its_name_is_unknown_and_it_lacks_a_tool(provision, fragment):
+    setup = "import yaml\nfrom setuptools import setup\nsetup(name='own', py_modules=['own'])\n"
+    repository = provision.project({"setup.py": setup, "own.py": ""}, "own.pytorch")
+    commit_all(repository)
+    project = provision.project(f"git+{repository.as_uri()}{fragment}\n")
+    provision("create", "e", "--project", project, *SMALL, "--sources", "pypi,conda-forge,project")
+    assert python(provision, "e", "import own; print(own.__name__)") == "own"
+
+
 def test_a_machine_without_mamba_gets_micromamba(provision):
     folders = [
         f

@@ -55,6 +55,21 @@ def overlook_invalid_bound(attempt: Attempt, failure: Failure, facts: Facts) -> 
         yield correction(failure, Amendment(Action.RECORDED_METADATA, failure.package, values, reason))
 
 
+def name_url(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """The resolver says which build failed, and gives it tools, only if its requirement has a name.
+
+    The repository's name is a first guess. A build that gets far enough tells the real one.
+    """
+    if failure.kind is not Kind.BUILD or failure.stage is not Stage.LOCK or not facts.plan:
+        return
+    names = {each.package: each.values[0] for each in attempt.made(Action.NAME_URL)}
+    for r in (r for r in facts.plan.pip if r.url):
+        if names.get(r.known_as, r.name) == failure.package and (not failure.package or failure.real_name):
+            reason = "Its metadata says so." if failure.package else "A package with no name does not build."
+            amendment = Amendment(Action.NAME_URL, r.known_as, (failure.real_name or r.known_as,), reason)
+            yield from [correction(failure, amendment)] if amendment.is_well_formed else ()
+
+
 def install_a_copy(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Backends from before PEP 660 build only plain wheels."""
     if failure.kind is Kind.BUILD and failure.name == "build_editable":

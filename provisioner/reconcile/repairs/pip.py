@@ -82,6 +82,14 @@ def leave_out_unused(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
         yield on_trial(failure, amendment, *ANOTHER_PLAN)
 
 
+def leave_out_unbuilt(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """Docs and exports also name what only one part needs. Starting the project shows who misses it."""
+    if failure.kind is Kind.BUILD and failure.stage is Stage.BUILD:
+        for r in (r for r in facts.requirements if not r.firm and r.name and r.name == failure.package):
+            reason = f"Left out {r.name} ({r.origin}): it does not build here."
+            yield on_trial(failure, Amendment(Action.LEAVE_OUT, r.name, reason=reason), *ANOTHER_PLAN)
+
+
 def free_unused(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Nobody can install a freeze that contradicts itself, as after one line was raised by hand."""
     for pin in facts.at_odds:
