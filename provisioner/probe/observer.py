@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _READS = ("open", "os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib", "/run/", "/var/", "/opt/")
+_STANDARD = ("built-in", "frozen", os.path.dirname(os.__file__) + os.sep)
 _RECENT = 8
 _SECONDS_TO_EXIT = 5
 
@@ -65,6 +66,8 @@ class Observer:
         def load_and_watch(spec: Any) -> Any:
             name = spec.name
             is_installed = "site-packages" in str(spec.origin) and str(spec.origin).startswith(self.prefix)
+            if not is_installed and str(spec.origin).startswith(_STANDARD):
+                return self.patched(name, load(spec))
             if spec.has_location and "." not in name and not spec.origin.startswith(self.prefix):
                 self.note(own=name)
             if is_installed and name in self.frameworks:
@@ -294,6 +297,8 @@ class Observer:
                 trace = trace.replace(f'File "{script}"', f'File "{whole}"')
             self.note(trace=trace, suspects=_suspects(failure, frames) if frames else [])
             self.note(steps=str(max(self.counts.values(), default=0)))
+        if not str(getattr(sys.modules.get("__main__"), "__file__", "")).startswith(self.prefix):
+            self.note(own="__main__")
         self.note(missed=missed, libraries=self.libraries, unfound=list(self.unfound))
 
 

@@ -787,6 +787,16 @@ def test_a_run_that_ends_without_the_framework_does_not_excuse_a_dead_script(sta
     assert (project.run.status, project.status) == ("finished", status)
 
 
+@pytest.mark.parametrize(
+    ("work", "status"), [("pass", "failed"), ("os.system('python train.py')", "finished")]
+)
+def test_a_launcher_that_never_starts_the_script_has_not_finished(start, work, status):
+    site = sysconfig.get_path("purelib")
+    code = f"import os, sys; sys.path.insert(0, {site!r}); import yaml; {work}; __file__ = yaml.__file__"
+    project = start({"train.py": ""}, f'python -c "{code}" train.py', frameworks=("yaml",)).project
+    assert project.run.status == status
+
+
 def test_without_a_documented_command_the_training_script_decides(start):
     assert start({"infer.py": "", "train.py": "import absent"}).project.status == "broken"
 

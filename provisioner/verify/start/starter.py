@@ -229,6 +229,9 @@ class Starter:
                 need = f"needs the network: {failure.message}"
             elif test.kind == "entry" and stops.fails_on_help(failure, done, self.root, self.facts):
                 need = f"needs arguments: {failure.message}"
+        elif stops.never_started(entry, done):
+            said = f"it ended without starting {entry.target}"
+            failure = Failure(Kind.OTHER, said, Stage.START, test=test, exception=said)
         if failure and need and (absent := self._behind_stop(entry, failure)):
             failure, need = absent, ""
         if failure and not need:

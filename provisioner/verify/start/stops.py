@@ -94,6 +94,12 @@ def fails_on_help(failure: Failure, done: SandboxRun, root: Path, facts: StartFa
     )
 
 
+def never_started(entry: Entry, done: SandboxRun) -> bool:
+    """A launcher may swallow its own error, and exit with status 0 before it has started the script."""
+    is_launcher_alone = done.ok and not done.stopped and bool(done.notes.loaded) and not done.notes.own
+    return is_launcher_alone and entry.kind == "script"
+
+
 def only_gave_help(done: SandboxRun) -> bool:
     """A program with subcommands may print its help if it is given none, and exit with status 0."""
     return done.stdout.lstrip().lower().startswith("usage: ")
