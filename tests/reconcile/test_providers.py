@@ -70,6 +70,10 @@ MODULES = {
         },
         ["add truename"],
     ),
+    "an empty submodule has the name": (
+        {"files": {"requirements.txt": "a", ".gitmodules": "path = Thing"}},
+        [],
+    ),
     "only PyPI has the name": ({"offers": {}, "uploads": {"thing-1-py3-none-any.whl": UPLOADED}}, []),
     "it is younger than the project": ({"offers": {"python-thing": ["1 2024-12-01 python"]}}, []),
     "its files lack the module": ({"holds": {"python-thing-1": ["site-packages/things.py"]}}, []),
