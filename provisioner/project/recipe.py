@@ -31,6 +31,7 @@ from provisioner.project.subfolders import Subfolders
 from provisioner.project.usage import Usage
 
 _PART_LIMIT = 100
+_SIDE_TITLE = re.compile(r"\b(tests|documentation|docs)\b")
 _NOT_PACKAGES = re.compile(
     r"python\d*|pip|\w*conda\d*|cuda\w*|nvcc|gpu|nvidia|linux|ubuntu|windows|macos|gcc|glibc|git|ffmpeg"
 )
@@ -214,7 +215,8 @@ class Recipe:
     def _require_parts(self, step: Step) -> None:
         """Adds the extras and groups of `pip install -e .[train]` and `uv sync --extra train`."""
         for extra in self._extras_of(step):
-            self._require_part("extra", extra)
+            if step.context.about_installing or not _SIDE_TITLE.search(step.context.title):
+                self._require_part("extra", extra)
         for group in step.command.values("--group", "--with"):
             self._require_part("group", canonical(group))
 

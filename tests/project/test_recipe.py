@@ -296,6 +296,15 @@ def test_another_build_of_the_project_is_no_dependency(repo):
     assert "own-ipu" not in names
 
 
+@pytest.mark.parametrize(
+    ("title", "names"), [("Tests", ["a"]), ("Installation", ["a", "b"]), ("Use", ["a", "b"])]
+)
+def test_the_extra_for_the_test_suite_is_not_required(repo, title, names):
+    setup = "setup(name='own', install_requires=['a'], extras_require={'tests': ['b']})"
+    project = repo.read({"README.md": f"## {title}\n" + block("pip install -e .[tests]"), "setup.py": setup})
+    assert [each.name for each in project.requirements] == names
+
+
 def test_only_the_scripts_own_flags_are_kept_for_its_build(repo):
     readme = block("python setup.py develop --user --no_ext --prefix=/x")
     project = repo.read({"README.md": readme, "setup.py": "setup(name='own', install_requires=['a'])"})

@@ -39,6 +39,8 @@ def need_of(
     # With no traceback, the program has said in its own words why it gave up.
     where = failure.message if failure.frames else " ".join(done.tail(1).split())[:200] or failure.message
     said = f"{failure.message}\n{_own_line(failure, root)}" if failure.frames else done.tail(6)
+    if failure.exception == "AssertionError":  # In an installed package too, only its code says why.
+        said += "\n".join((done.notes.trace or done.stderr).splitlines()[-3:])
     is_segfault = done.status in _SEGFAULT  # Some library has nearly always complained of a file before.
     for need, signs in facts.needs.items():
         is_untrue = {"a GPU": gpu, "data": "site-packages" in failure.message or is_segfault}.get(need)
