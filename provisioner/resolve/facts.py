@@ -140,6 +140,8 @@ class Releases:
         is_public = name not in own and not self._context.uv.private.files(name)
         if not is_public or name in facts.in_conda or not re.fullmatch(r"\d[\w.]*", version):
             return None
+        if name in facts.catalog.packages.extensions:  # Conda's build would bring its own framework.
+            return None
         theirs = next((conda for conda, pypi in facts.catalog.conda.pypi_names.items() if pypi == name), name)
         offers.look_up([theirs])
         built = [record.version for record in offers.fitting(theirs, f">={version}") if record.is_python]

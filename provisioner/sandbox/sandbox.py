@@ -39,6 +39,7 @@ class Notes(msgspec.Struct, frozen=True):
 
     trace: str = ""
     """The tracebacks that ended them."""
+    first_trace: str = ""
     suspects: tuple[str, ...] = ()
     """The modules of the functions and classes that an exception's message names."""
     missed: tuple[str, ...] = ()
@@ -260,5 +261,6 @@ def _notes(text: str, real: Callable[[str], str]) -> Notes:
         with contextlib.suppress(SyntaxError, ValueError):  # A process may be killed while it writes.
             for key, value in ast.literal_eval(line).items():
                 found.setdefault(key, []).extend(map(real, [value] if isinstance(value, str) else value))
-    trace, steps = "".join(found.pop("trace", ())), max(map(int, found.pop("steps", ())), default=None)
-    return Notes(trace, steps=steps, **{key: tuple(dict.fromkeys(each)) for key, each in found.items()})
+    traces, steps = found.pop("trace", [""]), max(map(int, found.pop("steps", ())), default=None)
+    lists = {key: tuple(dict.fromkeys(each)) for key, each in found.items()}
+    return Notes("".join(traces), traces[0], steps=steps, **lists)

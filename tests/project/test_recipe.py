@@ -347,6 +347,12 @@ def test_a_repository_that_the_docs_send_the_reader_to_install_is_optional(repo,
     assert [(each.url, each.is_link) for each in project.optional] == [(f"git+{address}", True)] * is_offered
 
 
+def test_a_linked_repository_keeps_the_commit_beside_it(repo):
+    readme = "## Requirements\n* [Tools](https://git.example.org/lab/tools), commit hash: 1a2b3c4d"
+    (offer,) = repo.read({"requirements.txt": "a", "README.md": readme}).optional
+    assert offer.url == "git+https://git.example.org/lab/tools@1a2b3c4d"
+
+
 def test_a_pin_in_a_sentence_is_optional_if_the_package_is_known(repo):
     project = repo.read({"requirements.txt": "a", "README.md": "We use timm==0.3.2, with width==0.5."})
     assert [(each.name, each.specifier) for each in project.optional] == [("timm", "==0.3.2")]

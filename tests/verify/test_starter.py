@@ -800,6 +800,16 @@ def test_a_launcher_that_never_starts_the_script_has_not_finished(start, work, s
     assert project.run.status == status
 
 
+def test_what_a_worker_lacked_counts_before_its_parents_complaint(run):
+    code = (
+        "import multiprocessing\ndef work(): import absent\n"
+        "worker = multiprocessing.Process(target=work)\nworker.start()\nworker.join()\n"
+        "raise Exception('A worker died.')"
+    )
+    failure = run(code).failures[0]
+    assert (failure.kind, failure.name) == (Kind.MISSING_MODULE, "absent")
+
+
 def test_without_a_documented_command_the_training_script_decides(start):
     assert start({"infer.py": "", "train.py": "import absent"}).project.status == "broken"
 

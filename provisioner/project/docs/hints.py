@@ -141,9 +141,13 @@ def _installed_clones(commands: Iterable[Command]) -> Iterator[PipRequirement]:
 
 def _linked_repositories(lines: Iterable[Line]) -> Iterator[PipRequirement]:
     for line in lines:
-        if "install" in _REPOSITORY.sub("", line.text).lower() and not line.context.is_aside:
-            for url in _REPOSITORY.findall(line.text):
-                yield PipRequirement(name="", url=f"git+{url}", firm=False, is_link=True, origin=line.origin)
+        words, urls = _REPOSITORY.sub("", line.text), _REPOSITORY.findall(line.text)
+        if line.context.about_installing or ("install" in words.lower() and not line.context.is_aside):
+            commit = (
+                re.search(r"(?i)\bcommit\b.{0,12}?\b([0-9a-f]{7,40})\b", words) if len(urls) == 1 else None
+            )
+            for url in (f"git+{each}@{commit[1]}" if commit else f"git+{each}" for each in urls):
+                yield PipRequirement(name="", url=url, firm=False, is_link=True, origin=line.origin)
 
 
 def _is_in_install_script(command: Command) -> bool:

@@ -54,6 +54,9 @@ class FailureReader:
         """A program may catch its exception, and print the traceback itself on either stream."""
         texts = (conceal(text[-_MOST_TEXT:]) for text in (done.notes.trace, done.stderr, done.stdout))
         raised = next(filter(None, map(read_traceback, texts)), None)
+        first = read_traceback(conceal(done.notes.first_trace[-_MOST_TEXT:]))
+        if first and first.missing and any(self.is_own(frame.file) for frame in first.frames):
+            raised = first  # A worker lacked something, and its parent then gave up in its own words.
         failure = self._read(test, raised, f"it {done.ending()}", done.notes, crashed=done.crashed)
         if not raised and done.status == 127 and (found := _NO_PROGRAM.search(done.tail(3))):
             return replace(
