@@ -23,6 +23,8 @@ from provisioner.project.discovery import GPU_WORD, OTHER_MACHINES, SIDE_WORDS, 
 from provisioner.project.docs.hints import Hints, Step
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.lists import kind_of
+from provisioner.project.formats.markers import fits_linux
+from provisioner.project.formats.metadata import PACKAGING_FILES
 from provisioner.project.formats.package import PackageMetadata
 from provisioner.project.formats.selection import Selection
 from provisioner.project.layout import is_inside
@@ -267,7 +269,15 @@ class Recipe:
             return
         more = trial(self.collector, path)
         alternative = any(covers(trial(self.collector, file), more) for file in self._lists())
-        if not more.problems and not alternative and self._require(more.requirements):
+        if not more.problems and not alternative and (added := self._require(more.requirements)):
+            # As with the first list, a pin outranks the package's own bound.
+            pinned = {r.name for r in added if r.name and is_exact(r) and fits_linux(r.marker)}
+            self.collector.requirements = [
+                replace(r, specifier="")
+                if r.name in pinned and Path(r.origin.file).name in PACKAGING_FILES
+                else r
+                for r in self.collector.requirements
+            ]
             self.collector.files += more.files
             self.collector.indexes += more.indexes
             self.collector.constraints += more.constraints

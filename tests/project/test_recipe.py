@@ -305,6 +305,17 @@ def test_the_extra_for_the_test_suite_is_not_required(repo, title, names):
     assert [each.name for each in project.requirements] == names
 
 
+def test_a_pin_in_the_docs_list_outranks_the_packages_bound(repo):
+    files = {
+        "setup.py": "setup(name='own', install_requires=['a>=2'])",
+        "machines/one/requirements.txt": "a==1\nb",
+    }
+    project = repo.read(
+        files | {"README.md": "# Install\n" + block("pip install -r machines/one/requirements.txt")}
+    )
+    assert {each.name + each.specifier for each in project.requirements} == {"a", "a==1", "b"}
+
+
 def test_only_the_scripts_own_flags_are_kept_for_its_build(repo):
     readme = block("python setup.py develop --user --no_ext --prefix=/x")
     project = repo.read({"README.md": readme, "setup.py": "setup(name='own', install_requires=['a'])"})

@@ -46,6 +46,7 @@ def test_scenario(name, tmp_path, monkeypatch):
     except ProvisionError as error:
         assert error.failure.kind.name == case.get("error"), error
         assert case.get("hint", "") in error.findings[0].remedy
+        assert "not_hinted" not in case or case["not_hinted"] not in error.findings[0].remedy
     else:
         made = [f"{a.package}: {a.change}".removeprefix(": ") for a in lock.stacks[-1].entry.amendments]
         assert (made, report.verdict) == (case["amendments"], case.get("verdict", "cpu-verified")), case[
