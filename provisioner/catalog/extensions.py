@@ -106,6 +106,7 @@ class Compilers(Table, frozen=True):
     beside_old_nvcc: tuple[str, ...]
     nvidia: tuple[Label, ...]
     gcc_limits: tuple[GccLimit, ...]
+    without_cuda: dict[str, str]
     job_gigabytes: int
     builds: dict[str, CompileCost]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from provisioner.catalog.extensions import compilers
 from provisioner.context import Context
 from provisioner.core import files, sources
 from provisioner.core.errors import InstallFailed, SourceUnavailable
@@ -94,7 +95,8 @@ class PipInstallation:
         paths = {package.name: package.path for package in self.stack.entry.local}
         compiled = [name for name in names if compiler and {name, paths.get(name)} & set(compiler.packages)]
         hashed = [package.name for package in packages if package.sha256]
-        environ = activated_environ(self.prefix, os.environ)
+        environ = {} if self.stack.is_for_gpu or compiler else dict(compilers().without_cuda)
+        environ |= activated_environ(self.prefix, os.environ)
         layouts = dict(self.layouts())
 
         def build(some: Iterable[str], where: Where, *options: str) -> None:

@@ -33,6 +33,11 @@ def add_missing_package(attempt: Attempt, failure: Failure, facts: Facts) -> Ite
     own = list(_packages(failure, facts))
     best = (steps for each in (failure, *failure.following) for steps in islice(_packages(each, facts), 1))
     together = {step.amendment.package: step for steps in best for step in steps}
+    # A GPU package brings gigabytes and another plan, and so waits until its own failure is reached.
+    heavy = facts.catalog.gpu_packages.packages.keys() - {
+        step.amendment.package for each in own for step in each
+    }
+    together = {name: step for name, step in together.items() if name not in heavy}
     if own and len(together) > len(own[0]):  # One build then serves them all.
         yield _candidate(tuple(together.values()), facts)
     yield from (_candidate(steps, facts) for steps in own)
