@@ -24,7 +24,9 @@ def is_further(failure: Failure, before: Sequence[Failure], after: Sequence[Fail
     """Both runs have a result, and these failures. The later one was made in order to answer `failure`."""
     if failure.stage < Stage.START:
         return _packages(relevant(failure, after)) < _packages(relevant(failure, before))
-    if failure.latent and not _latent(after) < _latent(before):
+    # An import that has got what it lacked may go on to another error.
+    counted = [each for each in after if not (failure.kind in _ABSENT and each.latent and each.exception)]
+    if failure.latent and not _latent(counted) < _latent(before):
         return False
     earlier = _by_test(before)
     # The project's check is run only in a sound environment, so it may have had no chance to fail.

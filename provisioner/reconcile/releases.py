@@ -142,7 +142,7 @@ class ReleaseTrials:
             return TrialResult.UNUSABLE, ""
         got = specs.without_local(tried[0].versions.get(name, release.version))
         self._tried.setdefault((failure.symptom, name), set()).add(got)
-        found = [each for each in tried[1] if not each.latent]
+        found = [each for each in tried[1] if not each.latent or each.symptom == failure.symptom]
         result, along = _judged(failure, name, found), self._along.setdefault(name, [])
         others = found[0].packages if result is TrialResult.OTHER and len(along) < _MOST_ALONG else ()
         new = (each for each in others if each not in (name, *along) and not self.catalog.framework_of(each))

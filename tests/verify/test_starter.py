@@ -393,6 +393,17 @@ def test_what_a_submodule_lacks_is_found_behind_the_missing_data(run):
     assert found == [(Kind.MISSING_MODULE, "docutils")]
 
 
+def test_an_import_that_fails_after_the_help_is_found(start):
+    code = "import argparse\nargparse.ArgumentParser().parse_args()\nimport typer._click._winconsole"
+    started = start(code)
+    assert [(each.kind, each.packages, each.latent) for each in started.failures] == [
+        (Kind.RAISED, ("typer",), True)
+    ]
+    assert (
+        "Importing typer._click._winconsole gives AssertionError (main.py:3)" in started.findings[0].message
+    )
+
+
 @pytest.mark.parametrize(("installed", "missing"), [(True, ["openpyxl"]), (False, [])])
 def test_a_call_that_imports_an_optional_dependency_is_found(run, monkeypatch, installed, missing):
     monkeypatch.setattr(FailureReader, "owner", lambda _, name: installed and name == "pandas" and name)

@@ -157,7 +157,7 @@ class FailureReader:
         if (
             module
             and module.partition(".")[0] in sys.stdlib_module_names
-            and not self.catalog.packages.last_python(said)
+            and not self.catalog.packages.last_python(f"{said} No module named '{module.partition('.')[0]}'")
         ):
             return "3.8"
         return next(

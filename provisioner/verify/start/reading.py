@@ -14,6 +14,7 @@ from provisioner.verify.probe_process import Interpreter, probe
 from provisioner.verify.start.failure_reader import FailureReader
 
 READING = Test("reading")
+_OF_IMPORTS = (Kind.MISSING_NAME, Kind.MISSING_LIBRARY, Kind.RAISED)
 _SHELL_WORDS = ("cd", "export", "source", "exit", "set", "for", "if", "pause", "cls")
 
 
@@ -66,12 +67,16 @@ class CodeCheck(Struct, frozen=True):
         seen = set()
         for use, answer in zip(named, answers, strict=True):
             if "error" in answer and use.certain:
-                # A package's submodule may import what the package does not require.
-                raised = self.reader.of_probe(READING, answer)
+                # A package's submodule may import what the package does not require, or fail by itself.
+                raised, dotted = self.reader.of_probe(READING, answer), use.text.partition("(")[0]
                 if raised.kind is Kind.MISSING_MODULE and raised.name not in seen:
                     seen.add(raised.name)
-                    said = f"No module named '{raised.name}', which {use.text.partition('(')[0]} needs"
+                    said = f"No module named '{raised.name}', which {dotted} needs"
                     yield replace(_found(raised.kind, raised.name, said, use), extras=raised.extras)
+                elif self._is_drift(raised) and raised.symptom not in seen:
+                    seen.add(raised.symptom)
+                    said = f"Importing {dotted} gives {raised.message} ({use.file}:{use.line})"
+                    yield replace(raised, message=said, stage=Stage.START, latent=True)
             elif (name := answer.get("missing")) and name not in seen:
                 seen.add(name)
                 module, _, last = name.partition("(")[0].rpartition(".")
@@ -79,6 +84,11 @@ class CodeCheck(Struct, frozen=True):
                     f"{module}.{last}() {answer['why']}" if "why" in answer else f"{module} has no `{last}`"
                 )
                 yield _found(Kind.MISSING_NAME, name, said, use, str(owner(use)))
+
+    def _is_drift(self, raised: Failure) -> bool:
+        """A module may also fail to import for want of a GPU, a display or the network."""
+        signs = (sign for each in self.reader.catalog.starting.needs.values() for sign in each)
+        return raised.kind in _OF_IMPORTS and not any(sign in raised.message for sign in signs)
 
 
 def _found(kind: Kind, name: str, said: str, use: Use, *packages: str) -> Failure:
