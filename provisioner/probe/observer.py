@@ -299,6 +299,7 @@ class Observer:
             self.note(steps=str(max(self.counts.values(), default=0)))
         if not str(getattr(sys.modules.get("__main__"), "__file__", "")).startswith(self.prefix):
             self.note(own="__main__")
+        self.note(imported=[str(name) for name in list(sys.modules) if "." not in str(name)])
         self.note(missed=missed, libraries=self.libraries, unfound=list(self.unfound))
 
 

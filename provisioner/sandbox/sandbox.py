@@ -50,6 +50,8 @@ class Notes(msgspec.Struct, frozen=True):
     """The top-level modules that Python looked for in vain."""
     own: tuple[str, ...] = ()
     """The top-level modules that it found outside the environment."""
+    imported: tuple[str, ...] = ()
+    """The top-level modules that a process had at its end, also those that its code had made up."""
     loaded: tuple[str, ...] = ()
     steps: int | None = None
     """The most steps that one optimizer had taken, in a process that an exception ended."""

@@ -115,6 +115,18 @@ def test_what_a_script_outside_the_docs_imports_is_added_unless_entries_are_name
     assert (created["project"]["status"], changes(created)) == ("starts", [("tabulate", "add tabulate")])
 
 
+def test_help_does_not_hide_a_module_that_is_imported_after_it(provision):
+    parse = "import argparse, sys\nsys.modules['made_up'] = sys\nargparse.ArgumentParser().parse_args()\n"
+    files = {"requirements.txt": "six", "train.py": parse + "import provision_test_absent"}
+    project = provision.project(files | {"score.py": parse + "import made_up, tabulate"})
+    report = provision.json("create", "e", *SMALL, cwd=project, status=1)
+    assert {each["name"]: each["status"] for each in report["project"]["entries"]} == {
+        "train.py": "fail",
+        "score.py": "pass",
+    }
+    assert changes(report) == [("tabulate", "add tabulate")]
+
+
 def test_a_project_that_is_itself_broken_still_gets_its_environment(provision):
     project = provision.project({"pyproject.toml": PACKAGE, "mine/__init__.py": "\ndef (:\n"})
     report = provision.json("create", "e", *SMALL, cwd=project, status=1)

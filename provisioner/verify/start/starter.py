@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from importlib.metadata import PathDistribution
@@ -232,6 +232,9 @@ class Starter:
         elif stops.never_started(entry, done):
             said = f"it ended without starting {entry.target}"
             failure = Failure(Kind.OTHER, said, Stage.START, test=test, exception=said)
+        elif test.kind == "entry" and not done.stopped and done.notes.imported:
+            # A script that parses its arguments first never gets to its imports with --help.
+            failure = self._behind_stop(entry, Failure(Kind.STOPPED, test=test), done.notes.imported)
         if failure and need and (absent := self._behind_stop(entry, failure)):
             failure, need = absent, ""
         if failure and not need:
@@ -267,9 +270,10 @@ class Starter:
             run = RunResult(command, "finished", "ran to its end")
         return _Tried(result, failure, run, done.notes.loaded)
 
-    def _behind_stop(self, entry: Entry, stop: Failure) -> Failure | None:
+    def _behind_stop(self, entry: Entry, stop: Failure, had: Container[str] = ()) -> Failure | None:
         """A missing module that the entry point imports at once. With its input, it would die there."""
         uses = [use for use in uses_of(self.root, [entry], only_direct=True) if use.kind == "import"]
+        uses = [use for use in uses if use.text.partition(".")[0] not in had]
         absent = next(iter(self._code_check.missing_modules(uses)), None)
         return absent and replace(absent, test=stop.test, frames=stop.frames, latent=False)
 
