@@ -323,6 +323,7 @@ DEAD, FETCH = "import absent_thing", "import urllib.request as r\nr.urlopen('htt
         ({"fit.py": DEAD}, "broken"),
         ({"download.py": "", "fit.py": DEAD, "score.py": DEAD}, "broken"),
         ({"train.py": DEAD, "score.py": ""}, "broken"),
+        ({"generate_training_data.py": "", "train.py": DEAD}, "broken"),
         ({"train.py": "", "score.py": DEAD}, "partly"),
         ({"download.py": DEAD, "fit.py": ""}, "partly"),
         ({"fit.py": DEAD, "demo.py": "import fetch"}, "broken"),
