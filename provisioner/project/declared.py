@@ -98,7 +98,7 @@ def _defer_to_lists(collector: Collector, listed: int) -> None:
     Its extras are kept. The first `listed` requirements are those from the files.
     """
     first, declared = collector.requirements[:listed], collector.requirements[listed:]
-    pinned = {found.name for found in first if found.name and is_exact(found) and fits_linux(found.marker)}
+    pinned = pinned_names(first)
     conda = {found.name.replace("_", "-"): found.version for found in collector.conda}
     collector.requirements = first
     for found in declared:
@@ -107,6 +107,12 @@ def _defer_to_lists(collector: Collector, listed: int) -> None:
             first.append(found)
         elif found.extras:
             first.append(replace(found, specifier="", url="", path="", editable=False))
+
+
+def pinned_names(requirements: Sequence[PipRequirement]) -> set[str]:
+    return {
+        found.name for found in requirements if found.name and is_exact(found) and fits_linux(found.marker)
+    }
 
 
 def is_exact(requirement: PipRequirement) -> bool:

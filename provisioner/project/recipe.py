@@ -18,12 +18,11 @@ from provisioner.core.versions import canonical
 from provisioner.project.code.extensions import compiles_cuda
 from provisioner.project.code.guesses import known_packages
 from provisioner.project.collector import Collector, quoted
-from provisioner.project.declared import is_exact, read_tools
+from provisioner.project.declared import is_exact, pinned_names, read_tools
 from provisioner.project.discovery import GPU_WORD, OTHER_MACHINES, SIDE_WORDS, covers, other_lists, trial
 from provisioner.project.docs.hints import Hints, Step
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.lists import kind_of
-from provisioner.project.formats.markers import fits_linux
 from provisioner.project.formats.metadata import PACKAGING_FILES
 from provisioner.project.formats.package import PackageMetadata
 from provisioner.project.formats.selection import Selection
@@ -271,7 +270,7 @@ class Recipe:
         alternative = any(covers(trial(self.collector, file), more) for file in self._lists())
         if not more.problems and not alternative and (added := self._require(more.requirements)):
             # As with the first list, a pin outranks the package's own bound.
-            pinned = {r.name for r in added if r.name and is_exact(r) and fits_linux(r.marker)}
+            pinned = pinned_names(added)
             self.collector.requirements = [
                 replace(r, specifier="")
                 if r.name in pinned and Path(r.origin.file).name in PACKAGING_FILES

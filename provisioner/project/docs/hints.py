@@ -44,6 +44,7 @@ _GUIDE_WORD = re.compile(
 )
 _LINK = re.compile(r"\]\((?:\./)?([\w/.-]+)[)#]")
 _REPOSITORY = re.compile(r"(https://git[\w.]+/[\w-]+/[\w.-]*\w)/?(?![\w/-]|\.\w)")
+_COMMIT = re.compile(r"(?i)\bcommit\b.{0,12}?\b([0-9a-f]{7,40})\b")
 _OTHER_HARDWARE = re.compile(r"cpu|rocm|amd|tpu|xpu|mac|docs?\b|dev|test|ci\b")
 _INSTALL_SCRIPT = re.compile(r"instal|set_?up|(?<![a-z])(v?env|dep(s|end)|requirem|bootstrap)")
 _OTHER_SCRIPT = re.compile(r"download|data|prepar|train|eval|test|demo|infer|run|docker")
@@ -141,13 +142,16 @@ def _installed_clones(commands: Iterable[Command]) -> Iterator[PipRequirement]:
 
 def _linked_repositories(lines: Iterable[Line]) -> Iterator[PipRequirement]:
     for line in lines:
-        words, urls = _REPOSITORY.sub("", line.text), _REPOSITORY.findall(line.text)
+        if not (urls := _REPOSITORY.findall(line.text)):
+            continue
+        words = _REPOSITORY.sub("", line.text)
         if line.context.about_installing or ("install" in words.lower() and not line.context.is_aside):
-            commit = (
-                re.search(r"(?i)\bcommit\b.{0,12}?\b([0-9a-f]{7,40})\b", words) if len(urls) == 1 else None
-            )
-            for url in (f"git+{each}@{commit[1]}" if commit else f"git+{each}" for each in urls):
-                yield PipRequirement(name="", url=url, firm=False, is_link=True, origin=line.origin)
+            commit = _COMMIT.search(words)
+            at = f"@{commit[1]}" if commit and len(urls) == 1 else ""
+            for url in urls:
+                yield PipRequirement(
+                    name="", url=f"git+{url}{at}", firm=False, is_link=True, origin=line.origin
+                )
 
 
 def _is_in_install_script(command: Command) -> bool:
