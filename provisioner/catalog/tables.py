@@ -386,6 +386,8 @@ class StartFacts(Table, frozen=True):
     variables: dict[str, str]
     needs: dict[str, tuple[str, ...]]
     drift: tuple[str, ...]
+    no_driver: tuple[str, ...]
+    driver_libraries: tuple[str, ...]
     quiet_offline: tuple[str, ...]
     hosted_modules: tuple[str, ...]
     ends_of_help: tuple[str, ...]

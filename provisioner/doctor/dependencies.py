@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 
-from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from provisioner.catalog.catalog import Catalog
@@ -16,11 +15,6 @@ from provisioner.envs.requirements import declared
 from provisioner.verify import imports
 from provisioner.verify.observation import Observation
 from provisioner.verify.probe_process import Interpreter
-
-# Import errors about a driver, a GPU or a display. A sound package may raise them on a login node.
-_OF_THE_MACHINE = re.compile(
-    r"fails: .*(libcuda\.so|libnvidia-|NVIDIA driver|CUDA-capable|\bGPUs?\b|DISPLAY|X server)"
-)
 
 
 def check_dependencies(
@@ -51,14 +45,12 @@ def check_dependencies(
     ]
     required = [name for name in tried if name in unmet or name not in needed]
     optional = [name for name in tried if name not in required]
-    imported, _ = imports.check_imports(interpreter, required, optional, variables, "")
-    failures = [
-        replace(finding, severity="warning") if _OF_THE_MACHINE.search(finding.message) else finding
-        for finding in imported.findings
-    ]
+    facts = catalog.starting  # A sound package may say any of these on a login node.
+    excuses = (*facts.no_driver, *facts.driver_libraries, *facts.needs["a display"])
+    imported, _ = imports.check_imports(interpreter, required, optional, variables, "", excuses)
     detail = imported.detail if imported.status == "pass" else "none has to be mended"
     met = f"{len(own) - len(unmet)} of {len(own)} packages have what they need"
-    return judged("imports", failures, detail), judged("requirements", findings, met)
+    return judged("imports", imported.findings, detail), judged("requirements", findings, met)
 
 
 def _unmet(requirement: Requirement, present: Mapping[str, Package]) -> str | None:

@@ -67,7 +67,8 @@ def examine(
     tables = [catalog.frameworks[name] for name in order]
     variables = {k: v for table in tables for k, v in (table.probe_variables | table.cpu_variables).items()}
     if "python" in seen.stack.packages and entry:
-        checks += imports.check_imports(interpreter, entry.direct, entry.listed, variables, "")[:1]
+        excuses = imports.excuses(catalog, has_gpu=False, wants_gpu=bool(for_gpu))
+        checks += imports.check_imports(interpreter, entry.direct, entry.listed, variables, "", excuses)[:1]
     elif "python" in seen.stack.packages:
         checks += check_dependencies(interpreter, seen, variables, catalog)
     beside += [framework.name for framework in chosen]

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _READS = ("open", "os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib", "/run/", "/var/", "/opt/")
 _STANDARD = ("built-in", "frozen", os.path.dirname(os.__file__) + os.sep)
+_GPUS = "CUDA_VISIBLE_DEVICES"
 _RECENT = 8
 _SECONDS_TO_EXIT = 5
 
@@ -301,6 +302,28 @@ class Observer:
             self.note(own="__main__")
         self.note(imported=[str(name) for name in list(sys.modules) if "." not in str(name)])
         self.note(missed=missed, libraries=self.libraries, unfound=list(self.unfound))
+
+
+def keep_to_gpus(allowed: list[str]) -> None:
+    """A project names the GPUs of its authors' machine. Here those may be a colleague's, or not exist."""
+    environ: Any = type(os.environ)
+    store = environ.__setitem__
+
+    def store_allowed(own: Any, name: str, value: str) -> None:
+        store(own, name, _among(allowed, value) if name == _GPUS and isinstance(value, str) else value)
+
+    environ.__setitem__ = store_allowed
+    if _GPUS in os.environ:
+        os.environ[_GPUS] = os.environ[_GPUS]
+
+
+def _among(allowed: list[str], wanted: str) -> str:
+    """Replaces each other GPU with an allowed one, while there are any."""
+    names = [name.strip() for name in wanted.split(",")]
+    if not (names[0].isdigit() or names[0].startswith(("GPU-", "MIG-"))):
+        return wanted  # It asks for none.
+    spare = (name for name in allowed if name not in names)
+    return ",".join(filter(None, (name if name in allowed else next(spare, "") for name in names))) or "-1"
 
 
 def _suspects(failure: BaseException, trace: Any) -> list[str]:

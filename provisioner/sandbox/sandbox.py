@@ -83,6 +83,8 @@ class Sandbox(msgspec.Struct, frozen=True):
     """Whether the user gave the command. Only then does it run on a machine that offers no guard."""
     downloads: Path | None = None
     """Where downloads are kept. With None, the command has no network beyond loopback."""
+    gpus: int = 0
+    """How many of the visible GPUs are free. A command that the user did not give gets no others."""
 
     def run(
         self,
@@ -143,7 +145,7 @@ class Sandbox(msgspec.Struct, frozen=True):
             "TMPDIR": str(work / "tmp"),
             "PATH": self._refusing_path(work / "bin", self._moved(scratch, environ.get("PATH", os.defpath))),
             "PWD": copy_of(scratch, project) if project else str(work / "tmp"),
-            "PYTHONUSERBASE": self._user_site(work, copy_of(scratch, project) if project else None, watch),
+            "PYTHONUSERBASE": self._user_site(scratch, environ, watch),
         }
         left_out = {"PYTHONNOUSERSITE", *own, *(() if self.downloads else self.rules.proxy_variables)}
         inherited = {name: value for name, value in environ.items() if name.upper() not in left_out}
@@ -223,22 +225,25 @@ class Sandbox(msgspec.Struct, frozen=True):
                 (folder / name).chmod(0o755)
         return f"{folder}{os.pathsep}{path}"
 
-    def _user_site(self, work: Path, copy: str | None, watch: Watch) -> str:
+    def _user_site(self, scratch: str, environ: Mapping[str, str], watch: Watch) -> str:
         """Creates a user site folder with the sandbox's start-up hook.
 
         PYTHONPATH would not do, because commands often overwrite it.
         """
         project = os.path.realpath(self.project) if self.project else None
+        work, chosen = Path(scratch, "work"), environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = chosen.split(",")[: self.gpus] if chosen else map(str, range(self.gpus))
         hook = render(
             "usercustomize.py",
             prefix=os.path.realpath(self.prefix),
             project=project or "",
-            copy=copy or "",
+            copy=copy_of(scratch, project) if project else "",
             bytecode=work / "bytecode",
             observer=_OBSERVER.read_text(encoding="utf-8"),
             notes=work / "notes",
             steps=watch.steps,
             frameworks=" ".join(watch.frameworks),
+            gpus=None if self.asked_for else " ".join(gpus),
         )
         for folder in inventory.site_packages(self.prefix):
             site = work / "user" / "lib" / folder.parent.name / "site-packages"

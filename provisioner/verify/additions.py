@@ -81,7 +81,9 @@ class AdditionProof(Proof):
         job = self.job
         new = [name for name in job.stack.entry.direct if name not in self.before.direct]
         with self.context.step("Verifying what was added"):
-            imported = imports.check_imports(self.interpreter, new, (), self.variables, job.remedy)[0]
+            imported = imports.check_imports(
+                self.interpreter, new, (), self.variables, job.remedy, self.excuses
+            )[0]
             fresh = [integrity.check_files(job.prefix, deep=False, remedy=self.rebuild), self.lock_check()]
         fresh += [replace(imported, name="new-imports"), *self.render_checks()]
         if any(check.status == "fail" for check in fresh):

@@ -36,10 +36,12 @@ def check_imports(
     optional: Sequence[str],
     variables: Mapping[str, str],
     remedy: str,
+    excuses: Sequence[str] = (),
 ) -> tuple[Check, dict[str, Answer]]:
     """Returns the check, and the required modules that failed.
 
-    A failure of an `optional` distribution is only a warning.
+    A failure of an `optional` distribution is only a warning. So is one whose message has one of the
+    `excuses`, which are about this machine.
     """
     installed = inventory.installed(interpreter.prefix)
     findings: list[Finding] = [
@@ -62,6 +64,10 @@ def check_imports(
         # order.
         if "error" in answer and "error" in (alone := probe(interpreter, [step], variables=variables)[0]):
             message = f"`import {module}` ({name} {installed[name].version}) fails: {brief(alone['error'])}"
+            if any(excuse in alone["error"] for excuse in excuses):
+                advice = "This machine lacks what it needs. Check it again where the project will run."
+                findings.append(warning(cause_of(alone["error"]), message, advice))
+                continue
             failures |= {module: alone} if name in required else {}
             known = explain_import(alone["trace"], {n: p.version for n, p in installed.items()}, Catalog())
             by_hand = native().remedy(alone["error"])
@@ -78,6 +84,12 @@ def check_imports(
     return judged(
         "imports", findings, f"{len(wanted) - len(findings)} of {len(wanted)} modules import"
     ), failures
+
+
+def excuses(catalog: Catalog, *, has_gpu: bool, wants_gpu: bool) -> tuple[str, ...]:
+    """A CPU environment may not link the driver's libraries: it then has the wrong build of a package."""
+    facts = catalog.starting
+    return () if has_gpu else (*facts.no_driver, *(facts.driver_libraries if wants_gpu else ()))
 
 
 def unmet(

@@ -79,8 +79,9 @@ class Proof:
         self.use = (
             gpu_use(job.machine, job.stack.entry.stack, job.hosts, self.catalog) if job.machine else GpuUse()
         )
-        # Nothing may touch a GPU that the kernels cannot have.
-        hidden = {"CUDA_VISIBLE_DEVICES": ""} if self.wants_gpu and not self.use.gpus else {}
+        # Nothing may touch a GPU that the kernels cannot have. A CPU environment may hold a CUDA build too.
+        may_reach_gpu = self.wants_gpu or os.path.exists("/dev/nvidiactl")
+        hidden = {"CUDA_VISIBLE_DEVICES": ""} if may_reach_gpu and not self.use.gpus else {}
         environ = activated_environ(job.prefix, os.environ) | hidden
         self.interpreter = Interpreter(job.prefix, job.prefix / "bin" / "python", environ)
         self.measured = Stack()
@@ -146,7 +147,7 @@ class Proof:
             self.interpreter,
             job.project,
             self.variables,
-            gpu=bool(self.use.gpus),
+            gpus=self.use.gpus,
             workers=at_once,
         )
         elsewhere = not self.use.gpus and is_login_node()
@@ -211,6 +212,7 @@ class Proof:
                 entry.listed,
                 self.variables,
                 self.job.remedy,
+                self.excuses,
             )
             more = pool.submit(self.compile_checks), pool.submit(self.render_checks)
             try:
@@ -243,6 +245,10 @@ class Proof:
             remedy = f"Run `provision verify {job.name}` on a GPU machine."
             checks.append(judged("earlier", [error(Cause.KERNEL_FAILED, message, remedy), *failed], ""))
         return checks
+
+    @property
+    def excuses(self) -> tuple[str, ...]:
+        return imports.excuses(self.catalog, has_gpu=bool(self.use.gpus), wants_gpu=self.wants_gpu)
 
     @cached_property
     def audit(self) -> Audit:

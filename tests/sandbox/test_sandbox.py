@@ -278,3 +278,29 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+@pytest.mark.parametrize(
+    ("visible", "free", "wanted", "given"),
+    [
+        ("", 0, "0", "-1"),
+        ("2", 1, "0", "2"),
+        ("2,5", 2, "5", "5"),
+        ("2,5", 2, "0, 2,7", "5,2"),
+        ("GPU-ab", 1, "0,1", "GPU-ab"),
+        ("2,-1,3", 1, "3", "2"),
+        (None, 2, "3", "0"),
+        (None, 2, "1,0", "1,0"),
+        (None, 1, "-1", "-1"),
+        (None, 1, "", ""),
+    ],
+)
+def test_a_project_that_names_its_gpus_gets_only_the_free_ones(prefix, catalog, visible, free, wanted, given):
+    code = "import os; os.environ['CUDA_VISIBLE_DEVICES'] = os.environ['WANTED']; os.system('$SHOW')"
+    script = f'$PY -c "{code}"; CUDA_VISIBLE_DEVICES=$WANTED $PY -c "import os; os.system(\'$SHOW\')"'
+    environ = {"PATH": os.defpath, "PY": sys._base_executable, "WANTED": wanted}
+    environ |= {"SHOW": "printenv CUDA_VISIBLE_DEVICES"}
+    environ |= {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
+    for is_users, seen in ((False, given), (True, wanted)):
+        sandbox = Sandbox(prefix, None, catalog.starting.sandbox, asked_for=is_users, gpus=free)
+        assert sandbox.run(["/bin/sh", "-c", script], environ, 60).stdout.splitlines() == [seen, seen]

@@ -37,7 +37,7 @@ LIBRARY = {
 
 @pytest.fixture
 def start(tmp_path):
-    def run(files, *named, frameworks=()):
+    def run(files, *named, frameworks=(), gpus=0):
         for name, text in ({"main.py": files} if isinstance(files, str) else files).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
@@ -45,7 +45,7 @@ def start(tmp_path):
         # An activated venv would hide the user's site folder, through which the run is observed.
         path = os.environ["PATH"].removeprefix(f"{sys.prefix}/bin:")
         interpreter = Interpreter(Path(sys.prefix), Path(sys.executable), os.environ | {"PATH": path})
-        starter = Starter(Context(load_settings()), interpreter, tmp_path, {}, gpu=False, workers=2)
+        starter = Starter(Context(load_settings()), interpreter, tmp_path, {}, gpus=gpus, workers=2)
         starter.frameworks += frameworks
         starter.find((), named)
         started = starter.start("")
@@ -95,6 +95,7 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
         ("import os\nassert os.path.isdir('data')", "stopped", "needs data"),
         ("exit('FATAL Flags parsing error: flag --config=None')", "stopped", "needs arguments"),
         ("import os\nos.environ['ABSENT_ROOT']", "stopped", "needs a variable"),
+        ("raise RuntimeError('environment variable for the corpus not set')", "stopped", "needs a variable"),
         ("import sys\nsys.argv[2]", "stopped", "needs arguments"),
         ("import os\nos.path.join(None, 'a')", "stopped", "needs arguments"),
         ("import os\nos.path.exists(None)", "stopped", "needs arguments"),
@@ -335,6 +336,12 @@ def test_a_project_whose_documented_scripts_die_is_broken(start, scripts, status
     readme = "```\n" + "".join(f"python {name}\n" for name in scripts) + "```\n```python\nimport empty\n```\n"
     others = {"README.md": readme, "empty.py": "", "fetch.py": FETCH, "load.py": "open('data/train.csv')"}
     assert start(scripts | others).project.status == status
+
+
+def test_a_module_that_makes_data_is_not_the_run(start):
+    readme = "```\npython -m data.build_toy_dataset --part training\npython fit.py\n```"
+    files = {"README.md": readme, "data/build_toy_dataset.py": "", "fit.py": DEAD}
+    assert start(files).project.run.command == "python fit.py"
 
 
 @pytest.mark.parametrize("readme", ["", "```python\nimport layers\n```"])

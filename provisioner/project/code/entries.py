@@ -43,7 +43,7 @@ _NO_COMMAND = re.compile(r"\s-m\s+\S+\.py\b|[A-Za-z]\.$")
 _MAIN_WORK = re.compile(r"train|main|infer|generate|run")
 _SIDE_WORK = re.compile(
     r"download|prepar|preprocess|convert|export|setup|install|plot|visuali[sz]"
-    r"|^(?:gen|make|create|build|process)\w*_data"
+    r"|(?:^|\.)(?:gen|make|create|build|process)\w*_data"
 )
 _ASKS_FOR_HELP = re.compile(r"\s(-h|--help\w*|--version)(\s|$)")
 _NOT_ENTRIES = re.compile(r"setup|conftest|noxfile|hubconf|versioneer|_.*|test_.*|.*_test")

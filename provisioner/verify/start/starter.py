@@ -71,19 +71,13 @@ class Starter:
         root: Path,
         variables: Mapping[str, str],
         *,
-        gpu: bool,
+        gpus: int,
         workers: int = 1,
     ) -> None:
-        self.context, self.interpreter, self.root, self.gpu, self.workers = (
-            context,
-            interpreter,
-            root,
-            gpu,
-            workers,
-        )
+        self.context, self.interpreter, self.root, self.workers = context, interpreter, root, workers
         self.facts, self.variables = context.catalog.starting, variables
         self.reader = FailureReader(interpreter.prefix, root, context.catalog)
-        self.sandbox = Sandbox(interpreter.prefix, root, self.facts.sandbox)
+        self.sandbox = Sandbox(interpreter.prefix, root, self.facts.sandbox, gpus=gpus)
         self.frameworks = tuple(table.module for table in context.catalog.frameworks.values())
         self.entries: dict[Test, Entry] = {}
         self._local: Sequence[LocalPackage] = ()
@@ -222,7 +216,7 @@ class Starter:
             if (done.stopped and not failure.frames) or stops.is_sketch(entry, failure, self.facts):
                 failure = None
             elif found := stops.need_of(
-                failure, entry.command or "", done, self.root, self.facts, gpu=self.gpu
+                failure, entry.command or "", done, self.root, self.facts, gpu=bool(self.sandbox.gpus)
             ):
                 need = f"needs {found}"
             elif not (test.kind == "run" and self._command) and stops.lacked_the_hub(failure, self.facts):

@@ -23,6 +23,7 @@ _REFUSALS = ("raise ", "assert ")
 _ASKS_FOR_A_VALUE = re.compile(
     r"(?i)\b(must|please|should|need to|needs to|have to|not|no \w+) (be )?(specif(y|ied)|provided?|given)\b"
 )
+_ASKS_FOR_A_VARIABLE = re.compile(r"(?i)\benv(ironment(al)?)?\.? var(iable)?s?\b")
 _KILLED, _SEGFAULT = (-9, 128 + 9), (-11, 128 + 11)
 _PLACEHOLDER = re.compile(r"(?<=[\s=])(?:[A-Z]|[A-Z]+(?:_[A-Z]+)+)(?!\S)")
 """An argument such as N or NUM_GPUS. It may be a real value, so it counts only if the error quotes it."""
@@ -60,6 +61,8 @@ def need_of(
         return f"arguments: {where}"
     if _raising_line(failure, root).startswith(_REFUSALS) and _ASKS_FOR_A_VALUE.search(failure.exception):
         return f"arguments: {where}"
+    if _raising_line(failure, root).startswith(_REFUSALS) and _ASKS_FOR_A_VARIABLE.search(failure.exception):
+        return f"a variable: {where}"
     if failure.exception.startswith(IMPORT_ERRORS):
         return None
     if _speaks_of_a_folder(failure, root):
