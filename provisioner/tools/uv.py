@@ -43,6 +43,8 @@ _FIXED = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1", "RUST_LOG": "uv_cli
 # A file on PyPI never changes, but many mirrors do not say so. uv would then build each sdist at every call.
 _FILES_STAY = "max-age=86400"
 _INVALID = re.compile(r"`([\w.-]+)` \(v(\S+)\) (?:could not be parsed|was invalid:\s+The metadata at)")
+# The backend lacks the hook, or setuptools cannot put a library that has its own name beside the sources.
+_NOT_EDITABLE = re.compile(r"has no attribute 'build_editable'|can't copy '[^'\n]*\.build-lib/")
 _OTHER_NAME = re.compile(r"Package metadata name `([\w.-]+)` does not match")
 _NETWORK = re.compile(
     r"Request failed after|error sending request|Failed to fetch|Failed to read `--find-links`|HTTP status"
@@ -99,7 +101,7 @@ class BuildFailed(Unresolvable):
                 Kind.BUILD,
                 packages=(package,) if package else (),
                 versions={package: version},
-                name="build_editable" if "has no attribute 'build_editable'" in said else "",
+                name="build_editable" if _NOT_EDITABLE.search(said) else "",
                 real_name=versions.canonical(own[1]) if (own := _OTHER_NAME.search(said)) else "",
                 absent=_conflict(said.partition("[std")[0]).absent,
                 modules=tuple("".join(found) for found in _MISSING_IN_BUILD.findall(said)),

@@ -163,6 +163,15 @@ def test_any_other_firm_pin_is_never_left_out(tmp_path, monkeypatch, change):
     assert raised.value.failure.absent == ("a",)
 
 
+def test_an_unused_pin_whose_wheel_the_resolver_refuses_gives_way(tmp_path, monkeypatch):
+    case = CASES["leave_out_unused"] | {
+        "pip": [{"when": ["'a==1'"], "fails": CASES["leave_out_unused"]["pip"][0]["fails"]}],
+        "uploads": {"a-1-py3-none-any.whl": datetime.date(2020, 1, 1)},
+    }
+    (amendment,) = scripted.run(case, tmp_path, monkeypatch)[0].stacks[0].entry.amendments
+    assert (amendment.package, amendment.values) == ("a", ("==1", ""))
+
+
 @pytest.mark.parametrize("users", [{"jax": ["a"]}, {}])
 def test_the_framework_moves_only_for_a_package_that_is_built_on_it(tmp_path, monkeypatch, users):
     fails = {"kind": "RAISED", "name": "AttributeError", "packages": ["a"]}

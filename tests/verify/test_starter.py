@@ -14,6 +14,7 @@ from provisioner.core import failures
 from provisioner.core.failures import Kind
 from provisioner.core.settings import load_settings
 from provisioner.install import editable
+from provisioner.lock.model import LocalPackage
 from provisioner.probe import names
 from provisioner.probe.observer import Observer
 from provisioner.project.code.entries import Entry
@@ -37,7 +38,7 @@ LIBRARY = {
 
 @pytest.fixture
 def start(tmp_path):
-    def run(files, *named, frameworks=(), gpus=0):
+    def run(files, *named, frameworks=(), gpus=0, local=()):
         for name, text in ({"main.py": files} if isinstance(files, str) else files).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
@@ -47,7 +48,7 @@ def start(tmp_path):
         interpreter = Interpreter(Path(sys.prefix), Path(sys.executable), os.environ | {"PATH": path})
         starter = Starter(Context(load_settings()), interpreter, tmp_path, {}, gpus=gpus, workers=2)
         starter.frameworks += frameworks
-        starter.find((), named)
+        starter.find(local, named)
         started = starter.start("")
         assert set(tmp_path.rglob("*")) == before, "Starting wrote into the project."
         return started
@@ -125,6 +126,7 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
         ("raise ValueError('Connection error, and no file is cached.')", "stopped", "needs the network"),
         ("import glob\nglob.glob('data/*')\nraise ImportError('Install more.')", "failed", "ImportError"),
         ("import glob, os\nglob.glob(os.environ['TMPDIR'] + '/a*')\na, b = 1, 2, 3", "failed", "ValueError"),
+        ("raise FileNotFoundError('Could not find build/libsim.so')", "failed", "libsim.so"),
         ("a, b = 1, 2, 3", "failed", "ValueError"),
         ("import glob, yaml\nglob.glob('data/*')\nyaml.load('')", "failed", "TypeError"),
         ("import glob, os\nos.mkdir('out')\nglob.glob('out/*')\na, b = 1, 2, 3", "failed", "ValueError"),
@@ -336,6 +338,12 @@ def test_a_project_whose_documented_scripts_die_is_broken(start, scripts, status
     readme = "```\n" + "".join(f"python {name}\n" for name in scripts) + "```\n```python\nimport empty\n```\n"
     others = {"README.md": readme, "empty.py": "", "fetch.py": FETCH, "load.py": "open('data/train.csv')"}
     assert start(scripts | others).project.status == status
+
+
+@pytest.mark.parametrize(("editable", "status"), [(True, "broken"), (False, "starts")])
+def test_a_package_that_is_installed_as_a_copy_is_not_hidden_by_its_sources(start, editable, status):
+    files = {"yaml/__init__.py": "raise OSError('It is not compiled.')"}
+    assert start(files, local=[LocalPackage("yaml", ".", editable)]).project.status == status
 
 
 def test_a_module_that_makes_data_is_not_the_run(start):

@@ -71,7 +71,7 @@ def name_url(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candi
 
 
 def install_a_copy(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
-    """Backends from before PEP 660 build only plain wheels."""
+    """Backends from before PEP 660 build only plain wheels, and so do some that drive CMake themselves."""
     if failure.kind is Kind.BUILD and failure.name == "build_editable":
         reason = f"{failure.package} is installed as a copy, since its build backend cannot make it editable."
         yield correction(failure, Amendment(Action.NOT_EDITABLE, failure.package, reason=reason))

@@ -74,8 +74,12 @@ def leave_out_unused(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
         is_user = failure.kind is Kind.BUILD and pin.name != failure.package
         why = f"it needs {failure.package}, which does not build" if is_user else "it does not install here"
         reason = f"Left out {pin.name} ({pin.origin}): {why}, and no code imports it."
-        held = [pin.specifier]
-        if near := next_release(facts.files.get(pin.name, ()), versions.exact(pin.specifier) or ""):
+        held, version = [pin.specifier], versions.exact(pin.specifier) or ""
+        files = facts.files.get(pin.name, ())
+        if pin.name not in failure.late and wheels_of(files, version, facts.summary):
+            held.append("")  # The resolver passes over a file whose bound on Python it cannot read.
+            reason += " The resolver refuses its wheel, so a package that needs it gets a release that fits."
+        elif near := next_release(files, version):
             held.append(f"=={near}")
             reason += f" The index lacks that release, so a package that needs it gets {near}."
         amendment = Amendment(Action.LEAVE_OUT, pin.name, tuple(held), reason)

@@ -284,7 +284,9 @@ class Starter:
         words = ["/bin/sh", "-c", entry.command or ""]
         if test.kind == "entry":
             python = [str(self.interpreter.python), *_arguments(entry)]
-            words = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', entry.folder, *python]
+            # In the checkout, its bare sources would hide a package that is installed as a copy.
+            is_copy = entry.essential and any(each.path == "." and not each.editable for each in self._local)
+            words = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', "/" if is_copy else entry.folder, *python]
         limit = time_limit(_IMPORT_SECONDS) + watch.seconds
         return sandbox.run(words, environ, limit, replace(watch, frameworks=self.frameworks))
 

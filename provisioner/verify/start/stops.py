@@ -16,6 +16,7 @@ from provisioner.verify.start.failure_reader import IMPORT_ERRORS
 _ABSENT = (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.MISSING_PROGRAM)
 _OF_A_PROGRAM = re.compile(r"(?m)^(?:wget|curl|fatal|stty): .*")
 """Code that starts wget, curl, git or stty seldom looks at how it ended."""
+_OF_THE_ENVIRONMENT = re.compile(r"site-packages|\w\.so\b")
 _OF_AN_EMPTY_COUNT = ("IndexError", "ZeroDivisionError")
 """What code gets that takes the first of no GPUs, or divides its batch among them."""
 _FUNCTION = re.compile(r'", line \d+, in (\w+)')
@@ -43,8 +44,9 @@ def need_of(
     if failure.exception == "AssertionError":  # In an installed package too, only its code says why.
         said += "\n".join((done.notes.trace or done.stderr).splitlines()[-3:])
     is_segfault = done.status in _SEGFAULT  # Some library has nearly always complained of a file before.
+    is_no_data = is_segfault or bool(_OF_THE_ENVIRONMENT.search(failure.message))
     for need, signs in facts.needs.items():
-        is_untrue = {"a GPU": gpu, "data": "site-packages" in failure.message or is_segfault}.get(need)
+        is_untrue = {"a GPU": gpu, "data": is_no_data}.get(need)
         if (
             not is_untrue
             and (failure.kind is not Kind.MISSING_LIBRARY or need == "a GPU")
