@@ -346,6 +346,26 @@ def test_a_package_that_is_installed_as_a_copy_is_not_hidden_by_its_sources(star
     assert start(files, local=[LocalPackage("yaml", ".", editable)]).project.status == status
 
 
+@pytest.mark.parametrize(
+    ("code", "need"),
+    [
+        ("raise RuntimeError('CUDA error: invalid device ordinal')", "more GPUs"),
+        ("def device_count(): return 1\nassert device_count() >= 8", "more GPUs"),
+        ("raise RuntimeError('CUDA out of memory. Tried to allocate 500.00 GiB.')", "more GPU memory"),
+        (
+            "raise RuntimeError('RESOURCE_EXHAUSTED: Out of memory while trying to allocate')",
+            "more GPU memory",
+        ),
+        ("raise RuntimeError('Found no NVIDIA driver')", ""),
+        ("raise RuntimeError('Not compiled with GPU support')", ""),
+    ],
+)
+def test_a_run_on_one_gpu_may_need_more(start, code, need):
+    run = start({"main.py": code}, "python main.py data", gpus=1).project.run
+    assert run.status == ("stopped" if need else "failed")
+    assert run.detail.startswith(f"needs {need}: " if need else "RuntimeError")
+
+
 def test_a_module_that_makes_data_is_not_the_run(start):
     readme = "```\npython -m data.build_toy_dataset --part training\npython fit.py\n```"
     files = {"README.md": readme, "data/build_toy_dataset.py": "", "fit.py": DEAD}
