@@ -22,6 +22,8 @@ KERNELS = {
 }
 FRAMEWORKS = tuple(KERNELS)
 NO_PREALLOCATION = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+# Installing moves templates/ into the package. A bare checkout has it in the root.
+PROVISION = "import provisioner; provisioner.__path__.append('.'); import provisioner.__main__"
 DEPENDENCIES = ("jinja2", "msgspec", "packaging", "platformdirs", "pynvml", "tomli", "typer")
 
 
@@ -54,7 +56,7 @@ def whole_tool(raw):
     if missing:
         yield "detect and doctor", None, f"this Python lacks {', '.join(missing)}"
         return
-    raw["detect"] = json.loads(run(sys.executable, "-m", "provisioner", "detect", "--json").stdout)
+    raw["detect"] = json.loads(run(sys.executable, "-c", PROVISION, "detect", "--json").stdout)
     hosts = raw["detect"].get("hosts", [])
     listed = run("sh", "-c", "nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader").stdout
     ours = [f"{host['driver']}, {gpu['compute_capability']}" for host in hosts for gpu in host["gpus"]]
@@ -63,9 +65,7 @@ def whole_tool(raw):
         bool(ours) and ours == listed.splitlines(),
         "; ".join(ours) or "no GPU",
     )
-    raw["doctor"] = json.loads(
-        run(sys.executable, "-m", "provisioner", "doctor", sys.prefix, "--json").stdout
-    )
+    raw["doctor"] = json.loads(run(sys.executable, "-c", PROVISION, "doctor", sys.prefix, "--json").stdout)
     said = " ".join(finding["message"] for finding in raw["doctor"]["findings"])
     yield "doctor", raw["doctor"]["verdict"] == "gpu-verified", f"{raw['doctor']['verdict']}. {said}"
 

@@ -384,8 +384,10 @@ class SandboxRules(Table, frozen=True):
 class StartFacts(Table, frozen=True):
     sandbox: SandboxRules
     variables: dict[str, str]
+    variables_for: dict[str, dict[str, str]]
     needs: dict[str, tuple[str, ...]]
     drift: tuple[str, ...]
+    asides: tuple[str, ...]
     no_driver: tuple[str, ...]
     driver_libraries: tuple[str, ...]
     quiet_offline: tuple[str, ...]

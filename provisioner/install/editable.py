@@ -24,6 +24,7 @@ from provisioner.project.code.package_tree import BINARY, BUILD_SCRIPT, NATIVE
 from provisioner.tools.disk import copy_file
 
 _LIBRARY = re.compile(r".+\.so(\.\d+)*")
+_VERSION = re.compile(r"_*version_*\.py")
 _BUILD_FOLDER = re.compile(r"_?(sk)?build([-_.].*)?|target|CMakeFiles|__pycache__|\..*|.*\.egg-info")
 
 
@@ -166,11 +167,11 @@ def _record(package: Package, paths: Iterable[Path]) -> None:
 def _offer(product: Path, place: Path) -> bool:
     """Copies a generated file into the project if it is missing there, because code may look for it there.
 
-    Compiled modules are never copied, nor are files that the next build would take for sources. Returns
-    whether the project now has the file.
+    Compiled modules are never copied, nor are files that the next build would take for sources, nor a
+    module that states the version, which is only imported. Returns whether the project now has the file.
     """
     name, is_library = product.name, _LIBRARY.fullmatch(product.name)
-    if not is_library and any(kind.fullmatch(name) for kind in (NATIVE, BINARY, BUILD_SCRIPT)):
+    if not is_library and any(kind.fullmatch(name) for kind in (NATIVE, BINARY, BUILD_SCRIPT, _VERSION)):
         return False
     is_wanted = not (is_library and _is_module(product))
     if os.access(next(filter(Path.exists, place.parents)), os.W_OK):  # The project may be somebody else's.

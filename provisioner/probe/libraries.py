@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 from typing import Any, Sequence
@@ -26,8 +27,8 @@ def load(
 ) -> dict[str, Any]:
     """Loads a library, and returns its path and version.
 
-    `before` and `after` are the framework's RPATH and RUNPATH, which are searched before and after the usual
-    folders.
+    `before` and `after` are the framework's RPATH and RUNPATH, which are searched before and after
+    LD_LIBRARY_PATH. Both come before the system's folders.
     """
     try:
         library = ctypes.CDLL(soname, mode=os.RTLD_NOLOAD)
@@ -57,13 +58,10 @@ def _open(soname: str, before: Sequence[str], after: Sequence[str]) -> ctypes.CD
     def found_in(folders: Sequence[str]) -> str | None:
         return next(filter(os.path.exists, (os.path.join(folder, soname) for folder in folders)), None)
 
-    try:
-        return ctypes.CDLL(found_in(before) or soname)
-    except OSError as failure:
-        fallback = found_in(after)
-        if not fallback or not str(failure).startswith(f"{soname}: cannot open"):
-            raise
-        return ctypes.CDLL(fallback)
+    with contextlib.suppress(OSError):
+        return ctypes.CDLL(soname, mode=os.RTLD_NOLOAD)
+    is_on_path = found_in(os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    return ctypes.CDLL(found_in(before) or found_in(() if is_on_path else after) or soname)
 
 
 def _path_of(library: ctypes.CDLL) -> str:

@@ -160,6 +160,10 @@ class Observer:
         def apply_and_count(*arguments: Any, **options: Any) -> Any:
             caller = sys._getframe(1)  # A model with several optimizers updates in several places.
             key = hash((caller.f_code, caller.f_lineno))
+            try:
+                jax.devices("cpu")
+            except RuntimeError:  # JAX_PLATFORMS names only the GPU, and a callback would then fail.
+                return apply(*arguments, **options)
             jax.debug.callback(lambda: self.step(key))
             return apply(*arguments, **options)
 

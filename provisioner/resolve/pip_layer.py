@@ -228,7 +228,8 @@ class PipSolver:
         for required in self.request.frameworks:
             name = self.context.catalog.frameworks[required.framework].reported
             firm = [bound for bound in required.bounds if bound.firm and not bound.marker]
-            if not any(bound.specifier.startswith("==") for bound in firm):
+            # CuPy has a package for each CUDA, and none under its plain name that could be tried.
+            if self.context.catalog.releases(name) and not any(b.specifier.startswith("==") for b in firm):
                 yield name + ",".join(bound.specifier for bound in firm if bound.name == name)
 
     def line(self, requirement: PipRequirement) -> str:

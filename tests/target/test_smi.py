@@ -48,6 +48,13 @@ def test_every_form(text, mangle):
     assert scan_smi(mangle(text)) == (SEEN[text],)
 
 
+@pytest.mark.parametrize("mangle", MANGLINGS.values(), ids=MANGLINGS)
+@pytest.mark.parametrize("name", ["h200-table.txt", "h200-query.txt"])
+def test_what_a_real_driver_printed(name, mangle):
+    seen = Fragment("580.178.04", "13.0", (SeenGpu("NVIDIA H200", None, 143771),))
+    assert scan_smi(mangle((SAMPLES / name).read_text())) == (seen,)
+
+
 def test_a_table_on_one_line():
     assert scan_smi(OLD.replace("\n", " ")) == (SEEN[OLD],)
 

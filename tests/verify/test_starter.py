@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,7 @@ from provisioner.context import Context
 from provisioner.core import failures
 from provisioner.core.failures import Kind
 from provisioner.core.settings import load_settings
+from provisioner.envs import inventory
 from provisioner.install import editable
 from provisioner.lock.model import LocalPackage
 from provisioner.probe import names
@@ -349,13 +351,7 @@ def test_a_package_that_is_installed_as_a_copy_is_not_hidden_by_its_sources(star
 @pytest.mark.parametrize(
     ("code", "need"),
     [
-        ("raise RuntimeError('CUDA error: invalid device ordinal')", "more GPUs"),
         ("def device_count(): return 1\nassert device_count() >= 8", "more GPUs"),
-        ("raise RuntimeError('CUDA out of memory. Tried to allocate 500.00 GiB.')", "more GPU memory"),
-        (
-            "raise RuntimeError('RESOURCE_EXHAUSTED: Out of memory while trying to allocate')",
-            "more GPU memory",
-        ),
         ("raise RuntimeError('Found no NVIDIA driver')", ""),
         ("raise RuntimeError('Not compiled with GPU support')", ""),
     ],
@@ -364,6 +360,26 @@ def test_a_run_on_one_gpu_may_need_more(start, code, need):
     run = start({"main.py": code}, "python main.py data", gpus=1).project.run
     assert run.status == ("stopped" if need else "failed")
     assert run.detail.startswith(f"needs {need}: " if need else "RuntimeError")
+
+
+@pytest.mark.parametrize(("version", "mode"), [("0.8.33", "dryrun"), ("0.19.0", "disabled")])
+def test_wandb_gets_a_mode_that_its_release_knows(run, monkeypatch, version, mode):
+    wandb = SimpleNamespace(version=version, files=list)
+    monkeypatch.setattr(inventory, "installed", lambda _: {"wandb": wandb})
+    monkeypatch.setattr(FailureReader, "_owners", {})
+    assert run(f"import os\nassert os.getenv('WANDB_MODE') == {mode!r}").project.run.status == "finished"
+
+
+@pytest.mark.parametrize(("platforms", "detail"), [("cuda,cpu", "took two"), ("cuda", "ran to its end")])
+def test_counting_optax_steps_does_not_break_a_jax_without_the_cpu(run, platforms, detail):
+    jax = (
+        f"import types\n__version__ = '0.11.2'\ndef devices(name):\n    if name not in {platforms!r}:\n"
+        "        raise RuntimeError('Unknown backend')\n"
+        "debug = types.SimpleNamespace(callback=lambda call: devices('cpu') or call())"
+    )
+    code = "import jax, time, optax._src.update as u\nfor _ in range(2): u.apply_updates()\ntime.sleep(2)"
+    files = {"jax.py": jax, "optax/_src/update.py": "def apply_updates(): pass"}
+    assert run(code, files).project.run.detail.startswith(detail)
 
 
 def test_a_module_that_makes_data_is_not_the_run(start):

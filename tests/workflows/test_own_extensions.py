@@ -136,6 +136,18 @@ def test_a_library_for_ctypes_a_top_level_module_and_generated_python(provision,
     assert printed(provision, "e") == "(1, 1, 'edited')"
 
 
+def test_a_version_that_the_build_writes_stays_out_of_the_project(provision):
+    setup = "from setuptools import setup\nopen('ext/_version.py', 'w').write('V = 7')\n"
+    files = {
+        "setup.py": f"{setup}setup(name='ext', version='7', packages=['ext'])\n",
+        "ext/__init__.py": "from ._version import V\n",
+    }
+    project = provision.project(files)
+    assert create(provision, "e", project, "--cpu")["project"]["status"] == "starts"
+    assert not (project / "ext/_version.py").exists()
+    assert printed(provision, "e") == "7"
+
+
 def test_a_build_that_fails_names_the_project_and_leaves_it_alone(provision):
     project = provision.project(FILES | {"c.c": "not C\n"})
     (finding, *_) = create(provision, "e", project, status=4)["findings"]

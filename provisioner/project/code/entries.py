@@ -42,7 +42,7 @@ _NO_COMMAND = re.compile(r"\s-m\s+\S+\.py\b|[A-Za-z]\.$")
 """`python -m train.py` cannot run, and a line that ends in a full stop is a sentence."""
 _MAIN_WORK = re.compile(r"train|main|infer|generate|run")
 _SIDE_WORK = re.compile(
-    r"download|prepar|preprocess|convert|export|setup|install|plot|visuali[sz]"
+    r"download|prepar|preproc|convert|export|setup|install|plot|visuali[sz]"
     r"|(?:^|\.)(?:gen|make|create|build|process)\w*_data"
 )
 _ASKS_FOR_HELP = re.compile(r"\s(-h|--help\w*|--version)(\s|$)")

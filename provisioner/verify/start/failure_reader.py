@@ -90,7 +90,10 @@ class FailureReader:
         stage = Stage.START if test.kind in ("run", "entry") else Stage.VERIFY
         if raised is None:
             return Failure(Kind.OTHER, summary, stage, test=test, exception=_steady(summary), crashed=crashed)
-        said = f"{raised.type.rpartition('.')[2]}: {' '.join(raised.message.split())[:300]}".rstrip(": ")
+        message = " ".join(raised.message.split())
+        for aside in self.catalog.starting.asides:
+            message = message.partition(aside)[0]
+        said = f"{raised.type.rpartition('.')[2]}: {message[:300]}".rstrip(": ")
         own = next((f for f in reversed(raised.frames) if self.is_own(f.file)), None)
         place = f" ({self.place(own.file, own.line)})" if own else ""
         if remedy := native().remedy(raised.message + summary):

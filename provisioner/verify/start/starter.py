@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from provisioner.catalog.tables import installed_of
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.failures import Failure, Kind, Stage, Test
@@ -278,7 +279,7 @@ class Starter:
             sandbox = replace(sandbox, asked_for=True, downloads=store.downloads(self.interpreter.prefix))
             watch = Watch(self._command.seconds)
         else:
-            environ |= self.facts.variables
+            environ |= self._offline
         if path := [str(self.root / each) for each in entry.path]:
             environ["PYTHONPATH"] = os.pathsep.join(filter(None, (*path, environ.get("PYTHONPATH"))))
         words = ["/bin/sh", "-c", entry.command or ""]
@@ -291,8 +292,14 @@ class Starter:
         return sandbox.run(words, environ, limit, replace(watch, frameworks=self.frameworks))
 
     @cached_property
+    def _offline(self) -> dict[str, str]:
+        found = {name: each.version for name, each in inventory.installed(self.interpreter.prefix).items()}
+        older = (table for when, table in self.facts.variables_for.items() if installed_of((when,), found))
+        return self.facts.variables | {name: value for table in older for name, value in table.items()}
+
+    @cached_property
     def _code_check(self) -> CodeCheck:
-        variables = {**self.variables, **self.facts.variables}
+        variables = {**self.variables, **self._offline}
         return CodeCheck(self.interpreter, variables, self.reader, self.sandbox, self._found)
 
     @cached_property

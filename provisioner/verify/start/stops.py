@@ -41,6 +41,8 @@ def need_of(
     # With no traceback, the program has said in its own words why it gave up.
     where = failure.message if failure.frames else " ".join(done.tail(1).split())[:200] or failure.message
     said = f"{failure.message}\n{_own_line(failure, root)}" if failure.frames else done.tail(6)
+    for file, _ in failure.inner_frames[-1:]:
+        said = f"{os.path.basename(file.partition(' ')[0])}: {said}"
     if failure.exception == "AssertionError":  # In an installed package too, only its code says why.
         said += "\n".join((done.notes.trace or done.stderr).splitlines()[-3:])
     is_segfault = done.status in _SEGFAULT  # Some library has nearly always complained of a file before.
