@@ -103,7 +103,7 @@ class BuildCopy:
 def _corrected(file: Path) -> str | None:
     """The text of a packaging file that pip took as it is, and uv does not."""
     if file.name == "setup.py":
-        return as_pip_ran_it(file.read_bytes())
+        return as_pip_ran_it(file.read_bytes(), editable=True)
     return _with_dynamic_version(file) if file.name == "pyproject.toml" else None
 
 

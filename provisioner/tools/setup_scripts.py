@@ -3,6 +3,7 @@
 import re
 
 _PRELOADED = (b"os", b"setuptools", b"sys")
+_ASKS_FOR_DEVELOP = re.compile(rb"""["']develop["'] in sys\.argv(?:\[1:\])?(?![\[.\w])""")
 _WRAPPER = """\
 import builtins, os, setuptools, sys
 names = dict(__name__="__main__", __file__=__file__, __builtins__=builtins)
@@ -10,15 +11,16 @@ exec(compile({source!r}, __file__, "exec"), dict(names, os=os, setuptools=setupt
 """
 
 
-def as_pip_ran_it(source: bytes) -> str | None:
+def as_pip_ran_it(source: bytes, *, editable: bool = False) -> str | None:
     """A script to run in its place, or None if it needs none.
 
     pip ran it inside a script of its own. There `__builtins__` is a module and takes a flag, and some modules
-    are imported already.
+    are imported already. For an `editable` install, its command was `develop`.
     """
+    source, asks = _ASKS_FOR_DEVELOP.subn(b"True", source) if editable else (source, 0)
     is_lacking = any(
         re.search(rb"(?<![\w.])(?<!from )%b\.\w" % name, source)
         and not re.search(rb"import .*\b%b\b" % name, source)
         for name in _PRELOADED
     )
-    return _WRAPPER.format(source=source) if is_lacking or b"__builtins__" in source else None
+    return _WRAPPER.format(source=source) if asks or is_lacking or b"__builtins__" in source else None

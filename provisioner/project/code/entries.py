@@ -31,7 +31,7 @@ _LAUNCHER = re.compile(
 _IMPORT_LINE = re.compile(r"^\s*(?:from|import) (.*)", re.MULTILINE)
 _IMPORTED = re.compile(r"^(?:from|import) (\w+)", re.MULTILINE)
 _PLACEHOLDER = re.compile(
-    r"""\s[\[{] | [=/]\{ | [=/]\[[A-Za-z_ ]+\] | <[^\s\d=] | \.\.\. | \N{HORIZONTAL ELLIPSIS} | \*\*\* | `
+    r"""\s[\[{] | [=/]\{ | [=/_]\[[A-Za-z_ ]+\] | <[^\s\d=] | \.\.\. | \N{HORIZONTAL ELLIPSIS} | \*\*\* | `
     | \$(?!\{?(?:PWD|PYTHONPATH)\b|\(pwd\))
     | (?<![A-Za-z])(?i:path[/_-](?:to|of)[/_-] | your[/_ -] | xxx)
     | [\s=/"'](?:[A-Z]+_)*(?:PATH|DIR|FILE|NAME|ROOT)(?![\w=])
