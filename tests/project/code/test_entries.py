@@ -65,6 +65,7 @@ def test_what_a_readme_runs(tmp_path, line, kind, target):
         ("python train.py --data <your data, unpacked> --fast", None),
         ("python train.py --data=$DATA", None),
         ("python train.py --data /path/to/data", None),
+        ("python train.py runs/a2c_[id]/model.pt", None),
         ("python train.py --key YOUR_KEY", None),
         ("python train.py --data DATA_DIR", None),
         ("python train.py --model {small,large}", None),
