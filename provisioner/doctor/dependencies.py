@@ -45,8 +45,8 @@ def check_dependencies(
     ]
     required = [name for name in tried if name in unmet or name not in needed]
     optional = [name for name in tried if name not in required]
-    facts = catalog.starting  # A sound package may say any of these on a login node.
-    excuses = (*facts.no_driver, *facts.driver_libraries, *facts.needs["a display"])
+    # A sound package may say any of these on a login node.
+    excuses = (*imports.excuses(catalog, has_gpu=False, wants_gpu=True), *catalog.starting.needs["a display"])
     imported, _ = imports.check_imports(interpreter, required, optional, variables, "", excuses)
     detail = imported.detail if imported.status == "pass" else "none has to be mended"
     met = f"{len(own) - len(unmet)} of {len(own)} packages have what they need"

@@ -30,12 +30,9 @@ def load(
     `before` and `after` are the framework's RPATH and RUNPATH, which are searched before and after
     LD_LIBRARY_PATH. Both come before the system's folders.
     """
-    try:
-        library = ctypes.CDLL(soname, mode=os.RTLD_NOLOAD)
-    except OSError:
-        if only_if_loaded:
-            return {"absent": True}
-        library = _open(soname, before, after)
+    library = _loaded(soname) if only_if_loaded else _open(soname, before, after)
+    if library is None:
+        return {"absent": True}
     path = _path_of(library)
     answer: dict[str, Any] = {
         "path": os.path.realpath(path),
@@ -54,12 +51,19 @@ def load(
     return answer
 
 
+def _loaded(soname: str) -> ctypes.CDLL | None:
+    with contextlib.suppress(OSError):
+        return ctypes.CDLL(soname, mode=os.RTLD_NOLOAD)
+    return None
+
+
 def _open(soname: str, before: Sequence[str], after: Sequence[str]) -> ctypes.CDLL:
     def found_in(folders: Sequence[str]) -> str | None:
         return next(filter(os.path.exists, (os.path.join(folder, soname) for folder in folders)), None)
 
-    with contextlib.suppress(OSError):
-        return ctypes.CDLL(soname, mode=os.RTLD_NOLOAD)
+    library = _loaded(soname)
+    if library is not None:
+        return library
     is_on_path = found_in(os.environ.get("LD_LIBRARY_PATH", "").split(":"))
     return ctypes.CDLL(found_in(before) or found_in(() if is_on_path else after) or soname)
 

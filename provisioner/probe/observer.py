@@ -163,8 +163,9 @@ class Observer:
             try:
                 jax.devices("cpu")
             except RuntimeError:  # JAX_PLATFORMS names only the GPU, and a callback would then fail.
-                return apply(*arguments, **options)
-            jax.debug.callback(lambda: self.step(key))
+                pass
+            else:
+                jax.debug.callback(lambda: self.step(key))
             return apply(*arguments, **options)
 
         module.apply_updates = apply_and_count

@@ -77,7 +77,7 @@ def leave_out_unused(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
         held, version = [pin.specifier], versions.exact(pin.specifier) or ""
         files = facts.files.get(pin.name, ())
         if pin.name not in failure.late and wheels_of(files, version, facts.summary):
-            held.append("")  # The resolver passes over a file whose bound on Python it cannot read.
+            held.append("")  # Seen with a wheel whose bound on Python is malformed.
             reason += " The resolver refuses its wheel, so a package that needs it gets a release that fits."
         elif near := next_release(files, version):
             held.append(f"=={near}")

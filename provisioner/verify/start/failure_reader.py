@@ -121,7 +121,7 @@ class FailureReader:
         return replace(failure, stage=stage, test=test, exception=_steady(said), frames=frames or (("", 0),))
 
     def _of_release(self, frame: Frame) -> str:
-        package = self._installed.get(self.owner(frame.package or "") or "")
+        package = self.installed.get(self.owner(frame.package or "") or "")
         return f"{frame.file.rpartition('site-packages/')[2]} {package.version if package else ''}"
 
     def is_own_module(self, name: str) -> bool:
@@ -187,7 +187,7 @@ class FailureReader:
             )
             provider = self.owner(name) or self.catalog.packages.provider(name)
             if provider in self._owners.values() and provider and not shadowed:
-                site, unfound = self._installed[provider].base, notes.unfound
+                site, unfound = self.installed[provider].base, notes.unfound
                 if missing.module and (absent := lacking_module(site, missing.module, missing.name, unfound)):
                     return Failure(Kind.MISSING_MODULE, name=absent, packages=_first_few(provider, *users))
                 return Failure(Kind.MISSING_NAME, name=name, packages=_first_few(provider, *users))
@@ -251,14 +251,14 @@ class FailureReader:
         return any(os.path.exists(self.root / name) for name in names)
 
     @cached_property
-    def _installed(self) -> dict[str, inventory.Package]:
+    def installed(self) -> dict[str, inventory.Package]:
         return inventory.installed(self.prefix)
 
     @cached_property
     def _owners(self) -> dict[str, str]:
         """By top-level module, or by its first two parts in a namespace package."""
         owners = {}
-        for name, package in self._installed.items():
+        for name, package in self.installed.items():
             paths = [file.path.split("/") for file in package.files() if file.path.endswith((".py", ".so"))]
             regular = {parts[0] for parts in paths if len(parts) < 3 and parts[-1].startswith("__init__.")}
             for parts in paths:

@@ -293,7 +293,7 @@ class Starter:
 
     @cached_property
     def _offline(self) -> dict[str, str]:
-        found = {name: each.version for name, each in inventory.installed(self.interpreter.prefix).items()}
+        found = {name: each.version for name, each in self.reader.installed.items()}
         older = (table for when, table in self.facts.variables_for.items() if installed_of((when,), found))
         return self.facts.variables | {name: value for table in older for name, value in table.items()}
 
@@ -344,7 +344,7 @@ class Starter:
         return [] if self._is_chosen else list(undeclared.of_examples(self.root))
 
     def _own_packages(self) -> list[inventory.Package]:
-        installed = inventory.installed(self.interpreter.prefix)
+        installed = self.reader.installed
         return [installed[p.name] for p in self._local if p.path == "." and p.name in installed]
 
     def _console_scripts(self) -> Iterator[tuple[str, str]]:

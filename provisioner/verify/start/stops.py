@@ -63,9 +63,10 @@ def need_of(
         return f"arguments: {where}"
     if any(f"'{word}'" in failure.message for word in _PLACEHOLDER.findall(command)):
         return f"arguments: {where}"
-    if _raising_line(failure, root).startswith(_REFUSALS) and _ASKS_FOR_A_VALUE.search(failure.exception):
+    is_refusal = _raising_line(failure, root).startswith(_REFUSALS)
+    if is_refusal and _ASKS_FOR_A_VALUE.search(failure.exception):
         return f"arguments: {where}"
-    if _raising_line(failure, root).startswith(_REFUSALS) and _ASKS_FOR_A_VARIABLE.search(failure.exception):
+    if is_refusal and _ASKS_FOR_A_VARIABLE.search(failure.exception):
         return f"a variable: {where}"
     if failure.exception.startswith(IMPORT_ERRORS):
         return None
