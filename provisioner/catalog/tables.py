@@ -336,6 +336,7 @@ class Packages(Table, frozen=True):
     editable_from: dict[str, datetime.date]
     not_discovered: tuple[str, ...]
     extensions: tuple[str, ...]
+    small_extensions: tuple[str, ...]
     extension_tools: tuple[str, ...]
     build_programs: tuple[str, ...]
     build_modules: dict[str, str]
@@ -396,6 +397,7 @@ class StartFacts(Table, frozen=True):
     first_pythons: dict[str, str]
     about: dict[str, tuple[str, ...]]
     imported_by_calls: dict[str, dict[str, str]]
+    started_by_calls: dict[str, dict[str, str]]
     libraries: dict[str, str]
     programs: dict[str, str]
 

@@ -1,7 +1,7 @@
 """Checks an environment that has no lock: that its packages' requirements are met, and that they import."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from packaging.requirements import Requirement
 
@@ -18,7 +18,11 @@ from provisioner.verify.probe_process import Interpreter
 
 
 def check_dependencies(
-    interpreter: Interpreter, seen: Observation, variables: Mapping[str, str], catalog: Catalog
+    interpreter: Interpreter,
+    seen: Observation,
+    variables: Mapping[str, str],
+    excuses: Sequence[str],
+    catalog: Catalog,
 ) -> tuple[Check, Check]:
     """Checks that the packages import, and that their requirements are met.
 
@@ -46,7 +50,7 @@ def check_dependencies(
     required = [name for name in tried if name in unmet or name not in needed]
     optional = [name for name in tried if name not in required]
     # A sound package may say any of these on a login node.
-    excuses = (*imports.excuses(catalog, has_gpu=False, wants_gpu=True), *catalog.starting.needs["a display"])
+    excuses = (*excuses, *catalog.starting.needs["a display"])
     imported, _ = imports.check_imports(interpreter, required, optional, variables, "", excuses)
     detail = imported.detail if imported.status == "pass" else "none has to be mended"
     met = f"{len(own) - len(unmet)} of {len(own)} packages have what they need"

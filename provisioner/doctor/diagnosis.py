@@ -105,7 +105,9 @@ class Doctor:
         environ = {**environ, "PYTHONDONTWRITEBYTECODE": "1"}
         interpreter = Interpreter(self.prefix, self.prefix / "bin" / "python", environ)
         entry = self.ours.stack.entry if self.ours else None
-        return examine(interpreter, self.hosts, self.own, entry, self.catalog)
+        return examine(
+            interpreter, self.hosts, self.own, entry, self.catalog, has_driver=bool(self.machine.devices)
+        )
 
     def with_verify_checks(self, ours: Environment, made: Sequence[Check]) -> list[Check]:
         """Adds the checks that only `verify` makes.

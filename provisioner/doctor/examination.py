@@ -44,8 +44,13 @@ def examine(
     own: Mapping[str, Path],
     entry: StackEntry | None,
     catalog: Catalog,
+    *,
+    has_driver: bool,
 ) -> Examination:
-    """`own` is the environment's own CUDA files, and `entry` is from its lock, if it has one."""
+    """`own` is the environment's own CUDA files, and `entry` is from its lock, if it has one.
+
+    The imports are tried with the GPUs hidden. If the machine `has_driver`, its libraries must still load.
+    """
     present = installed.frameworks_in(find_packages(interpreter)[1], catalog)
     beside = [name for name in present if set(catalog.frameworks[name].yields_to) & set(present)]
     order = [name for name in present if name not in beside] + beside
@@ -66,11 +71,11 @@ def examine(
     checks += (audited.check,)
     tables = [catalog.frameworks[name] for name in order]
     variables = {k: v for table in tables for k, v in (table.probe_variables | table.cpu_variables).items()}
+    excuses = imports.excuses(catalog, has_gpu=False, wants_gpu=not has_driver and bool(for_gpu or not entry))
     if "python" in seen.stack.packages and entry:
-        excuses = imports.excuses(catalog, has_gpu=False, wants_gpu=bool(for_gpu))
         checks += imports.check_imports(interpreter, entry.direct, entry.listed, variables, "", excuses)[:1]
     elif "python" in seen.stack.packages:
-        checks += check_dependencies(interpreter, seen, variables, catalog)
+        checks += check_dependencies(interpreter, seen, variables, excuses, catalog)
     beside += [framework.name for framework in chosen]
     frameworks = tuple(name for name in order if name not in beside)
     runners = (*frameworks, *runners_among(audited.usable))

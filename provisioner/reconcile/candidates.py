@@ -26,6 +26,8 @@ class Candidate(Struct, frozen=True):
     """
     drops: Amendment | None = None
     """An amendment of the earlier lock to do without."""
+    compiles: bool = False
+    """Whether its build takes minutes. It is then ended when the budget is spent."""
 
     @property
     def key(self) -> object:

@@ -187,6 +187,14 @@ class Driver:
         # A change to a built environment could break any of its checks.
         until = Stage.VERIFY if failure.stage >= Stage.START else failure.stage
         with self.budget.spending() if failure.test else contextlib.nullcontext():
+            if proposal.compiles:
+                with process.deadline(self.budget.left):
+                    if (
+                        self._settle(attempt, scope.trying(proposal, Stage.BUILD)).error
+                        and self.budget.is_spent
+                    ):
+                        self.untried.add(failure.symptom)
+                        return None
             tried = self._settle(attempt, scope.trying(proposal, until))
             if self._is_further(run, tried, failure, facts):
                 return tried.attempt

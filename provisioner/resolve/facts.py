@@ -71,6 +71,10 @@ class Facts(Struct, frozen=True, kw_only=True):
         """Whether the requirements on this package admit that release."""
         return all(versions.admits(r.specifier, version) for r in self.requirements if r.name == name)
 
+    def is_pinned(self, name: str, *, firmly: bool = False) -> bool:
+        pins = (r for r in self.requirements if r.firm or not firmly)
+        return any(r.name == name and versions.exact(r.specifier) for r in pins)
+
     def pythons_with(self, frameworks: Mapping[str, str]) -> list[str]:
         """Those of `pythons` on which these releases of the frameworks run."""
         arch = self.summary.hosts[0].arch

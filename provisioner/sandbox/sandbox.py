@@ -83,8 +83,8 @@ class Sandbox(msgspec.Struct, frozen=True):
     """Whether the user gave the command. Only then does it run on a machine that offers no guard."""
     downloads: Path | None = None
     """Where downloads are kept. With None, the command has no network beyond loopback."""
-    gpus: int = 0
-    """How many of the visible GPUs are free. A command that the user did not give gets no others."""
+    gpus: int | None = 0
+    """How many of the visible GPUs are free. The command gets no others. With None, it chooses for itself."""
 
     def run(
         self,
@@ -232,7 +232,7 @@ class Sandbox(msgspec.Struct, frozen=True):
         """
         project = os.path.realpath(self.project) if self.project else None
         work, chosen = Path(scratch, "work"), environ.get("CUDA_VISIBLE_DEVICES")
-        gpus = chosen.split(",")[: self.gpus] if chosen else map(str, range(self.gpus))
+        gpus = chosen.split(",")[: self.gpus] if chosen else map(str, range(self.gpus or 0))
         hook = render(
             "usercustomize.py",
             prefix=os.path.realpath(self.prefix),
@@ -243,7 +243,7 @@ class Sandbox(msgspec.Struct, frozen=True):
             notes=work / "notes",
             steps=watch.steps,
             frameworks=" ".join(watch.frameworks),
-            gpus=None if self.asked_for else " ".join(gpus),
+            gpus=None if self.gpus is None else " ".join(gpus),
         )
         for folder in inventory.site_packages(self.prefix):
             site = work / "user" / "lib" / folder.parent.name / "site-packages"

@@ -415,7 +415,7 @@ class Proof:
         project = job.project if job.project and job.project.is_dir() else None
         downloads = store.downloads(job.prefix)
         sandbox = Sandbox(
-            job.prefix, project, self.catalog.starting.sandbox, asked_for=True, downloads=downloads
+            job.prefix, project, self.catalog.starting.sandbox, asked_for=True, downloads=downloads, gpus=None
         )
         environ = {**self.interpreter.environ, **self.variables}
         with self.context.step(f"Running the check: {command}"):

@@ -301,6 +301,6 @@ def test_a_project_that_names_its_gpus_gets_only_the_free_ones(prefix, catalog, 
     environ = {"PATH": os.defpath, "PY": sys._base_executable, "WANTED": wanted}
     environ |= {"SHOW": "printenv CUDA_VISIBLE_DEVICES"}
     environ |= {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
-    for is_users, seen in ((False, given), (True, wanted)):
-        sandbox = Sandbox(prefix, None, catalog.starting.sandbox, asked_for=is_users, gpus=free)
+    for gpus, seen in ((free, given), (None, wanted)):
+        sandbox = Sandbox(prefix, None, catalog.starting.sandbox, asked_for=True, gpus=gpus)
         assert sandbox.run(["/bin/sh", "-c", script], environ, 60).stdout.splitlines() == [seen, seen]

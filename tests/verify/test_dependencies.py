@@ -5,6 +5,7 @@ import venv
 import pytest
 
 from tests.support.cli import causes, checks
+from tests.support.nvml import stand_in
 
 
 @pytest.fixture
@@ -13,7 +14,7 @@ def doctor(provision):
     venv.create(prefix, symlinks=True)
     (site,) = prefix.glob("lib/*/site-packages")
 
-    def run(packages, status):
+    def run(packages, status, env=None):
         for name, (code, *requires) in packages.items():
             (info := site / f"{name}-1.0.dist-info").mkdir()
             lines = [f"Name: {name}", "Version: 1.0", *(f"Requires-Dist: {each}" for each in requires)]
@@ -22,7 +23,7 @@ def doctor(provision):
             (site / f"{name}.py").write_text(code)
             if name == "mine":
                 (info / "direct_url.json").write_text('{"dir_info": {"editable": true}}')
-        report = provision.json("doctor", prefix, status=status)
+        report = provision.json("doctor", prefix, status=status, env=env)
         assert not list(site.rglob("*.pyc"))
         return report
 
@@ -51,3 +52,8 @@ def test_what_a_working_environment_may_have_is_only_a_warning(doctor):
         "mine": ("1/0",),
     }
     assert len(causes(doctor(packages, 0), "warning")) == 3
+
+
+def test_a_library_of_the_driver_must_load_where_there_is_a_driver(doctor, tmp_path):
+    packages = {"video": ("raise ImportError('libnvidia-encode.so.1: cannot open shared object file')",)}
+    assert causes(doctor(packages, 1, stand_in(tmp_path / "nvml"))) == ["library-missing"]

@@ -1,5 +1,6 @@
 """Starts small projects under the tests' own Python, which has `packaging` and `yaml`."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,7 +10,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
+from provisioner.catalog.catalog import Catalog
 from provisioner.context import Context
 from provisioner.core import failures
 from provisioner.core.failures import Kind
@@ -915,3 +918,95 @@ def test_a_handler_that_calls_everything_unknown_hides_no_missing_data(run):
 def test_a_package_may_say_in_its_own_words_that_a_folder_is_absent(run, folder, status):
     code = f"from packaging.version import Version\nVersion('Neither [{folder}] exists nor is it known')"
     assert run(code, {"sets/here/a.csv": ""}).project.run.status == status
+
+
+def lacking(started):
+    return sorted(each.name for each in started.failures if each.latent)
+
+
+@pytest.mark.parametrize(
+    ("rest", "missing"),
+    [
+        ("finally: pass", ["absent"]),
+        ("except KeyboardInterrupt: import absent_too", ["absent"]),
+        ("except ImportError: raise ImportError('Please install it')", ["absent"]),
+        ("except Exception: sys.exit('Please install it')", ["absent"]),
+        ("except (KeyError, ImportError): absent = None", []),
+        ("except: pass", []),
+    ],
+)
+def test_a_try_hides_an_import_only_if_the_program_goes_on_without_it(run, rest, missing):
+    code = f"import sys\ndef fit():\n    import absent\nopen('data')\ntry: fit()\n{rest}"
+    assert lacking(run(code)) == missing
+
+
+def test_the_forward_of_a_model_that_the_script_takes_is_certain_to_run(run):
+    models = "import yaml\nclass Net:\n    def forward(self): yaml.gone\n    def spare(self): yaml.lost"
+    started = run("from models import Net as net\nopen('data')", {"models.py": models})
+    found = {each.name: each.conditional for each in started.failures if each.latent}
+    assert found == {"yaml.gone": False, "yaml.lost": True}
+
+
+NOTEBOOK = json.dumps(
+    {
+        "cells": [
+            {"cell_type": "markdown", "source": ["import seaborn"]},
+            {
+                "cell_type": "code",
+                "source": ["!pip install x\n", "for x in ():\n", "    %time x\n", "import h5py"],
+            },
+            {"cell_type": "code", "source": "plot?"},
+            {"cell_type": "code", "source": "from google.colab import drive\nimport einops"},
+        ]
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("readme", "files", "missing"),
+    [
+        ("See [this](docs/Tour.ipynb).", {"docs/Tour.ipynb": NOTEBOOK}, ["einops", "h5py"]),
+        ("See [this](docs/Tour.ipynb).", {"docs/Tour.ipynb": "\ufeff" + NOTEBOOK}, ["einops", "h5py"]),
+        ("See [this](docs/Tour.ipynb).", {"docs/Tour.ipynb": "version https://git-lfs"}, []),
+        ("", {"docs/Tour.ipynb": NOTEBOOK}, []),
+        (
+            "",
+            {"cifar/train_net.py": "import h5py, helper", "cifar/helper.py": "import einops"},
+            ["einops", "h5py"],
+        ),
+        ("", {"cifar/odd.py": "import h5py\nif __name__ == '__main__': pass"}, []),
+        ("Then use odd.py.", {"cifar/odd.py": "import h5py\nif __name__ == '__main__': pass"}, ["h5py"]),
+        ("", {"log.py": "import sys\nif sys.argv[2:]:\n    import wandb"}, []),
+        ("Log to `wandb`.", {"log.py": "import sys\nif sys.argv[2:]:\n    import wandb"}, ["wandb"]),
+    ],
+)
+def test_code_that_no_command_starts_counts_if_people_are_led_to_it(start, readme, files, missing):
+    own = {
+        "README.md": f"{readme}\n\n    python main.py\n",
+        "main.py": "import log\nopen('data')",
+        "log.py": "",
+    }
+    assert lacking(start(own | files)) == missing
+
+
+def test_a_call_that_starts_a_program_needs_it(run, monkeypatch):
+    facts = replace(Catalog().starting, started_by_calls={"yaml": {"to_video": "absent-encoder"}})
+    monkeypatch.setattr(Catalog, "starting", facts)
+    assert lacking(run("data = open('data')\ndata.to_video()")) == ["absent-encoder"]
+
+
+@pytest.mark.parametrize(("named", "given"), [("main.py", "-1"), ("python main.py data", "3")])
+def test_only_a_whole_command_of_the_user_chooses_its_own_gpus(start, monkeypatch, named, given):
+    monkeypatch.setattr(sys, "executable", sys._base_executable)  # A venv would not load the sandbox's hook.
+    code = "import os\nos.environ['CUDA_VISIBLE_DEVICES'] = '3'\nimport subprocess\n"
+    code += "seen = subprocess.getoutput('echo $CUDA_VISIBLE_DEVICES')\n"
+    assert start(f"{code}assert seen == {given!r}, seen", named).project.status == "starts"
+
+
+def test_the_sources_of_a_project_that_is_installed_as_a_copy_do_not_hide_it(start):
+    files = {
+        "yaml/__init__.py": "import absent",
+        "README.md": "```python\nimport yaml\nyaml.safe_load('1')\n```",
+    }
+    started = start(files, local=[LocalPackage(name="yaml", path=".", editable=False)])
+    assert [each.status for each in started.project.entries] == ["pass", "pass"]

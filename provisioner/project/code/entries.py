@@ -115,7 +115,7 @@ def find_entries(
     if all(entry.kind == "code" for entry in found):
         found += root_scripts(root)
     if all(entry.kind == "code" for entry in found):
-        found += [*_packages(root, "", essential=False), *_inner_scripts(root)]
+        found += [*_packages(root, "", essential=False), *inner_scripts(root)]
     firsts: dict[tuple[str, str], Entry] = {}
     for entry in found:
         first = firsts.setdefault((entry.kind, entry.target), entry)
@@ -183,7 +183,7 @@ def _of_parts(root: Path, console_scripts: Mapping[str, str]) -> Iterator[Entry]
                 yield from _commands(root, commands, console_scripts)
 
 
-def _inner_scripts(root: Path) -> list[Entry]:
+def inner_scripts(root: Path) -> list[Entry]:
     """Each is started in its own folder. Imported files are left out, and most modules of packages."""
     sources = sources_of(root)
     packages = {each.parent for each in sources if each.name == "__init__.py"}

@@ -1,7 +1,7 @@
 """Reads what the code on the way from an entry point takes from outside the project. Nothing is run.
 
-A function counts as reached if reached code mentions its name. Guarded code, such as that under `try` or a
-test of a version, is passed over.
+A function counts as reached if reached code mentions its name. Guarded code is passed over: that under a
+test of a version, or under a `try` that goes on without it.
 """
 
 import ast
@@ -14,12 +14,17 @@ from typing import Literal
 from msgspec import Struct
 
 from provisioner.core.files import decode
+from provisioner.project.code import notebooks
 from provisioner.project.code.entries import Entry
 from provisioner.project.code.syntax import parse
 
 _MOST_FILES, _MOST_BYTES = 400, 500_000
 _GUARDS = re.compile(r"hasattr|getattr|TYPE_CHECKING|(?i:version)|PY[23]|platform|available|which")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_OF_DRIFT = re.compile(r"(Base)?Exception|(Import|ModuleNotFound|Attribute|Type|Runtime|OS)Error")
+"""What a missing or changed package raises."""
+_ALWAYS_CALLED = ("__init__", "__call__", "__getitem__", "forward")
+"""The methods for whose sake a class is used, and which no code calls by name."""
 _STARTS_PROGRAM = re.compile(r"subprocess\.(run|call|check_call|check_output|Popen)|os\.(system|popen)")
 
 UseKind = Literal["import", "name", "method", "program"]
@@ -99,8 +104,7 @@ class _Walk:
     def _enter_file(self, file: Path, certain: bool) -> None:
         if file not in self.modules and len(self.modules) < _MOST_FILES:
             try:
-                with file.open("rb") as stream:
-                    tree = parse(decode(stream.read(_MOST_BYTES)))
+                tree = parse(_code_of(file))
             except (OSError, SyntaxError):
                 return
             self.modules[file] = _Scope(file, tree, _bindings(tree, {}))
@@ -136,7 +140,7 @@ class _Walk:
         if all(other.node is not node for other in self.defined.setdefault(node.name, [])):
             self.defined[node.name].append(own)
         if is_method or node.decorator_list:  # A framework may call it.
-            self._enter(own, node.name == "__init__" and self.entered[scope.node])
+            self._enter(own, node.name in _ALWAYS_CALLED and self.entered[scope.node])
         if node.name in self.mentioned:
             self._mention(node.name, self.mentioned[node.name])
 
@@ -161,15 +165,17 @@ class _Walk:
                 self._add("import", base or dotted, node, scope, certain)
                 self._add("name", dotted, node, scope, certain)
             if alias.asname:
-                self._mention(alias.name, False)
+                self._mention(alias.name, certain and self._is_main(scope.file))
 
     def _visit(self, node: ast.AST, scope: _Scope, certain: bool) -> None:
-        if isinstance(node, ast.Try):
+        if isinstance(node, ast.Try) and any(map(_hides_drift, node.handlers)):
             self._note_patches(node)
+            return
+        if isinstance(node, ast.ExceptHandler):
             return
         if isinstance(node, ast.If | ast.IfExp | ast.BoolOp):
             test = getattr(node, "test", node)
-            words = [getattr(each, "id", getattr(each, "attr", "")) for each in ast.walk(test)]
+            words = list(map(_last_name, ast.walk(test)))
             if any(map(_GUARDS.search, words)) or ("__name__" in words and not self._is_main(scope.file)):
                 self._note_patches(node)
                 return
@@ -231,6 +237,29 @@ class _Walk:
         return file == self.root / self.entry.target or (
             self.entry.kind == "module" and file.stem in (last, "__main__")
         )
+
+
+def _code_of(file: Path) -> str:
+    if file.suffix == notebooks.SUFFIX:
+        return notebooks.notebook_code(file)
+    with file.open("rb") as stream:
+        return decode(stream.read(_MOST_BYTES))
+
+
+def _hides_drift(handler: ast.ExceptHandler) -> bool:
+    """Whether the program goes on after a package has failed it. One that only rewords the error does not."""
+    caught = [_last_name(each) for each in ast.walk(handler.type)] if handler.type else ["Exception"]
+    last = handler.body[-1]
+    ends = isinstance(last, ast.Raise) or (
+        isinstance(last, ast.Expr)
+        and isinstance(last.value, ast.Call)
+        and _last_name(last.value.func) == "exit"
+    )
+    return not ends and any(map(_OF_DRIFT.fullmatch, caught))
+
+
+def _last_name(node: ast.AST) -> str:
+    return str(getattr(node, "id", getattr(node, "attr", "")))
 
 
 def _leads_to_code(folder: Path, parts: Sequence[str]) -> bool:

@@ -63,6 +63,7 @@ REPAIRS: tuple[Repair, ...] = (
     drift.take_older_python,
     drift.take_later_python,
     providers.add_missing_package,
+    providers.compile_small_extensions,
     providers.put_root_on_path,
     providers.put_library_on_path,
     providers.add_missing_native,

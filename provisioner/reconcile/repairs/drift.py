@@ -69,7 +69,7 @@ def cross_named_release(attempt: Attempt, failure: Failure, facts: Facts) -> Ite
     """A framework is too large to search. But a message often says in which release it changed."""
     for name, named in failure.versions.items() if failure.kind is Kind.RAISED else ():
         framework, now = facts.catalog.framework_of(name), specs.without_local(facts.installed.get(name, ""))
-        if not framework or not now or _is_pinned(name, facts, firmly=True):
+        if not framework or not now or facts.is_pinned(name, firmly=True):
             continue
         is_early = versions.older(now, named)
         builds = facts.catalog.builds(framework, facts.summary.hosts[0].arch)
@@ -95,7 +95,7 @@ def move_date(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Date
     is_drift = failure.kind in (Kind.MISSING_NAME, Kind.RAISED, Kind.OWN_CODE)
     if not is_drift or failure.latent or failure.in_project or failure.name in _OF_THE_CODE:
         return
-    if failure.kind is Kind.MISSING_NAME and _is_pinned(failure.package, facts, firmly=True):
+    if failure.kind is Kind.MISSING_NAME and facts.is_pinned(failure.package, firmly=True):
         return  # That release lacks the name on any date.
     is_in_framework = facts.catalog.framework_of(failure.package)
     callers = failure.packages if is_in_framework else failure.packages[:1]
@@ -121,14 +121,9 @@ def _blamed(failure: Failure, facts: Facts) -> list[str]:
     is_free = not any(b.firm and versions.exact(b.specifier) for each in required for b in each.bounds)
 
     def reluctance(name: str) -> int:
-        return 1 if facts.catalog.framework_of(name) else 2 if is_free and _is_pinned(name, facts) else 0
+        return 1 if facts.catalog.framework_of(name) else 2 if is_free and facts.is_pinned(name) else 0
 
     return sorted(failure.packages, key=reluctance)
-
-
-def _is_pinned(name: str, facts: Facts, *, firmly: bool = False) -> bool:
-    pins = (r for r in facts.requirements if r.firm or not firmly)
-    return any(r.name == name and versions.exact(r.specifier) for r in pins)
 
 
 def _own_time(name: str, facts: Facts) -> datetime.date | None:
@@ -137,4 +132,4 @@ def _own_time(name: str, facts: Facts) -> datetime.date | None:
     if not found or not found.uploaded:
         return None
     is_late = found.uploaded > (facts.summary.framework_as_of or facts.summary.as_of)
-    return found.uploaded + SETTLING if is_late or _is_pinned(name, facts) else None
+    return found.uploaded + SETTLING if is_late or facts.is_pinned(name) else None

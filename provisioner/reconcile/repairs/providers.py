@@ -43,6 +43,27 @@ def add_missing_package(attempt: Attempt, failure: Failure, facts: Facts) -> Ite
     yield from (_candidate(steps, facts) for steps in own)
 
 
+def compile_small_extensions(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """If only a dependency imports one, a later release of that may do without it, and is found sooner."""
+    small = [
+        name for name in facts.catalog.packages.small_extensions if facts.request and _is_new(name, facts)
+    ]
+    lacking = [
+        (name, each)
+        for each in (*failure.following, failure)
+        for name in small
+        if each.kind is Kind.MISSING_MODULE and not each.in_project
+        if name == versions.canonical(each.name.partition(".")[0])
+    ]
+    is_needed = facts.is_pinned(failure.package, firmly=True) or any(not each.packages for _, each in lacking)
+    if is_needed and lacking and lacking[-1][1] is failure:
+        steps = (
+            Revision(Amendment(Action.ADD, name, (name,), f"{each.evidence}. So {name} was compiled."), each)
+            for name, each in dict(lacking).items()
+        )
+        yield Candidate(tuple(steps), forbidding(*ANOTHER_PLAN), compiles=True)
+
+
 def put_root_on_path(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Python gives a script only its own folder. Its author's editor or shell also gave it the root."""
     if failure.in_root:

@@ -31,7 +31,8 @@ class CodeCheck(Struct, frozen=True):
 
     def missing_modules(self, uses: Sequence[Use]) -> list[Failure]:
         """An import under a condition is often optional, so only the certain ones count."""
-        wanted = [*(use for use in uses if use.kind == "import" and use.certain), *self._of_calls(uses)]
+        wanted = [use for use in uses if use.kind == "import" and use.certain]
+        wanted += self._of_calls(uses, self.reader.catalog.starting.imported_by_calls)
         imports = {use.text.partition(".")[0]: use for use in reversed(wanted)}
         unknown = [
             top
@@ -45,15 +46,17 @@ class CodeCheck(Struct, frozen=True):
             for top in answer.get("missing", ())
         ]
 
-    def _of_calls(self, uses: Sequence[Use]) -> Iterator[Use]:
-        """The imports that calls such as `to_excel` make. The method's name is all that is known of them."""
-        for owner, modules in self.reader.catalog.starting.imported_by_calls.items():
-            calls = (use for use in uses if use.kind == "method" and use.text in modules)
-            yield from (replace(use, text=modules[use.text]) for use in calls if self.reader.owner(owner))
+    def _of_calls(self, uses: Sequence[Use], table: Mapping[str, Mapping[str, str]]) -> Iterator[Use]:
+        """What calls such as `to_excel` need. The method's name is all that is known of them."""
+        for owner, needs in table.items():
+            calls = (use for use in uses if use.kind == "method" and use.text in needs)
+            yield from (replace(use, text=needs[use.text]) for use in calls if self.reader.owner(owner))
 
     def _missing_programs(self, uses: Sequence[Use]) -> Iterator[Failure]:
         path = self.interpreter.environ.get("PATH")
-        for use in (use for use in uses if use.kind == "program" and not shutil.which(use.text, path=path)):
+        wanted = [use for use in uses if use.kind == "program"]
+        wanted += self._of_calls(uses, self.reader.catalog.starting.started_by_calls)
+        for use in (use for use in wanted if not shutil.which(use.text, path=path)):
             if use.text not in self.sandbox.rules.refused_programs and use.text not in _SHELL_WORDS:
                 yield _found(Kind.MISSING_PROGRAM, use.text, f"There is no program {use.text}", use)
 

@@ -275,6 +275,8 @@ class Starter:
     def _execute(self, test: Test, entry: Entry) -> SandboxRun:
         environ = {**self.interpreter.environ, **self.variables, "PYTHONUNBUFFERED": "1"}
         sandbox, watch = self.sandbox, _THE_RUN if test.kind == "run" else _AFTER_IMPORTS
+        if test.kind == "run" and self._is_chosen:
+            sandbox = replace(sandbox, gpus=None)
         if test.kind == "run" and self._command:
             sandbox = replace(sandbox, asked_for=True, downloads=store.downloads(self.interpreter.prefix))
             watch = Watch(self._command.seconds)
@@ -284,10 +286,9 @@ class Starter:
             environ["PYTHONPATH"] = os.pathsep.join(filter(None, (*path, environ.get("PYTHONPATH"))))
         words = ["/bin/sh", "-c", entry.command or ""]
         if test.kind == "entry":
-            python = [str(self.interpreter.python), *_arguments(entry)]
-            # In the checkout, its bare sources would hide a package that is installed as a copy.
-            is_copy = entry.essential and any(each.path == "." and not each.editable for each in self._local)
-            words = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', "/" if is_copy else entry.folder, *python]
+            is_copy = any(each.path == "." and not each.editable for each in self._local)
+            python = [str(self.interpreter.python), *_arguments(entry, is_copy=is_copy)]
+            words = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', entry.folder, *python]
         limit = time_limit(_IMPORT_SECONDS) + watch.seconds
         return sandbox.run(words, environ, limit, replace(watch, frameworks=self.frameworks))
 
@@ -325,23 +326,16 @@ class Starter:
 
     def _uses(self, entries: Sequence[Entry]) -> list[Use]:
         """A run shows which modules of the project's package matter. Without one, any of them may."""
-        catalog, further, examples, parts = self.context.catalog, [*self._of_other_scripts], [], []
-        if not any(test.kind == "run" for test in self.entries):
-            further += undeclared.of_package(self.root, entries)
-            examples, parts = self._of_examples, list(undeclared.of_subpackages(self.root, entries))
+        root, catalog = self.root, self.context.catalog
+        has_run, own = any(test.kind == "run" for test in self.entries), uses_of(root, entries)
+        further = [] if has_run else list(undeclared.of_package(root, entries))
+        parts = () if has_run else undeclared.of_subpackages(root, entries)
+        examples = () if self._is_chosen else undeclared.of_examples(root, has_run=has_run)
+        if not self._is_chosen:
+            further += undeclared.of_other_scripts(root, list(self.entries.values()))
+            further += undeclared.of_options(root, own, catalog)
         further = [*undeclared.outside_extras(further, self._own_packages(), catalog), *examples]
-        wanted = undeclared.worth_adding(further, self.reader.owner, catalog)
-        return [*uses_of(self.root, entries), *wanted, *parts]
-
-    @cached_property
-    def _of_other_scripts(self) -> list[Use]:
-        if self._is_chosen:
-            return []
-        return list(undeclared.of_other_scripts(self.root, list(self.entries.values())))
-
-    @cached_property
-    def _of_examples(self) -> list[Use]:
-        return [] if self._is_chosen else list(undeclared.of_examples(self.root))
+        return [*own, *undeclared.worth_adding(further, self.reader.owner, catalog), *parts]
 
     def _own_packages(self) -> list[inventory.Package]:
         installed = self.reader.installed
@@ -354,16 +348,17 @@ class Starter:
             yield from ((script.name, script.module) for script in own)
 
 
-def _arguments(entry: Entry) -> list[str]:
-    """For the Python that starts it."""
+def _arguments(entry: Entry, *, is_copy: bool) -> list[str]:
+    """For the Python that starts it. The sources must not hide a project that is installed as a copy."""
     if entry.kind == "script":
         return ["--", os.path.relpath(entry.target, entry.folder), "--help"]
     if entry.kind == "module":
         return ["-m", entry.target, "--help"]
+    first = "import sys; sys.path.append(sys.path.pop(0)); " if is_copy else ""
     if entry.kind == "package":
-        return ["-c", f"import {entry.target}"]
+        return ["-c", f"{first}import {entry.target}"]
     # The imports come first and apart, so that they run even if the rest is no Python.
-    return ["-c", f"{entry.target}\nexec({entry.example!a})"]
+    return ["-c", f"{first}{entry.target}\nexec({entry.example!a})"]
 
 
 def _is_broken(passed: Sequence[Entry], failed: Sequence[Entry], entries: Sequence[Entry]) -> bool:
