@@ -534,6 +534,12 @@ def test_a_missing_module_is_looked_for_in_the_root(start, place, in_root):
     assert (failure.in_project, failure.in_root) == (True, in_root)
 
 
+@pytest.mark.parametrize(("folder", "is_own"), [("lib", True), ("text/util", True), ("vision/util", False)])
+def test_a_file_deep_in_another_part_does_not_pass_for_a_known_package(start, folder, is_own):
+    started = start({"text/fit.py": "import datasets", f"{folder}/datasets.py": ""}, "python text/fit.py")
+    assert started.failures[0].in_project == is_own
+
+
 def test_a_module_that_the_project_has_yet_to_compile_starts_no_search(run):
     started = run("import fast.core", {"fast/__init__.py": "", "fast/setup.py": "", "fast/core.pyx": ""})
     assert (started.failures[0].kind, started.failures[0].in_project) == (Kind.MISSING_MODULE, True)

@@ -193,12 +193,19 @@ class FailureReader:
                 return Failure(Kind.MISSING_NAME, name=name, packages=_first_few(provider, *users))
             top = name.partition(".")[0]
             # A folder without code, such as wandb/, imports in place of a package that is absent.
-            if missing.module == top and top not in self._own_modules and os.path.isdir(self.absolute(top)):
+            if (
+                missing.module == top
+                and not self._may_mean_own(top, raised)
+                and os.path.isdir(self.absolute(top))
+            ):
                 return Failure(Kind.MISSING_MODULE, name=top, packages=_first_few(*users))
             if missing.kind == "module":
                 if self._is_root(name, raised):
                     return Failure(Kind.MISSING_MODULE, name=name, in_project=True, in_root=True)
-                in_project, place = bool(raised.missing) and top in self._own_modules, self.absolute(name)
+                in_project, place = (
+                    bool(raised.missing) and self._may_mean_own(top, raised),
+                    self.absolute(name),
+                )
                 return Failure(
                     Kind.MISSING_MODULE,
                     name=name,
@@ -273,8 +280,18 @@ class FailureReader:
         folders = walk(self.root, depth=4, folders=2000) if self.root else ()
         return [file for files in folders for file in files if file.suffix == ".py"]
 
+    def _may_mean_own(self, module: str, raised: Raised) -> bool:
+        """A file deep in another part of the project, such as a/util/datasets.py, may only share its name."""
+        if not self.root:
+            return False
+        files = (self.absolute(frame.file) for frame in raised.frames if self.is_own(frame.file))
+        near = {file.relative_to(self.root).parts[0] for file in files}
+        places = (place.relative_to(self.root).parts for place in self._importable if place.stem == module)
+        is_known = self.catalog.package_of(module)
+        return any(not is_known or len(parts) <= 2 or parts[0] in near for parts in places)
+
     @cached_property
-    def _own_modules(self) -> set[str]:
+    def _importable(self) -> set[Path]:
         """What could be imported from the project by a name of one part, given the right path."""
         sources = self._sources
         packages = {file.parent for file in sources if file.name == "__init__.py"}
@@ -283,9 +300,7 @@ class FailureReader:
             *(file.parent for file in sources),
         }
         return {
-            place.name.removesuffix(".py")
-            for place in places
-            if place.parent not in packages - {self.root} and place != self.root
+            place for place in places if place.parent not in packages - {self.root} and place != self.root
         }
 
 
