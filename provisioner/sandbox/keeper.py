@@ -176,20 +176,20 @@ def _supervised(spec: Spec, start: Callable[[], None], *, network: bool = True) 
     libc.adopt_orphans()
     pid = processes.fork(intercepted)
     theirs.close()
-    watcher = supervisor.Supervisor(spec)
+    watcher, faults = supervisor.Supervisor(spec), []
 
     def serve(listener: int) -> None:
         try:
-            # Before Linux 5.5, a paused call cannot be allowed to continue.
-            with contextlib.suppress(OSError):
-                seccomp.answer(listener, watcher.decide)
+            seccomp.answer(listener, watcher.decide)
+        except OSError as failure:  # Before Linux 5.5, a paused call cannot be allowed to continue.
+            faults.append(f"its supervisor ended with {failure}")
         finally:
             os.close(listener)  # From now on the paused calls fail.
 
     for listener in socket.recv_fds(ours, 1, 1)[1]:
         threading.Thread(target=serve, args=(listener,), daemon=True).start()
     status = processes.wait(pid)
-    return KeeperResult(status, refused=watcher.refused)
+    return KeeperResult(status, refused=watcher.refused, error="".join(faults))
 
 
 def _reporting(spec: Spec, work: Callable[[], KeeperResult | None]) -> None:

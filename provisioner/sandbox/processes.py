@@ -54,8 +54,13 @@ def lower_priority() -> None:
 def end_descendants() -> None:
     """Kills every descendant.
 
-    The caller must have called `adopt_orphans`, so that grandchildren become its children.
+    All are stopped first. A command that outlived its supervisor would see its calls fail, and print errors
+    that are not its own. The caller must have called `adopt_orphans`, so that grandchildren become its
+    children.
     """
+    for pid in _descendants():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGSTOP)
     with contextlib.suppress(ChildProcessError):
         while True:
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -85,18 +90,25 @@ class Usage(NamedTuple):
 
 
 def usage_of_descendants() -> Usage:
-    children: dict[int, list[int]] = {}
-    for pid, parent, _ in _everyone():
-        children.setdefault(parent, []).append(pid)
-    is_running, ticks, pages, pending = False, 0, 0, list(children.get(os.getpid(), ()))
-    while pending:
-        pending += children.get(pid := pending.pop(), ())
+    is_running, ticks, pages = False, 0, 0
+    for pid in _descendants():
         with contextlib.suppress(OSError):
             state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
             _, resident, mapped, *_ = map(int, Path(f"/proc/{pid}/statm").read_bytes().split())
             is_running |= state in (b"R", b"D")
             ticks, pages = ticks + sum(map(int, fields[10:14])), pages + resident - mapped
     return Usage(is_running, ticks, pages * os.sysconf("SC_PAGE_SIZE"))
+
+
+def _descendants() -> list[int]:
+    """Parents first."""
+    children: dict[int, list[int]] = {}
+    for pid, parent, _ in _everyone():
+        children.setdefault(parent, []).append(pid)
+    found = children.pop(os.getpid(), [])
+    for pid in found:
+        found += children.pop(pid, ())
+    return found
 
 
 def _everyone() -> Iterator[tuple[int, int, int]]:

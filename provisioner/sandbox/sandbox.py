@@ -112,7 +112,7 @@ class Sandbox(msgspec.Struct, frozen=True):
             raise NoGuard
         if result.error:
             raise InstallFailed(
-                f"The sandbox for the project's code could not be set up in {scratch}: {result.error}.",
+                f"The sandbox for the project's code did not work in {scratch}: {result.error}.",
                 "Set TMPDIR to a local folder with free space.",
             )
 

@@ -61,7 +61,7 @@ class KeeperResult:
     refused: str = ""
     """The last path that the command was not allowed to change, if that is known."""
     error: str = ""
-    """Why the sandbox could not be set up."""
+    """Why the sandbox did not work."""
 
 
 def copy_of(scratch: str, path: str) -> str:

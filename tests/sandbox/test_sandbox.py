@@ -227,6 +227,12 @@ def test_a_child_that_left_the_session_ends_too(run, ending):
     assert (done.timed_out, running(mark)) == ("sleep" in ending, False)
 
 
+@machines(SUPERVISED)
+def test_a_command_that_is_ended_does_not_see_its_supervisor_go(run):
+    done = run("for n in 1 2 3 4; do while :; do echo >> log; done & done; wait", seconds=1.5)
+    assert (done.timed_out, done.stderr) == (True, "")
+
+
 @machines([*SUPERVISED, "namespaces"])
 def test_it_can_signal_only_its_own_processes(run):
     with subprocess.Popen(["sleep", "60"]) as other:

@@ -840,6 +840,7 @@ def test_an_import_error_in_prose_may_spell_the_module_as_pip_does(run):
     [
         ("assert [], 'At least one dataset must be specified.'", "stopped"),
         ("raise ValueError('Please provide a checkpoint')", "stopped"),
+        ("assert None, 'Specify the location in the variable data_dir.'", "stopped"),
         ("raise ValueError('The specified shape is wrong')", "failed"),
         ("from packaging.version import Version\nVersion('must be specified')", "failed"),
     ],

@@ -23,6 +23,7 @@ _FUNCTION = re.compile(r'", line \d+, in (\w+)')
 _REFUSALS = ("raise ", "assert ")
 _ASKS_FOR_A_VALUE = re.compile(
     r"(?i)\b(must|please|should|need to|needs to|have to|not|no \w+) (be )?(specif(y|ied)|provided?|given)\b"
+    r"|Error: (specify|provide)\b"
 )
 _ASKS_FOR_A_VARIABLE = re.compile(r"(?i)\benv(ironment(al)?)?\.? var(iable)?s?\b")
 _KILLED, _SEGFAULT = (-9, 128 + 9), (-11, 128 + 11)
