@@ -23,7 +23,7 @@ def fault(use: str) -> dict[str, Any]:
         for name in rest:
             # Other objects may gain attributes at run time.
             if not isinstance(found, types.ModuleType):
-                return {}
+                return _lacking(found)
             path = f"{path}.{name}"
             try:
                 found = getattr(found, name) if hasattr(found, name) else importlib.import_module(path)
@@ -33,7 +33,12 @@ def fault(use: str) -> dict[str, Any]:
                 # A module that no import made is a registry, which the project may fill as it runs.
                 return {"missing": path} if vars(found).get("__spec__") else {}
         why = _misfit(found, use) if is_call else ""
-    return {"missing": use, "why": why} if why else {}
+    return {"missing": use, "why": why} if why else _lacking(found)
+
+
+def _lacking(found: Any) -> dict[str, Any]:
+    """For a class whose dependencies are absent, Hugging Face's packages offer one that lists them."""
+    return {"lacks": list(map(str, found._backends))} if type(found).__name__ == "DummyObject" else {}
 
 
 def _misfit(function: Any, use: str) -> str:

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+import types
 from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
@@ -983,6 +984,8 @@ NOTEBOOK = json.dumps(
         ),
         ("", {"cifar/odd.py": "import h5py\nif __name__ == '__main__': pass"}, []),
         ("Then use odd.py.", {"cifar/odd.py": "import h5py\nif __name__ == '__main__': pass"}, ["h5py"]),
+        ("    python raw/$NAME/make_data.py", {"raw/a/make_data.py": "import h5py"}, ["h5py"]),
+        ("See demo.py.", {"more/demo.py": "import yaml\nyaml.gone"}, ["yaml.gone"]),
         ("", {"log.py": "import sys\nif sys.argv[2:]:\n    import wandb"}, []),
         ("Log to `wandb`.", {"log.py": "import sys\nif sys.argv[2:]:\n    import wandb"}, ["wandb"]),
     ],
@@ -1017,3 +1020,11 @@ def test_the_sources_of_a_project_that_is_installed_as_a_copy_do_not_hide_it(sta
     }
     started = start(files, local=[LocalPackage(name="yaml", path=".", editable=False)])
     assert [each.status for each in started.project.entries] == ["pass", "pass"]
+
+
+def test_a_class_that_stands_in_for_one_with_absent_dependencies_lists_them(monkeypatch):
+    module = types.ModuleType("models")
+    module.Tokenizer = type("DummyObject", (type,), {})("Tokenizer", (), {"_backends": ["sentencepiece"]})
+    monkeypatch.setitem(sys.modules, "models", module)
+    for use in ("models.Tokenizer", "models.Tokenizer.from_pretrained(_)"):
+        assert names.fault(use) == {"lacks": ["sentencepiece"]}

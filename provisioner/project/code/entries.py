@@ -46,7 +46,7 @@ _SIDE_WORK = re.compile(
     r"|(?:^|\.)(?:gen|make|create|build|process)\w*_data"
 )
 _ASKS_FOR_HELP = re.compile(r"\s(-h|--help\w*|--version)(\s|$)")
-_NOT_ENTRIES = re.compile(r"setup|conftest|noxfile|hubconf|versioneer|_.*|test_.*|.*_test")
+NOT_ENTRIES = re.compile(r"setup|conftest|noxfile|hubconf|versioneer|_.*|test_.*|.*_test")
 _DEPENDENCY_FILE = re.compile(r"requirements.*\.txt|.*env.*\.ya?ml|setup\.py|pyproject\.toml")
 SIDE_FOLDERS = re.compile(
     r"tests?|docs?|examples?|scripts?|tools?|benchmarks?|configs?|notebooks?|demos?|apps?"
@@ -160,7 +160,7 @@ def command_entry(root: Path, text: str) -> Entry:
 def root_scripts(root: Path) -> Iterator[Entry]:
     """A file that the others only import is a library. That it imports would hide that they all die."""
     paths = [
-        each for each in listing(root)[0] if each.suffix == ".py" and not _NOT_ENTRIES.fullmatch(each.stem)
+        each for each in listing(root)[0] if each.suffix == ".py" and not NOT_ENTRIES.fullmatch(each.stem)
     ]
     texts = {path: decode(data) for path, data in program_texts(root, [Path(each.name) for each in paths])}
     imported = {name for text in texts.values() for name in _IMPORTED.findall(text)}
@@ -197,7 +197,7 @@ def inner_scripts(root: Path) -> list[Entry]:
     scripts = [
         path
         for path, text in texts.items()
-        if path.stem not in imported and not _NOT_ENTRIES.fullmatch(path.stem)
+        if path.stem not in imported and not NOT_ENTRIES.fullmatch(path.stem)
         if "__main__" in text or is_main_work(path)
         if path.parent not in packages or ("__main__" in text and is_main_work(path) and "from ." not in text)
     ]

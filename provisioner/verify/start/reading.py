@@ -12,6 +12,7 @@ from provisioner.project.code.uses import Use
 from provisioner.sandbox.sandbox import Sandbox
 from provisioner.verify.probe_process import Interpreter, probe
 from provisioner.verify.start.failure_reader import FailureReader
+from provisioner.verify.start.undeclared import worth_adding
 
 READING = Test("reading")
 _OF_IMPORTS = (Kind.MISSING_NAME, Kind.MISSING_LIBRARY, Kind.RAISED)
@@ -80,6 +81,14 @@ class CodeCheck(Struct, frozen=True):
                     seen.add(raised.symptom)
                     said = f"Importing {dotted} gives {raised.message} ({use.file}:{use.line})"
                     yield replace(raised, message=said, stage=Stage.START, latent=True)
+            elif use.certain and "lacks" in answer:
+                wanted = [
+                    replace(use, kind="import", text=each) for each in answer["lacks"] if each not in seen
+                ]
+                seen.update(answer["lacks"])
+                yield from self.missing_modules(
+                    list(worth_adding(wanted, self.reader.owner, self.reader.catalog))
+                )
             elif (name := answer.get("missing")) and name not in seen:
                 seen.add(name)
                 module, _, last = name.partition("(")[0].rpartition(".")

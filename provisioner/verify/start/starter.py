@@ -330,10 +330,14 @@ class Starter:
         has_run, own = any(test.kind == "run" for test in self.entries), uses_of(root, entries)
         further = [] if has_run else list(undeclared.of_package(root, entries))
         parts = () if has_run else undeclared.of_subpackages(root, entries)
-        examples = () if self._is_chosen else undeclared.of_examples(root, has_run=has_run)
+        examples: list[Use] = []
         if not self._is_chosen:
-            further += undeclared.of_other_scripts(root, list(self.entries.values()))
-            further += undeclared.of_options(root, own, catalog)
+            every = list(self.entries.values())
+            further += [*undeclared.of_other_scripts(root, every), *undeclared.of_options(root, own, catalog)]
+            examples += [
+                *undeclared.of_named_files(root, every),
+                *(() if has_run else undeclared.of_examples(root)),
+            ]
         further = [*undeclared.outside_extras(further, self._own_packages(), catalog), *examples]
         return [*own, *undeclared.worth_adding(further, self.reader.owner, catalog), *parts]
 

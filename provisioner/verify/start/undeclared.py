@@ -11,12 +11,16 @@ from msgspec.structs import replace
 from provisioner.catalog.catalog import Catalog
 from provisioner.core import versions
 from provisioner.envs.inventory import Package
-from provisioner.project.code.entries import SIDE_FOLDERS, Entry, inner_scripts, root_scripts
+from provisioner.project.code.entries import NOT_ENTRIES, SIDE_FOLDERS, Entry, inner_scripts, root_scripts
 from provisioner.project.code.imports import imported_modules
 from provisioner.project.code.notebooks import SUFFIX
 from provisioner.project.code.uses import Use, uses_of
 from provisioner.project.docs.pages import page_text
 from provisioner.project.layout import listing, readmes, walk
+
+_MOST_NAMED = 30
+_OF_PACKAGES = ("import", "method")
+"""The uses that can show a missing package."""
 
 
 def of_package(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
@@ -40,23 +44,28 @@ def of_subpackages(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
 
 
 def of_other_scripts(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
-    """People also run scripts that no command of the docs starts."""
+    """People also run the scripts in the root, and those in subfolders that train."""
     tried = {entry.target for entry in entries}
     others = [each for each in _scripts(root) if each.target not in tried and not each.is_side_work]
-    return (use for use in _certain_uses(root, tuple(others)) if use.kind == "import")
+    return (use for use in _certain_uses(root, tuple(others)) if use.kind in _OF_PACKAGES)
 
 
-def of_examples(root: Path, *, has_run: bool) -> Iterator[Use]:
-    """The notebooks that the README names. With no run, people also try any other, and those in examples/."""
-    words = _readme_words(root)
-    files = [file for files in walk(root, depth=2, folders=200) for file in files]
-    chosen = [file for file in files if file.suffix == SUFFIX and file.name.lower() in words]
-    if not has_run:
-        chosen += [file for file in files if file.suffix == SUFFIX and file.parent == root]
-        chosen += [file for file in listing(root / "examples")[0] if file.suffix in (".py", SUFFIX)]
-    paths = [file.relative_to(root) for file in dict.fromkeys(chosen)]
-    entries = tuple(Entry(str(path), "script", str(path), str(path.parent)) for path in paths)
-    return (use for use in _certain_uses(root, entries) if use.kind in ("import", "method"))
+def of_named_files(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
+    """The scripts and notebooks that the README names, also in a sentence or behind a placeholder.
+
+    Notebooks go stale, so no release is searched for their sake.
+    """
+    tried = {entry.target for entry in entries}
+    named = tuple(each for each in _named(root) if each.target not in tried)
+    uses = _certain_uses(root, named)
+    return (use for use in uses if use.kind in _OF_PACKAGES or not use.file.endswith(SUFFIX))
+
+
+def of_examples(root: Path) -> Iterator[Use]:
+    """If the docs have no command, the scripts in examples/ and the notebooks are what people run first."""
+    files = [file for file in listing(root / "examples")[0] if file.suffix in (".py", SUFFIX)]
+    files += [file for file in listing(root)[0] if file.suffix == SUFFIX]
+    return (use for use in _certain_uses(root, _as_entries(root, files)) if use.kind in _OF_PACKAGES)
 
 
 def of_options(root: Path, uses: Iterable[Use], catalog: Catalog) -> Iterator[Use]:
@@ -75,12 +84,12 @@ def outside_extras(uses: Iterable[Use], own: Sequence[Package], catalog: Catalog
 
 
 def worth_adding(uses: Iterable[Use], has_module: Callable[[str], object], catalog: Catalog) -> Iterator[Use]:
-    """Those that the catalog knows. A second framework is not worth it, since only a backend imports it."""
+    """Of imports, those that the catalog knows. Only a backend needs a second framework, so it is left."""
     absent = (table for table in catalog.frameworks.values() if not has_module(table.module))
     heavy = {name for table in absent for name in (*table.companions, *table.implied_by)}
     for use in uses:
         name = _package_of(use, catalog)
-        if use.kind == "method" or (name and name not in heavy and not catalog.framework_of(name)):
+        if use.kind != "import" or (name and name not in heavy and not catalog.framework_of(name)):
             yield use
 
 
@@ -94,11 +103,21 @@ def _package_folders(root: Path, entries: Sequence[Entry]) -> list[Path]:
 
 @functools.cache
 def _scripts(root: Path) -> tuple[Entry, ...]:
-    """Those in the root, and those in subfolders that train or that the README names."""
+    inner = (each for each in inner_scripts(root) if "/" in each.target and each.is_main_work)
+    return (*root_scripts(root), *inner)
+
+
+@functools.cache
+def _named(root: Path) -> tuple[Entry, ...]:
     words = _readme_words(root)
-    inner = (each for each in inner_scripts(root) if "/" in each.target)
-    wanted = (each for each in inner if each.is_main_work or Path(each.target).name.lower() in words)
-    return (*root_scripts(root), *wanted)
+    files = (file for files in walk(root, depth=4, folders=2000) for file in files)
+    named = (file for file in files if file.suffix in (".py", SUFFIX) and file.name.lower() in words)
+    return _as_entries(root, [file for file in named if not NOT_ENTRIES.fullmatch(file.stem)][:_MOST_NAMED])
+
+
+def _as_entries(root: Path, files: Iterable[Path]) -> tuple[Entry, ...]:
+    paths = (file.relative_to(root) for file in files)
+    return tuple(Entry(str(path), "script", str(path), str(path.parent)) for path in paths)
 
 
 @functools.cache  # Each trial asks again, and many scripts of a large project take seconds to read.
