@@ -123,6 +123,8 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
         ("raise ValueError('coordinator_address should be defined.')", "stopped", "several machines"),
         ("exit('ConfigCompositionException: You must specify db')", "stopped", "needs arguments"),
         ("exit('    assert self.local_world_size > 0\\nAssertionError')", "stopped", "needs a GPU"),
+        ("raise RuntimeError('ale-py no longer distributes ROMs')", "stopped", "needs data"),
+        ("exit(\"Incompatible value 'None' for field of type 'str'\")", "stopped", "needs arguments"),
         ("gpu = None\ngpu.name", "failed", "AttributeError"),
         ("def cuda_flags():\n    return [][-1]\ncuda_flags()", "stopped", "needs a GPU"),
         ("def cuda_flags():\n    return {}[0]\ncuda_flags()", "failed", "KeyError"),

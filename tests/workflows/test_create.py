@@ -143,9 +143,12 @@ def test_a_dependency_much_newer_than_its_framework_is_held_back(provision):
         assert provision.json("create", "e", *words)["prefix"] == report["prefix"]
 
 
-def test_a_package_may_rewrite_its_type_stub(provision):
-    prefix = provision.json("create", "e", "--project", provision.project("attrs"), *SMALL)["prefix"]
-    (stub,) = Path(prefix).glob("lib/python3.11/site-packages/attr/filters.pyi")
+@pytest.mark.parametrize(
+    ("package", "file"), [("attrs", "attr/filters.pyi"), ("certifi", "certifi/cacert.pem")]
+)
+def test_a_type_stub_or_the_list_of_authorities_may_be_rewritten(provision, package, file):
+    prefix = provision.json("create", "e", "--project", provision.project(package), *SMALL)["prefix"]
+    (stub,) = Path(prefix).glob(f"lib/python3.11/site-packages/{file}")
     for text, status in (("x: int\n", 0), ("", 1)):
         stub.write_text(text)
         assert ("files-damaged" in causes(provision.json("verify", "e", status=status))) == bool(status)
