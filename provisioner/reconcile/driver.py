@@ -187,14 +187,9 @@ class Driver:
         # A change to a built environment could break any of its checks.
         until = Stage.VERIFY if failure.stage >= Stage.START else failure.stage
         with self.budget.spending() if failure.test else contextlib.nullcontext():
-            if proposal.compiles:
-                with process.deadline(self.budget.left):
-                    if (
-                        self._settle(attempt, scope.trying(proposal, Stage.BUILD)).error
-                        and self.budget.is_spent
-                    ):
-                        self.untried.add(failure.symptom)
-                        return None
+            if proposal.compiles and self._is_cut_short(attempt, scope.trying(proposal, Stage.BUILD)):
+                self.untried.add(failure.symptom)
+                return None
             tried = self._settle(attempt, scope.trying(proposal, until))
             if self._is_further(run, tried, failure, facts):
                 return tried.attempt
@@ -203,6 +198,11 @@ class Driver:
         if said:
             self._obstacles.setdefault(failure.name, (proposal, said.partition("\n")[0].rstrip(":.")))
         return None
+
+    def _is_cut_short(self, attempt: Attempt, scope: Scope) -> bool:
+        """Builds it. Like a blind search, that leaves some time for what is quicker to mend."""
+        with self.budget.limited(is_blind=True), process.deadline(self.budget.left):
+            return bool(self._settle(attempt, scope).error) and self.budget.is_spent
 
     def _is_further(self, run: Run, tried: Run, failure: Failure, facts: Facts) -> bool:
         if tried.error:
