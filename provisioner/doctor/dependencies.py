@@ -49,8 +49,6 @@ def check_dependencies(
     ]
     required = [name for name in tried if name in unmet or name not in needed]
     optional = [name for name in tried if name not in required]
-    # A sound package may say any of these on a login node.
-    excuses = (*excuses, *catalog.starting.needs["a display"])
     imported, _ = imports.check_imports(interpreter, required, optional, variables, "", excuses)
     detail = imported.detail if imported.status == "pass" else "none has to be mended"
     met = f"{len(own) - len(unmet)} of {len(own)} packages have what they need"

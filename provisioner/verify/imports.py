@@ -87,9 +87,13 @@ def check_imports(
 
 
 def excuses(catalog: Catalog, *, has_gpu: bool, wants_gpu: bool) -> tuple[str, ...]:
-    """A CPU environment may not link the driver's libraries: it then has the wrong build of a package."""
+    """What a sound package may say here when it is imported.
+
+    A CPU environment may not link the driver's libraries: it then has the wrong build of a package.
+    """
     facts = catalog.starting
-    return () if has_gpu else (*facts.no_driver, *(facts.driver_libraries if wants_gpu else ()))
+    of_driver = () if has_gpu else (*facts.no_driver, *(facts.driver_libraries if wants_gpu else ()))
+    return (*of_driver, *facts.needs["a display"], *facts.needs["a login"])
 
 
 def unmet(

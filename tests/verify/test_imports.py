@@ -34,9 +34,13 @@ def test_a_package_of_data_alone_has_no_module_to_import(tmp_path, recorded, exp
         ("libtorch_cuda_cu.so: cannot open shared object file", False, True, "error"),
         ("NVML Shared Library Not Found", False, False, "warning"),
         ("NVML Shared Library Not Found", True, True, "error"),
+        ("Could not find kaggle.json.", True, True, "warning"),
+        ("cannot connect to X server", True, True, "warning"),
     ],
 )
-def test_a_package_may_need_the_driver_to_import(tmp_path, catalog, said, has_gpu, wants_gpu, severity):
+def test_a_package_may_need_the_driver_a_login_or_a_display_to_import(
+    tmp_path, catalog, said, has_gpu, wants_gpu, severity
+):
     venv.create(tmp_path, symlinks=True)
     (site,) = tmp_path.glob("lib/*/site-packages")
     (record := site / "picker-1.0.dist-info").mkdir()

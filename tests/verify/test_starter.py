@@ -1030,3 +1030,11 @@ def test_a_class_that_stands_in_for_one_with_absent_dependencies_lists_them(monk
     monkeypatch.setitem(sys.modules, "models", module)
     for use in ("models.Tokenizer", "models.Tokenizer.from_pretrained(_)"):
         assert names.fault(use) == {"lacks": ["sentencepiece"]}
+
+
+def test_a_script_whose_input_is_called_train_does_not_stand_for_the_training(start):
+    files = {
+        "README.md": "    python pack.py train_set\n    mpiexec python train.py",
+        "train.py": "import absent",
+    }
+    assert start(files | {"pack.py": "open('train_set')"}).project.status == "broken"

@@ -44,6 +44,7 @@ _MAIN_WORK = re.compile(r"train|main|infer|generate|run")
 _SIDE_WORK = re.compile(
     r"download|prepar|preproc|convert|export|setup|install|plot|visuali[sz]"
     r"|(?:^|\.)(?:gen|make|create|build|process)\w*_data"
+    r"|(?:_to_|2)(?:np[yz]|h5|hdf5|lmdb|json|csv|pkl|onnx|tfrecords?)\b"
 )
 _ASKS_FOR_HELP = re.compile(r"\s(-h|--help\w*|--version)(\s|$)")
 NOT_ENTRIES = re.compile(r"setup|conftest|noxfile|hubconf|versioneer|_.*|test_.*|.*_test")
@@ -85,6 +86,11 @@ class Entry(Struct, frozen=True):
     @property
     def is_main_work(self) -> bool:
         return not self.is_side_work and bool(_MAIN_WORK.search(self.command or self.name))
+
+    @property
+    def is_named_as_main(self) -> bool:
+        """Surer than `is_main_work`, since a word of the arguments may only be a folder of data."""
+        return not self.is_side_work and bool(_MAIN_WORK.search(self.name))
 
 
 def find_entries(

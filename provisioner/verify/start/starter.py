@@ -376,6 +376,7 @@ def _is_broken(passed: Sequence[Entry], failed: Sequence[Entry], entries: Sequen
         or any(entry.essential for entry in failed)
         or (bool(scripts) and all(entry in failed for entry in scripts))
         or next((entry for entry in scripts if entry.is_main_work), None) in failed
+        or next((entry for entry in scripts if entry.is_named_as_main), None) in failed
     )
 
 

@@ -190,7 +190,7 @@ def test_a_readme_with_no_command_may_send_its_reader_to_a_subfolder(tmp_path, m
     assert (run and run.command) == command
 
 
-@pytest.mark.parametrize("script", ["export_onnx.py", "preproc.py", "make_train_data.py"])
+@pytest.mark.parametrize("script", ["export_onnx.py", "preproc.py", "make_train_data.py", "train_to_npy.py"])
 def test_a_command_that_exports_a_model_or_makes_data_is_not_the_run(tmp_path, script):
     readme = f"```\npython {script}\npython fit.py\n```\n"
     found = entries(tmp_path, {"README.md": readme, script: "", "fit.py": ""})
