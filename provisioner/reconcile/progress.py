@@ -23,7 +23,9 @@ def relevant(failure: Failure, failures: Sequence[Failure]) -> list[Failure]:
 def is_further(failure: Failure, before: Sequence[Failure], after: Sequence[Failure]) -> bool:
     """Both runs have a result, and these failures. The later one was made in order to answer `failure`."""
     if failure.stage < Stage.START:
-        return _packages(relevant(failure, after)) < _packages(relevant(failure, before))
+        left, had = (_packages(relevant(failure, each)) for each in (after, before))
+        # Releases of the date may need a few packages that the later ones do not, and those come uncapped.
+        return len(left) < len(had) if failure.kind is Kind.CONDA_TOO_NEW else left < had
     # An import that has got what it lacked may go on to another error.
     counted = [each for each in after if not (failure.kind in _ABSENT and each.latent and each.exception)]
     if failure.latent and not _latent(counted) < _latent(before):

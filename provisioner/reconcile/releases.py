@@ -11,6 +11,7 @@ from provisioner.core.failures import MENDABLE, Failure, Kind, Test
 from provisioner.core.findings import Finding, listed, warning
 from provisioner.lock.amendments import Action, Amendment
 from provisioner.lock.model import LockedStack
+from provisioner.project.code.imports import imported_names
 from provisioner.reconcile import progress
 from provisioner.reconcile.bisection import TrialResult, nearest_passing
 from provisioner.reconcile.budget import Budget
@@ -23,6 +24,7 @@ from provisioner.resolve.facts import Facts
 from provisioner.tools import index
 
 _MOST_ALONG = 2
+_MOST_NAMES = 20
 _USUAL_LAG = datetime.timedelta(days=730)
 """How much older a release to try first, if no other package suggests a time."""
 
@@ -144,6 +146,12 @@ class ReleaseTrials:
         self._tried.setdefault((failure.symptom, name), set()).add(got)
         found = [each for each in tried[1] if not each.latent or each.symptom == failure.symptom]
         result, along = _judged(failure, name, found), self._along.setdefault(name, [])
+        if result is TrialResult.PASSES:
+            looked_up = (
+                trial(candidate, Test("name", each)) for each in self._at_risk(failure, facts, name, release)
+            )
+            if any(not each or each[1] for each in looked_up):
+                return TrialResult.OTHER, got
         others = found[0].packages if result is TrialResult.OTHER and len(along) < _MOST_ALONG else ()
         new = (each for each in others if each not in (name, *along) and not self.catalog.framework_of(each))
         if other := next(new, None):
@@ -151,6 +159,22 @@ class ReleaseTrials:
             if candidate_for(release).key != candidate.key:
                 return self._try(failure, facts, name, release, candidate_for, trial)
         return result, got
+
+    def _at_risk(self, failure: Failure, facts: Facts, name: str, release: TrialRelease) -> Iterator[str]:
+        """The names that any file of the project imports, which this earlier release seems not to have yet.
+
+        No test may reach that file. A name that the installed release lacks too is dead code.
+        """
+        now = specs.without_local(facts.installed.get(name, "0"))
+        if not facts.root or not versions.older(release.version, now):
+            return
+        names = imported_names(facts.root, name.replace("-", "_"))[:_MOST_NAMES]
+        own = (each for each in self._releases(failure, facts, name) if each.version == now) if names else ()
+        for files in ((each.file, release.file) for each in own):
+            if all(file.filename.endswith(".whl") for file in files):
+                yield from (
+                    n for n in names if not index.mentions(files[1], n) and index.mentions(files[0], n)
+                )
 
     def _with(self, failure: Failure, facts: Facts, name: str, release: TrialRelease) -> Iterator[Amendment]:
         """What must move with this release: Python, and the packages of its time that it needs."""

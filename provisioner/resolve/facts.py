@@ -5,6 +5,7 @@ import datetime
 import re
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,6 +31,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     request: Request | None = None
     """As amended. Like `plan`, it is None when a finished lock is built."""
     plan: Plan | None = None
+    root: Path | None = None
+    """The project's folder."""
     requirements: tuple[PipRequirement, ...] = ()
     """Those of the pip layer, as amended."""
     in_conda: tuple[str, ...] = ()

@@ -163,6 +163,7 @@ class LockStages:
             summary=plan.summary,
             request=request,
             plan=plan,
+            root=self.planner.project.root,
             pythons=(plan.summary.python,)
             if self.planner.python_fixed
             else tuple(Search(request, plan.summary.hosts, self.context.catalog).pythons()),

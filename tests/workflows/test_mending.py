@@ -322,3 +322,17 @@ def test_what_a_search_found_outlives_an_addition_that_is_not_kept(provision):
     report = provision.json("create", "e", *SMALL, cwd=provision.project(files), status=1)
     assert (report["verdict"], changes(report)) == ("cpu-verified", [("provision-test-lib", "hold at <=2")])
     assert "not kept: add provision-test-extra. Then: ModuleNotFoundError" in said(report)
+
+
+@pytest.mark.parametrize(("name", "kept"), [("spare", True), ("extra", False)])
+def test_an_earlier_release_must_have_the_names_that_any_file_imports(provision, name, kept):
+    for number, code in enumerate(("old = 1", "extra = 1"), 1):
+        tiny_wheel(provision.folder / "wheels", "provision_test_lib", str(number), code=code)
+    files = {
+        "requirements.txt": f"-f {provision.folder / 'wheels'}\nprovision_test_lib\n",
+        "main.py": "from provision_test_lib import old",
+        "lib/unreached.py": f"from provision_test_lib import {name}",
+    }
+    words = ("--project", provision.project(files), *SMALL, "--budget=40s")
+    report = provision.json("create", "e", *words, status=0 if kept else 1)
+    assert changes(report) == [("provision-test-lib", "hold at <=1")] * kept

@@ -1,6 +1,7 @@
 """The third-party modules that a project's own code cannot start without."""
 
 import ast
+import contextlib
 import functools
 import os
 import sys
@@ -39,6 +40,18 @@ def imported_modules(root: Path) -> dict[str, Origin]:
             if module not in STDLIB and (wrapper or not any(module in names for names in nearby)):
                 found.setdefault(module, Origin(str(source), line))
     return dict(sorted(found.items()))
+
+
+@functools.cache
+def imported_names(root: Path, module: str) -> list[str]:
+    """What the project's files take from this package with `from ... import`, as dotted names."""
+    found: set[str] = set()
+    for data in (data for _, data in program_texts(root, sources_of(root)) if module.encode() in data):
+        with contextlib.suppress(SyntaxError):
+            for node in parse(decode(data)).body:
+                if isinstance(node, ast.ImportFrom) and not node.level:
+                    found.update(f"{node.module}.{alias.name}" for alias in node.names)
+    return sorted(name for name in found if name.startswith(f"{module}.") and not name.endswith("*"))
 
 
 def _own_modules(root: Path, sources: list[Path]) -> dict[Path, set[str]]:
