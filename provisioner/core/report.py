@@ -47,10 +47,12 @@ class Report(Struct, frozen=True):
         return self.verdict == "failed" or self.project.status == "broken"
 
     @property
-    def awaits_files(self) -> bool:
-        """Whether its checks fail only for files that the user must supply. No other build would pass."""
-        errors = (each for check in self.checks for each in check.findings if each.severity == "error")
-        return {each.cause for each in errors} == {Cause.MANUAL_INSTALL}
+    def failed_imports(self) -> int:
+        """How many listed packages do not import, if nothing else is wrong. The others can then be used."""
+        failed = [check for check in self.checks if check.status == "fail"]
+        causes = [each.cause for check in failed for each in check.findings if each.severity == "error"]
+        is_all = all(check.name == "imports" for check in failed) and Cause.FILES_DAMAGED not in causes
+        return len(causes) if is_all else 0
 
 
 def verdict_of(checks: Sequence[Check], *, wants_gpu: bool, ran_on_gpu: bool) -> Verdict:

@@ -21,6 +21,7 @@ from provisioner.project.collector import Collector, quoted
 from provisioner.project.declared import is_exact, pinned_names, read_tools
 from provisioner.project.discovery import GPU_WORD, OTHER_MACHINES, SIDE_WORDS, covers, other_lists, trial
 from provisioner.project.docs.hints import Hints, Step
+from provisioner.project.docs.notebook_installs import notebook_installs
 from provisioner.project.formats.document import Node
 from provisioner.project.formats.lists import kind_of
 from provisioner.project.formats.metadata import PACKAGING_FILES
@@ -173,6 +174,7 @@ class Recipe:
                 for p in trial(self.collector, path).requirements
             ),
             *self.subfolders.packages.values(),
+            *map(self._local, notebook_installs(self.collector.root)),
             *(
                 PipRequirement(name=name, specifier=each.specifier, firm=False, origin=each.origin)
                 for each in self.hints.mentions

@@ -1,4 +1,5 @@
 import datetime
+import json
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,22 @@ def test_a_second_list_is_read_unless_it_is_an_alternative(repo, second, lines):
     files = {"reqs/base.txt": "a\nb", "reqs/other.txt": second, "reqs/dev.txt": "z", "README.md": readme}
     assert repo.lines(files) == lines
     assert [offer.name for offer in repo.read().optional] == ["z"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "offers"),
+    [
+        ("!pip install -q a==2 \\\n  b\nimport c", ["a==2", "b"]),
+        ("if hosted:\n    %pip install a && pip install z", ["a"]),
+        ("!pip install a --extra-index-url https://h.test/simple", []),
+        ("!pip install -e /content/own {name} $NAME", []),
+        ("# !pip install a\n!conda install b", []),
+    ],
+)
+def test_what_a_notebook_installs_is_only_offered(repo, cell, offers):
+    notebook = json.dumps({"cells": [{"cell_type": "code", "source": cell}]})
+    assert repo.lines({"requirements.txt": "z", "demo/tour.ipynb": notebook, "cut.ipynb": "{"}) == ["z"]
+    assert [repo.line(offer) for offer in repo.read().optional] == offers
 
 
 def test_a_list_in_prose_gives_only_what_is_surely_a_package(repo):

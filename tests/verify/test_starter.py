@@ -986,6 +986,8 @@ NOTEBOOK = json.dumps(
         ),
         ("", {"cifar/odd.py": "import h5py\nif __name__ == '__main__': pass"}, []),
         ("Then use odd.py.", {"cifar/odd.py": "import h5py\nif __name__ == '__main__': pass"}, ["h5py"]),
+        ("Then use odd.py.", {"cifar/odd.py": "import unheard_of"}, ["unheard_of"]),
+        ("", {"cifar/train_net.py": "import unheard_of"}, []),
         ("    python raw/$NAME/make_data.py", {"raw/a/make_data.py": "import h5py"}, ["h5py"]),
         ("See demo.py.", {"more/demo.py": "import yaml\nyaml.gone"}, ["yaml.gone"]),
         ("", {"log.py": "import sys\nif sys.argv[2:]:\n    import wandb"}, []),

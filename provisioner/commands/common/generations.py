@@ -56,10 +56,8 @@ def apply(
         context.store.delete(prefix)
         return _reuse(context, goal, build, build.reused)
     outcome, before = _concluded(goal, build), current(context.store, goal.name)
-    is_whole = outcome.report.verdict != "failed" or (
-        outcome.report.awaits_files and not goal.image and (not before or before.record.report.awaits_files)
-    )
-    if not is_whole or (goal.command and build.report.is_bad and not build.is_mended):
+    is_usable = outcome.report.verdict != "failed" or (not goal.image and _is_no_loss(outcome.report, before))
+    if not is_usable or (goal.command and build.report.is_bad and not build.is_mended):
         state = "is unchanged" if context.store.current(goal.name) else "was not created"
     elif build.report.project.status == "broken" and before and _starts_in(context, goal, before):
         state = "is unchanged, since the project starts in it"
@@ -84,6 +82,12 @@ def apply(
         return replace(_put_in_use(context, goal, prefix, entry, outcome), repairs=repairs)
     note = info(Cause.KEPT, f"{goal.name} {state}. The failed build stays in {prefix} until the next one.")
     return replace(outcome, report=noting(outcome.report, [note]))
+
+
+def _is_no_loss(report: Report, before: Environment | None) -> bool:
+    """A package that does not import often serves one part of a project. The verdict stays `failed`."""
+    most = before.record.report.failed_imports if before else report.failed_imports
+    return 0 < report.failed_imports <= most
 
 
 @contextlib.contextmanager

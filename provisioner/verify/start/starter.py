@@ -338,8 +338,13 @@ class Starter:
                 *undeclared.of_named_files(root, every),
                 *(() if has_run else undeclared.of_examples(root)),
             ]
-        further = [*undeclared.outside_extras(further, self._own_packages(), catalog), *examples]
-        return [*own, *undeclared.worth_adding(further, self.reader.owner, catalog), *parts]
+        further = list(undeclared.outside_extras(further, self._own_packages(), catalog))
+        return [
+            *own,
+            *undeclared.worth_adding(further, self.reader.owner, catalog),
+            *undeclared.light(examples, self.reader.owner, catalog),
+            *parts,
+        ]
 
     def _own_packages(self) -> list[inventory.Package]:
         installed = self.reader.installed

@@ -84,12 +84,20 @@ def outside_extras(uses: Iterable[Use], own: Sequence[Package], catalog: Catalog
 
 
 def worth_adding(uses: Iterable[Use], has_module: Callable[[str], object], catalog: Catalog) -> Iterator[Use]:
-    """Of imports, those that the catalog knows. Only a backend needs a second framework, so it is left."""
+    """Of imports, the light ones that the catalog knows."""
+    return (
+        use for use in light(uses, has_module, catalog) if use.kind != "import" or _package_of(use, catalog)
+    )
+
+
+def light(uses: Iterable[Use], has_module: Callable[[str], object], catalog: Catalog) -> Iterator[Use]:
+    """Of imports, those that bring no framework. Only a backend needs a second one."""
     absent = (table for table in catalog.frameworks.values() if not has_module(table.module))
     heavy = {name for table in absent for name in (*table.companions, *table.implied_by)}
     for use in uses:
-        name = _package_of(use, catalog)
-        if use.kind != "import" or (name and name not in heavy and not catalog.framework_of(name)):
+        name = _package_of(use, catalog) if use.kind == "import" else ""
+        is_hosted = any(use.text.startswith(each) for each in catalog.starting.hosted_modules)
+        if not is_hosted and name not in heavy and not catalog.framework_of(name):
             yield use
 
 
