@@ -24,6 +24,8 @@ from provisioner.project.model import Project
 from provisioner.request import specs
 from provisioner.tools.uv import BuildFailed, Where
 
+_WITHOUT_CUDA = str(Path(__file__).parents[1] / "probe" / "without_cuda")
+
 
 class PipInstallation:
     def __init__(
@@ -95,7 +97,8 @@ class PipInstallation:
         paths = {package.name: package.path for package in self.stack.entry.local}
         compiled = [name for name in names if compiler and {name, paths.get(name)} & set(compiler.packages)]
         hashed = [package.name for package in packages if package.sha256]
-        environ = {} if self.stack.is_for_gpu or compiler else dict(compilers().without_cuda)
+        is_for_cpu = not (self.stack.is_for_gpu or compiler)
+        environ = dict(compilers().without_cuda) if is_for_cpu else {}
         environ |= activated_environ(self.prefix, os.environ)
         layouts = dict(self.layouts())
 
@@ -127,7 +130,7 @@ class PipInstallation:
             # uv includes build variables in its cache key, so changed sources are built again.
             for name, key in own.cache_keys().items():
                 variables.setdefault(name, {})["PROVISION_BUILT_FROM"] = key
-            where = replace(where, build_variables=variables)
+            where = replace(where, build_variables=variables, python_path=_WITHOUT_CUDA if is_for_cpu else "")
             build((name for name in plain if name in hashed), where, "--require-hashes", *flags)
             build((name for name in plain if name not in hashed and name not in local), where, *flags)
             cutoffs = self.context.catalog.packages.build_cutoffs(where.as_of, editable=True)

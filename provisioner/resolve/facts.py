@@ -33,6 +33,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     plan: Plan | None = None
     root: Path | None = None
     """The project's folder."""
+    written: datetime.date | None = None
+    """When the files that name its packages last changed. Their pins may give it an earlier date."""
     requirements: tuple[PipRequirement, ...] = ()
     """Those of the pip layer, as amended."""
     in_conda: tuple[str, ...] = ()

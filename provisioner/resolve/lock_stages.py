@@ -164,6 +164,7 @@ class LockStages:
             request=request,
             plan=plan,
             root=self.planner.project.root,
+            written=self.planner.project.changed,
             pythons=(plan.summary.python,)
             if self.planner.python_fixed
             else tuple(Search(request, plan.summary.hosts, self.context.catalog).pythons()),

@@ -129,6 +129,8 @@ class Where(Struct, frozen=True, kw_only=True):
     build_tools: dict[str, tuple[str, ...]] = {}
     """What to add to the build environment of each package."""
     build_variables: dict[str, dict[str, str]] = {}
+    python_path: str = ""
+    """The PYTHONPATH of builds. The user's own is never passed on."""
     setup_flags: tuple[str, ...] = ()
     """What to put on the command line of a setup.py."""
     metadata: dict[str, tuple[str, tuple[str, ...]]] = {}
@@ -399,7 +401,7 @@ class Uv:
         offered: Offered | None = None,
     ) -> set[str]:
         """Runs uv. Returns the packages for which it ignored files that have no upload time."""
-        variables = self._environment(env)
+        variables = self._environment(env) | ({"PYTHONPATH": where.python_path} if where.python_path else {})
         callers = variables["UV_CACHE_DIR"] not in (os.environ.get("UV_CACHE_DIR"), str(self.cache / "uv"))
         if "--no-build" not in words and not callers and (apart := self.apart(where)):
             variables["UV_CACHE_DIR"] = str(apart)

@@ -149,6 +149,20 @@ def test_a_version_that_develop_writes_stays_out_of_the_project(provision):
     assert printed(provision, "e") == "7"
 
 
+def test_a_build_for_the_cpu_sees_no_cuda(provision):
+    setup = """
+import os, sys
+sys.path.insert(0, "stand_in")
+from torch.utils.cpp_extension import CUDA_HOME
+from setuptools import setup
+setup(name="ext", version="1", packages=["ext"], description=f"{CUDA_HOME} {os.getenv('CUDACXX')}")
+"""
+    stand_in = {"stand_in/torch/utils/cpp_extension.py": "CUDA_HOME = '/usr/local/cuda'"}
+    files = {"setup.py": setup, "ext/__init__.py": "from importlib.metadata import metadata"} | stand_in
+    create(provision, "e", provision.project(files))
+    assert printed(provision, "e", "ext.metadata('ext')['Summary']") == "None /bin/false"
+
+
 def test_a_build_that_fails_names_the_project_and_leaves_it_alone(provision):
     project = provision.project(FILES | {"c.c": "not C\n"})
     (finding, *_) = create(provision, "e", project, status=4)["findings"]

@@ -170,6 +170,9 @@ def root_scripts(root: Path) -> Iterator[Entry]:
     ]
     texts = {path: decode(data) for path, data in program_texts(root, [Path(each.name) for each in paths])}
     imported = {name for text in texts.values() for name in _IMPORTED.findall(text)}
+    # A subfolder's `import train` may mean a file of its own.
+    deeper = (decode(data) for _, data in program_texts(root, sources_of(root)))
+    imported |= {name for text in deeper for name in _IMPORTED.findall(text) if not _MAIN_WORK.search(name)}
     for path, text in sorted(texts.items(), key=lambda each: each[0].stem not in ("main", "train")):
         if "__main__" in text or path.stem not in imported:
             yield Entry(path.name, "script", path.name, documented=True)

@@ -38,16 +38,17 @@ def relax_preference(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
     for requirement in (r for r in facts.requirements if not r.firm and r.name in failure.packages):
         name = requirement.name
         absent = failure.kind is Kind.BUILD or name in failure.absent
-        is_ahead = name in failure.late and requirement.specifier.startswith(">")
+        first = min(facts.uploads.get(name, {}).values(), default=None) if name in failure.late else None
+        was_there = first and facts.written and facts.summary.as_of < first <= facts.written
+        is_ahead = was_there or (name in failure.late and requirement.specifier.startswith(">"))
         if is_ahead and not any(each.package == name for each in attempt.made(Action.PASS_DATE)):
-            continue  # The docs are newer than the project's date, and their bound is the better evidence.
+            continue  # The docs are newer than the project's date, and are the better evidence.
         if requirement.specifier and (absent or not versions.exact(requirement.specifier)):
             yield correction(
                 failure,
                 Amendment(Action.LOOSEN, name, reason=f"{name}{requirement.specifier} cannot be had here."),
             )
         elif absent:
-            first = min(facts.uploads.get(name, {}).values(), default=None) if name in failure.late else None
             why = f"the package of that name is from {first}, and may be another" if first else ""
             reason = f"Left out {name} ({requirement.origin}): {why or 'it does not install here'}."
             yield correction(failure, Amendment(Action.LEAVE_OUT, name, reason=reason))

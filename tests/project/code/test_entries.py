@@ -139,6 +139,12 @@ def test_with_nothing_else_the_scripts_in_the_root(tmp_path):
     assert [entry.name for entry in found] == ["a.py", "b.py"]
 
 
+def test_a_library_in_the_root_does_not_stand_for_the_scripts_that_import_it(tmp_path):
+    files = {"utils.py": "", "node/train.py": "from utils import load", "node/fit.py": "import train_all"}
+    assert [entry.name for entry in entries(tmp_path, files)] == ["node/train.py"]
+    assert [entry.name for entry in entries(tmp_path, {"train_all.py": ""})] == ["train_all.py"]
+
+
 def test_a_named_script_must_exist(tmp_path):
     assert named_entry(tmp_path, "a.b").kind == "package"
     with pytest.raises(BadInput, match="neither a script"):
