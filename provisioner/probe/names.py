@@ -15,11 +15,12 @@ def fault(use: str) -> dict[str, Any]:
 
     The answer's `missing` is the first part that is not there, or the call if its arguments do not fit.
     """
-    dotted, is_call, _ = use.partition("(")
+    dotted, is_call, arguments = use.partition("(")
     path, *rest = dotted.split(".")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         found: Any = importlib.import_module(path)
+        _load_environment(found, arguments)
         for name in rest:
             # Other objects may gain attributes at run time.
             if not isinstance(found, types.ModuleType):
@@ -34,6 +35,15 @@ def fault(use: str) -> dict[str, Any]:
                 return {"missing": path} if vars(found).get("__spec__") else {}
         why = _misfit(found, use) if is_call else ""
     return {"missing": use, "why": why} if why else _lacking(found)
+
+
+def _load_environment(package: Any, arguments: str) -> None:
+    """gym imports an environment's code, and what that needs, only when the environment is made."""
+    try:
+        module = package.spec(arguments.split("'")[1]).entry_point.partition(":")[0]
+    except Exception:  # It is another call, or the project registers that environment itself.
+        return
+    importlib.import_module(module)
 
 
 def _lacking(found: Any) -> dict[str, Any]:

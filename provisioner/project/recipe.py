@@ -20,6 +20,7 @@ from provisioner.project.code.guesses import known_packages
 from provisioner.project.collector import Collector, quoted
 from provisioner.project.declared import is_exact, pinned_names, read_tools
 from provisioner.project.discovery import GPU_WORD, OTHER_MACHINES, SIDE_WORDS, covers, other_lists, trial
+from provisioner.project.docs.bullets import find_offers
 from provisioner.project.docs.hints import Hints, Step
 from provisioner.project.docs.notebook_installs import notebook_installs
 from provisioner.project.formats.document import Node
@@ -174,6 +175,9 @@ class Recipe:
                 for p in trial(self.collector, path).requirements
             ),
             *self.subfolders.packages.values(),
+            *map(
+                self._on_pypi, find_offers(self.hints.lines, {*self._known, *self.catalog.packages.misnamed})
+            ),
             *map(self._local, notebook_installs(self.collector.root)),
             *(
                 PipRequirement(name=name, specifier=each.specifier, firm=False, origin=each.origin)

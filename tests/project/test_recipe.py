@@ -123,6 +123,21 @@ def test_what_a_notebook_installs_is_only_offered(repo, cell, offers):
     assert [repo.line(offer) for offer in repo.read().optional] == offers
 
 
+@pytest.mark.parametrize(
+    ("text", "offers"),
+    [
+        ("**Package Requirements**: pytorch tensorboardX py_rouge", ["torch", "tensorboardx", "py-rouge"]),
+        ("## Dependencies\nnumpy 1.19, `scipy>=1.5` and stranger.", ["numpy", "scipy", "stranger"]),
+        ("Get [the bindings](https://pypi.test/project/slide-python/).", ["slide-python"]),
+        ("## Requirements\nGet numpy and scipy, and the data of a model.", []),
+        ("Baselines: numpy, scipy, stranger", []),
+    ],
+)
+def test_a_row_of_packages_and_a_link_to_one_are_only_offered(repo, text, offers):
+    assert repo.lines({"requirements.txt": "z", "README.md": text}) == ["z"]
+    assert [offer.name for offer in repo.read().optional] == offers
+
+
 def test_a_list_in_prose_gives_only_what_is_surely_a_package(repo):
     items = "Linux", "CUDA 11.8", "python>=3.9", "[PyTorch](https://h.test) 2.1", "**NumPy** 1.24", "lib>=0.2"
     items += "`sklearn`", "stranger", "wandb (optional)"

@@ -24,6 +24,7 @@ from provisioner.lock.model import LocalPackage
 from provisioner.probe import names
 from provisioner.probe.observer import Observer
 from provisioner.project.code.entries import Entry
+from provisioner.project.code.uses import uses_of
 from provisioner.sandbox.sandbox import Watch
 from provisioner.tools import process
 from provisioner.verify.probe_process import Interpreter, probe
@@ -1032,6 +1033,21 @@ def test_a_class_that_stands_in_for_one_with_absent_dependencies_lists_them(monk
     monkeypatch.setitem(sys.modules, "models", module)
     for use in ("models.Tokenizer", "models.Tokenizer.from_pretrained(_)"):
         assert names.fault(use) == {"lacks": ["sentencepiece"]}
+
+
+def test_an_environment_that_a_call_names_is_imported(monkeypatch):
+    module, registry = types.ModuleType("sim"), {"Pole-v1": types.SimpleNamespace(entry_point="absent:Pole")}
+    module.make, module.spec = lambda name: None, registry.__getitem__
+    monkeypatch.setitem(sys.modules, "sim", module)
+    assert names.fault("sim.make('Own-v0')") == names.fault("sim.make(_)") == {}
+    with pytest.raises(ModuleNotFoundError, match="absent"):
+        names.fault("sim.make('Pole-v1')")
+
+
+def test_only_the_name_of_an_environment_is_kept_of_a_call(tmp_path):
+    (tmp_path / "a.py").write_text("import sim\nname = 'Pole-v1'\nsim.make(name)\nsim.login('secret')")
+    found = uses_of(tmp_path, [Entry("a.py", "script", "a.py")])
+    assert [use.text for use in found if "(" in use.text] == ["sim.make('Pole-v1')", "sim.login(_)"]
 
 
 def test_a_script_whose_input_is_called_train_does_not_stand_for_the_training(start):

@@ -26,6 +26,8 @@ _OF_DRIFT = re.compile(r"(Base)?Exception|(Import|ModuleNotFound|Attribute|Type|
 _ALWAYS_CALLED = ("__init__", "__call__", "__getitem__", "forward")
 """The methods for whose sake a class is used, and which no code calls by name."""
 _STARTS_PROGRAM = re.compile(r"subprocess\.(run|call|check_call|check_output|Popen)|os\.(system|popen)")
+_ENVIRONMENT_ID = re.compile(r"[\w/-]+-v\d+", re.ASCII)
+"""As in `gym.make("CartPole-v1")`."""
 
 UseKind = Literal["import", "name", "method", "program"]
 Bindings = Mapping[str, str]
@@ -40,6 +42,10 @@ class Use(Struct, frozen=True):
     line: int
     certain: bool
     """Whether no condition stands between the entry point and this line."""
+
+    @property
+    def may_need_a_package(self) -> bool:
+        return self.kind in ("import", "method") or "('" in self.text
 
 
 def uses_of(root: Path, entries: Sequence[Entry], *, only_direct: bool = False) -> list[Use]:
@@ -207,6 +213,8 @@ class _Walk:
 
     def _call(self, node: ast.Call, called: str, scope: _Scope, certain: bool) -> None:
         arguments = ["*_" if isinstance(each, ast.Starred) else "_" for each in node.args]
+        if node.args and _ENVIRONMENT_ID.fullmatch(text := _leading_text(node.args[0], scope.node)):
+            arguments[0] = repr(text)
         arguments += [f"{each.arg}=_" if each.arg else "**_" for each in node.keywords]
         self._add("name", f"{called}({', '.join(arguments)})", node, scope, certain)
         first = _first_word(node.args[0], scope.node) if node.args else ""

@@ -1,7 +1,7 @@
-"""Packages that a page lists, one to a line, under a heading such as "Requirements"."""
+"""Packages that a page lists under a heading or a label such as "Requirements", or links to on PyPI."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -24,6 +24,12 @@ _ITEM = re.compile(
     (?:\s+(?:\(|\#|for\s|-\s).*)?[\s,.;]*""",
     re.VERBOSE | re.ASCII,
 )
+_NAME = r"[A-Za-z](?:[\w.-]{0,60}[A-Za-z0-9])?"
+_IN_A_ROW = re.compile(rf"(?<![\w.-]){_NAME}", re.ASCII)
+_OF_A_SENTENCE = re.compile(
+    r"an?|the|this|we|you|it|is|are|to|of|in|on|for|with|from|if|or|not|use[ds]?|need"
+)
+_ON_PYPI = re.compile(rf"https?://pypi\.\w+/project/({_NAME})", re.ASCII)
 
 
 class Bullet(Struct, frozen=True):
@@ -52,6 +58,22 @@ def find_bullets(lines: Sequence[Line]) -> Iterator[Bullet]:
             package = PipRequirement(name=name, specifier=specifier, firm=False, origin=line.origin)
             offered = optional or context.is_aside or "optional" in context.title + row.lower()
             yield Bullet(package, as_pip, is_marked and not offered, is_needed)
+
+
+def find_offers(lines: Sequence[Line], known: Container[str]) -> Iterator[PipRequirement]:
+    """A row of words is a list of packages if it is no sentence, and two of them are `known`."""
+    for line in lines:
+        label, _, rest = _plain(line.text).rpartition(":")
+        words = (
+            _IN_A_ROW.findall(re.sub(r"\(.*?\)", "", rest))
+            if _NEEDS.search(f"{line.context.title} {label.lower()}")
+            else []
+        )
+        names = [canonical(word) for word in words if word != "and"]
+        is_list = sum(name in known for name in names) > 1 and not any(map(_OF_A_SENTENCE.fullmatch, names))
+        names = names if is_list else []
+        for name in (*map(canonical, _ON_PYPI.findall(line.text)), *names):
+            yield PipRequirement(name=name, firm=False, origin=line.origin)
 
 
 def _plain(row: str) -> str:

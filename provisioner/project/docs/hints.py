@@ -82,6 +82,7 @@ class Hints(Struct):
     steps: list[Step] = []
     """The install commands of the pages and of their scripts, but not those of Dockerfiles."""
     bullets: list[Bullet] = []
+    lines: list[Line] = []
     commands: list[tuple[str, ...]] = []
     """The words of the pages' other commands, without a leading `uv run`."""
     uses_uv_run: bool = False
@@ -114,6 +115,7 @@ def read_hints(collector: Collector, own_name: str, part: Path | None = None) ->
                 lines.append(Line(command.origin, " ".join(words), command.context))
             hints.uses_uv_run |= not docker and words[:2] == ("uv", "run")
         hints.bullets += find_bullets(page.lines)
+        hints.lines += page.lines
         _add_versions(hints, lines)
     return hints
 

@@ -19,8 +19,6 @@ from provisioner.project.docs.pages import page_text
 from provisioner.project.layout import listing, readmes, walk
 
 _MOST_NAMED = 30
-_OF_PACKAGES = ("import", "method")
-"""The uses that can show a missing package."""
 
 
 def of_package(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
@@ -47,7 +45,7 @@ def of_other_scripts(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
     """People also run the scripts in the root, and those in subfolders that train."""
     tried = {entry.target for entry in entries}
     others = [each for each in _scripts(root) if each.target not in tried and not each.is_side_work]
-    return (use for use in _certain_uses(root, tuple(others)) if use.kind in _OF_PACKAGES)
+    return (use for use in _certain_uses(root, tuple(others)) if use.may_need_a_package)
 
 
 def of_named_files(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
@@ -58,14 +56,14 @@ def of_named_files(root: Path, entries: Sequence[Entry]) -> Iterator[Use]:
     tried = {entry.target for entry in entries}
     named = tuple(each for each in _named(root) if each.target not in tried)
     uses = _certain_uses(root, named)
-    return (use for use in uses if use.kind in _OF_PACKAGES or not use.file.endswith(SUFFIX))
+    return (use for use in uses if use.may_need_a_package or not use.file.endswith(SUFFIX))
 
 
 def of_examples(root: Path) -> Iterator[Use]:
     """If the docs have no command, the scripts in examples/ and the notebooks are what people run first."""
     files = [file for file in listing(root / "examples")[0] if file.suffix in (".py", SUFFIX)]
     files += [file for file in listing(root)[0] if file.suffix == SUFFIX]
-    return (use for use in _certain_uses(root, _as_entries(root, files)) if use.kind in _OF_PACKAGES)
+    return (use for use in _certain_uses(root, _as_entries(root, files)) if use.may_need_a_package)
 
 
 def of_options(root: Path, uses: Iterable[Use], catalog: Catalog) -> Iterator[Use]:
