@@ -538,7 +538,9 @@ def test_a_missing_module_is_looked_for_in_the_root(start, place, in_root):
     assert (failure.in_project, failure.in_root) == (True, in_root)
 
 
-@pytest.mark.parametrize(("folder", "is_own"), [("lib", True), ("text/util", True), ("vision/util", False)])
+@pytest.mark.parametrize(
+    ("folder", "is_own"), [("lib", True), ("text/util", True), ("vision/util", False), ("examples", False)]
+)
 def test_a_file_deep_in_another_part_does_not_pass_for_a_known_package(start, folder, is_own):
     started = start({"text/fit.py": "import datasets", f"{folder}/datasets.py": ""}, "python text/fit.py")
     assert started.failures[0].in_project == is_own

@@ -19,6 +19,7 @@ from provisioner.core.redact import conceal
 from provisioner.envs import inventory
 from provisioner.envs.extras import extras_for
 from provisioner.explain.tracebacks import Frame, Missing, Raised, read_traceback
+from provisioner.project.code.entries import SIDE_FOLDERS
 from provisioner.project.layout import walk
 from provisioner.sandbox.sandbox import Notes, SandboxRun
 from provisioner.verify.probe_process import Answer
@@ -287,8 +288,11 @@ class FailureReader:
         files = (self.absolute(frame.file) for frame in raised.frames if self.is_own(frame.file))
         near = {file.relative_to(self.root).parts[0] for file in files}
         places = (place.relative_to(self.root).parts for place in self._importable if place.stem == module)
-        is_known = self.catalog.package_of(module)
-        return any(not is_known or len(parts) <= 2 or parts[0] in near for parts in places)
+        is_known, is_side = self.catalog.package_of(module), SIDE_FOLDERS.fullmatch
+        return any(
+            not is_known or parts[0] in near or (len(parts) <= 2 and not (parts[1:] and is_side(parts[0])))
+            for parts in places
+        )
 
     @cached_property
     def _importable(self) -> set[Path]:

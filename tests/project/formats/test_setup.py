@@ -108,3 +108,18 @@ def test_a_quoted_python_in_setup_cfg(repo):
 def test_a_setup_py_that_only_compiles_in_place_is_no_package(repo, more, installable):
     code = f"from setuptools import setup\nsetup(ext_modules=cythonize('fast.pyx'){more})"
     assert repo.read({"setup.py": code, "requirements.txt": "a"}).installable == installable
+
+
+@pytest.mark.parametrize(
+    ("more", "file", "installable"),
+    [
+        ("", "train.py", False),
+        ("", "own/a.py", True),
+        ("", "src/own/a.py", True),
+        (", package_dir={'own': '.'}", "train.py", True),
+    ],
+)
+def test_a_setup_py_whose_packages_are_not_there_only_gives_its_requirements(repo, more, file, installable):
+    code = f"from setuptools import setup\nsetup(name='own', packages=['own'], install_requires=['a']{more})"
+    project = repo.read({"setup.py": code, file: ""})
+    assert (project.installable, [each.name for each in project.requirements]) == (installable, ["a"])

@@ -2,12 +2,14 @@
 
 import ast
 import contextlib
+import os
 import re
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from provisioner.core.errors import BadInput
+from provisioner.core.findings import listed
 from provisioner.project.code.syntax import parse
 from provisioner.project.collector import Collector, Malformed
 from provisioner.project.formats import markers
@@ -15,10 +17,12 @@ from provisioner.project.formats.lists import is_package_list
 from provisioner.project.formats.package import Entry, FileEntry, Invalid, PackageMetadata, Unknown, entry_of
 from provisioner.project.formats.requirements import logical_lines
 from provisioner.project.formats.setuptools.setup_values import Evaluator, File, Text, Value, is_setup, leaves
+from provisioner.project.layout import listing
 from provisioner.project.model import PipRequirement, SetupArguments
 
 _KEYWORDS = ("install_requires", "extras_require")
 _OF_A_PACKAGE = re.compile(r"\b(?:name|packages|py_modules|install_requires)\b|\*\*")
+_OTHER_CODE = re.compile(r"package_dir|py_modules|ext_modules|cmdclass|mkdir|makedirs")
 _LITERALS = (ast.Constant, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.Load)
 
 
@@ -41,6 +45,10 @@ def read_setup_py(collector: Collector, path: Path, package: PackageMetadata) ->
     is_setup_script = arguments is not None or "setuptools" in text or "distutils" in text
     only_compiles = "ext_modules" in text and not package.name and not _OF_A_PACKAGE.search(text)
     package.installable |= is_setup_script and not only_compiles
+    if package.installable and (absent := _absent_packages(path.parent, text, arguments or {})):
+        message = f"It packages {listed(absent)}, which the project lacks, so it is not installed."
+        collector.warn(collector.origin(path), message)
+        package.installable = False
     if ran := collector.computed.get(path):
         arguments = _corrected(arguments or {}, ran)
     elif package.installable and (keywords := _computed_keywords(tree, text)):
@@ -69,6 +77,15 @@ def read_setup_py(collector: Collector, path: Path, package: PackageMetadata) ->
             required += entries
     if required:
         package.offer_dependencies(required)
+
+
+def _absent_packages(folder: Path, text: str, arguments: dict[str, Value]) -> list[str]:
+    """Its `packages`, if none is there. The script is then left over, and the code runs from the checkout."""
+    stated = list(leaves(arguments.get("packages", [])))
+    names = [leaf.text.partition(".")[0] for leaf in stated if isinstance(leaf, Text)]
+    places = (folder, *listing(folder)[1])
+    is_there = any(os.path.exists(place / name) for place in places for name in names)
+    return [] if is_there or len(names) < len(stated) or _OTHER_CODE.search(text) else names
 
 
 def _conda_export(collector: Collector, entries: list[Entry]) -> Path | None:
