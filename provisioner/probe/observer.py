@@ -31,6 +31,7 @@ class Observer:
         """How deep it is in imports of installed packages, and in others."""
         self.reads: list[tuple[str, str]] = []
         self.made: list[str] = []
+        self.written = ""
         self.libraries: list[str] = []
         self.unfound: dict[str, None] = {}
         self.counts: dict[int, int] = {}
@@ -242,7 +243,7 @@ class Observer:
         module.spawn = spawn_some
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """Keeps the latest paths that the program tried to read, and the folders that it made."""
+        """Keeps the latest paths that the program tried to read or write, and the folders that it made."""
         # Compiled code may also have an exception printed, and go on. Its callers are then on the stack.
         if event == "sys.excepthook" and not sys._getframe(1).f_back:
             self.die()
@@ -255,7 +256,7 @@ class Observer:
         if event == "os.mkdir":
             self.made += [] if os.path.exists(path) else [path + os.sep]
         elif event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            return
+            self.written = path if arguments[2] & os.O_CREAT and path.startswith(self.start) else self.written
         elif not (
             path.startswith((self.prefix, *_SYSTEM)) or path.endswith((".py", ".pyc", ">")) or "/." in path
         ):
@@ -290,7 +291,7 @@ class Observer:
 
     def note_ending(self, failure: BaseException | None = None) -> None:
         """Python sets `last_value` for an uncaught exception, whichever hook prints it and wherever."""
-        missed = self.missed() if self.reads else []
+        missed, output = self.missed() if self.reads else [], os.path.dirname(self.written)
         frames = getattr(sys, "last_traceback", None) if failure is None else failure.__traceback__
         failure = getattr(sys, "last_value", None) if failure is None else failure
         if failure is not None:
@@ -302,6 +303,8 @@ class Observer:
                 whole = os.path.normpath(os.path.join(self.start, script))
                 trace = trace.replace(f'File "{script}"', f'File "{whole}"')
             self.note(trace=trace, suspects=_suspects(failure, frames) if frames else [])
+            if output and os.path.basename(self.written) in str(failure) and not os.path.isdir(output):
+                self.note(unmade=output)
             self.note(steps=str(max(self.counts.values(), default=0)))
         if not str(getattr(sys.modules.get("__main__"), "__file__", "")).startswith(self.prefix):
             self.note(own="__main__")

@@ -44,6 +44,8 @@ class Notes(msgspec.Struct, frozen=True):
     """The modules of the functions and classes that an exception's message names."""
     missed: tuple[str, ...] = ()
     """The files and patterns that were read just before the end, and gave nothing."""
+    unmade: tuple[str, ...] = ()
+    """The absent folder of a file that it failed to write."""
     libraries: tuple[str, ...] = ()
     """The names that ctypes last looked for in vain."""
     unfound: tuple[str, ...] = ()

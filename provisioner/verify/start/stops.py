@@ -46,6 +46,8 @@ def need_of(
         said = f"{os.path.basename(file.partition(' ')[0])}: {said}"
     if failure.exception == "AssertionError":  # In an installed package too, only its code says why.
         said += "\n".join((done.notes.trace or done.stderr).splitlines()[-3:])
+    if done.notes.unmade:
+        return f"a folder for its output: {_shown(done.notes.unmade[0], root)} does not exist"
     is_segfault = done.status in _SEGFAULT  # Some library has nearly always complained of a file before.
     is_no_data = is_segfault or bool(_OF_THE_ENVIRONMENT.search(failure.message))
     for need, signs in facts.needs.items():
@@ -77,9 +79,7 @@ def need_of(
         if any(sign in line for sign in facts.needs[need]):
             return f"{need}: {conceal(line)[:200]}, and then came {where}"
     if done.notes.missed:
-        path = done.notes.missed[0]
-        shown = os.path.relpath(path, root) if Path(path).is_relative_to(root) else path
-        return f"data: {conceal(shown)} gave nothing, and then came {where}"
+        return f"data: {_shown(done.notes.missed[0], root)} gave nothing, and then came {where}"
     return None
 
 
@@ -170,6 +170,10 @@ def _raising_line(failure: Failure, root: Path) -> str:
     """The project's own line that raised it, if one did. A package such as absl may only have called it."""
     is_projects = failure.kind is Kind.OWN_CODE or failure.raised_in_project
     return _line(root, *failure.frames[-1]) if is_projects else ""
+
+
+def _shown(path: str, root: Path) -> str:
+    return conceal(os.path.relpath(path, root) if Path(path).is_relative_to(root) else path)
 
 
 def _line(root: Path, file: str, line: int) -> str:
