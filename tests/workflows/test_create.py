@@ -122,7 +122,9 @@ def test_a_dependency_that_does_not_import_fails_the_build(provision):
         "create", "e", "--project", project, *SMALL, "--sources=pypi,conda-forge,project", status=1
     )
     assert causes(report) == ["python-package-drift"] * 2
-    assert provision.json("list") == {"environments": []}
+    (listed,) = provision.json("list")["environments"]
+    assert report["verdict"] == listed["verdict"] == "failed"
+    assert python(provision, "e", "import six; print(six.__name__)") == "six"
 
 
 def test_a_dependency_much_newer_than_its_framework_is_held_back(provision):
