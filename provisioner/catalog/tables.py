@@ -391,6 +391,7 @@ class StartFacts(Table, frozen=True):
     asides: tuple[str, ...]
     no_driver: tuple[str, ...]
     driver_libraries: tuple[str, ...]
+    compiles_cuda: dict[str, tuple[str, ...]]
     quiet_offline: tuple[str, ...]
     hosted_modules: tuple[str, ...]
     ends_of_help: tuple[str, ...]

@@ -148,6 +148,7 @@ class Proof:
             job.project,
             self.variables,
             gpus=self.use.gpus,
+            has_cuda=self.wants_gpu,
             workers=at_once,
         )
         elsewhere = not self.use.gpus and is_login_node()

@@ -45,7 +45,7 @@ LIBRARY = {
 
 @pytest.fixture
 def start(tmp_path):
-    def run(files, *named, frameworks=(), gpus=0, local=()):
+    def run(files, *named, frameworks=(), gpus=0, local=(), has_cuda=True):
         for name, text in ({"main.py": files} if isinstance(files, str) else files).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
@@ -53,7 +53,9 @@ def start(tmp_path):
         # An activated venv would hide the user's site folder, through which the run is observed.
         path = os.environ["PATH"].removeprefix(f"{sys.prefix}/bin:")
         interpreter = Interpreter(Path(sys.prefix), Path(sys.executable), os.environ | {"PATH": path})
-        starter = Starter(Context(load_settings()), interpreter, tmp_path, {}, gpus=gpus, workers=2)
+        starter = Starter(
+            Context(load_settings()), interpreter, tmp_path, {}, gpus=gpus, has_cuda=has_cuda, workers=2
+        )
         starter.frameworks += frameworks
         starter.find(local, named)
         started = starter.start("")
@@ -749,6 +751,32 @@ def test_a_module_of_the_project_hides_an_installed_one_of_its_name(start):
     files = {"yaml/__init__.py": "", "yaml/own.py": "def save(): pass", "README.md": "    python a/fit.py"}
     files["a/fit.py"] = "import sys\nsys.path.insert(0, '.')\nfrom yaml.own import save\nsave()\nopen('data')"
     assert [each.name for each in start(files).failures if each.latent] == []
+
+
+@pytest.mark.parametrize(
+    ("said", "code", "has_cuda", "status"),
+    [
+        ("FAILED: op.cuda.o", "load()", False, "stopped"),
+        ("CUDA_HOME environment variable is not set.", "load()", False, "stopped"),
+        ("FAILED: op.cuda.o", "load()", True, "failed"),
+        ("FAILED: op.o", "load()", False, "failed"),
+        (
+            "FAILED: op.cuda.o",
+            "try: load()\nexcept Exception as e: print(e)\na, b = 1, 2, 3",
+            False,
+            "failed",
+        ),
+    ],
+)
+def test_cuda_code_that_does_not_compile_is_a_stop_only_in_a_cpu_environment(
+    start, said, code, has_cuda, status
+):
+    files = {
+        "site-packages/torch/utils/cpp_extension.py": f"def load(): raise RuntimeError({said!r})",
+        "train.py": f"from torch.utils.cpp_extension import load\n{code}",
+    }
+    started = start(files, "env PYTHONPATH=site-packages python train.py", has_cuda=has_cuda)
+    assert started.project.run.status == status
 
 
 def test_a_script_with_a_relative_name_gets_its_whole_path(tmp_path, monkeypatch):

@@ -73,10 +73,11 @@ class Starter:
         variables: Mapping[str, str],
         *,
         gpus: int,
+        has_cuda: bool = True,
         workers: int = 1,
     ) -> None:
         self.context, self.interpreter, self.root, self.workers = context, interpreter, root, workers
-        self.facts, self.variables = context.catalog.starting, variables
+        self.facts, self.variables, self.has_cuda = context.catalog.starting, variables, has_cuda
         self.reader = FailureReader(interpreter.prefix, root, context.catalog)
         self.sandbox = Sandbox(interpreter.prefix, root, self.facts.sandbox, gpus=gpus)
         self.frameworks = tuple(table.module for table in context.catalog.frameworks.values())
@@ -216,6 +217,8 @@ class Starter:
             failure = self.reader.of_run(test, done)
             if (done.stopped and not failure.frames) or stops.is_sketch(entry, failure, self.facts):
                 failure = None
+            elif not self.has_cuda and stops.could_not_compile_cuda(failure, done, self.facts):
+                need = f"needs a GPU environment: {failure.frames[-1][0] or entry.name} compiles CUDA code"
             elif found := stops.need_of(
                 failure, entry.command or "", done, self.root, self.facts, gpu=bool(self.sandbox.gpus)
             ):

@@ -83,6 +83,13 @@ def need_of(
     return None
 
 
+def could_not_compile_cuda(failure: Failure, done: SandboxRun, facts: StartFacts) -> bool:
+    """That is a fault of a GPU environment. No release would let one for the CPU do it."""
+    files = (file.partition(" ")[0] for file, _ in failure.inner_frames)
+    signs = {sign for file in files for sign in facts.compiles_cuda.get(file, ())}
+    return any(re.search(sign, done.stdout + done.stderr) for sign in signs)
+
+
 def lacked_the_hub(failure: Failure, facts: StartFacts) -> bool:
     """For a command that ran with the model hubs set offline."""
     return any(file.startswith(facts.quiet_offline) for file, _ in failure.inner_frames[-1:])
