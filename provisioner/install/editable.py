@@ -24,7 +24,7 @@ from provisioner.project.code.package_tree import BINARY, BUILD_SCRIPT, NATIVE
 from provisioner.tools.disk import copy_file
 
 _LIBRARY = re.compile(r".+\.so(\.\d+)*")
-_VERSION = re.compile(r"_*version_*\.py")
+_VERSION = re.compile(r"(\w*_)?version_*\.py")
 _BUILD_FOLDER = re.compile(r"_?(sk)?build([-_.].*)?|target|CMakeFiles|__pycache__|\..*|.*\.egg-info")
 
 

@@ -136,17 +136,19 @@ def test_a_library_for_ctypes_a_top_level_module_and_generated_python(provision,
     assert printed(provision, "e") == "(1, 1, 'edited')"
 
 
-@pytest.mark.parametrize("then", ["", "    sys.argv.remove('develop')\n"])
-def test_a_version_that_develop_writes_stays_out_of_the_project(provision, then):
+@pytest.mark.parametrize(
+    ("module", "then"), [("_version", ""), ("ext_version", "    sys.argv.remove('develop')\n")]
+)
+def test_a_version_that_develop_writes_stays_out_of_the_project(provision, module, then):
     setup = "import sys\nfrom setuptools import setup\n"
-    setup += f"if 'develop' in sys.argv:\n    open('ext/_version.py', 'w').write('V = 7')\n{then}"
+    setup += f"if 'develop' in sys.argv:\n    open('ext/{module}.py', 'w').write('V = 7')\n{then}"
     files = {
         "setup.py": f"{setup}setup(name='ext', version='7', packages=['ext'])\n",
-        "ext/__init__.py": "from ._version import V\n",
+        "ext/__init__.py": f"from .{module} import V\n",
     }
     project = provision.project(files)
     assert create(provision, "e", project, "--cpu")["project"]["status"] == "starts"
-    assert not (project / "ext/_version.py").exists()
+    assert not (project / f"ext/{module}.py").exists()
     assert printed(provision, "e") == "7"
 
 
