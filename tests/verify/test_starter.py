@@ -25,6 +25,7 @@ from provisioner.probe import names
 from provisioner.probe.observer import Observer
 from provisioner.project.code.entries import Entry
 from provisioner.project.code.uses import uses_of
+from provisioner.reconcile import progress
 from provisioner.sandbox.sandbox import Watch
 from provisioner.tools import process
 from provisioner.verify.probe_process import Interpreter, probe
@@ -1089,3 +1090,10 @@ def test_a_script_whose_input_is_called_train_does_not_stand_for_the_training(st
         "train.py": "import absent",
     }
     assert start(files | {"pack.py": "open('train_set')"}).project.status == "broken"
+
+
+@pytest.mark.parametrize("command", ["python -c '{}'", "python - <<EOF\n{}\nEOF"])
+def test_the_lines_of_inline_code_tell_which_failure_came_later(start, command):
+    named = command.format("import model\n1 / 0")
+    early, late = (start({"model.py": code}, named).failures[0] for code in ("raise ValueError", ""))
+    assert progress.gets_past(early, [late]) and not progress.gets_past(late, [early])

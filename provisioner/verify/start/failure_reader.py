@@ -39,7 +39,7 @@ _NO_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found")
 _MOST_PACKAGES = 3
 _MOST_TEXT = 200_000
 _LAST_WORDS = 3
-_INLINE_CODE = ("<string>",)
+_INLINE_CODE = ("<string>", "<stdin>")
 
 
 class FailureReader:
