@@ -157,6 +157,11 @@ class Failure(Struct, frozen=True):
         return hashlib.sha256(repr((self.kind.name, self.name, details)).encode()).hexdigest()[:16]
 
     @property
+    def origin(self) -> str:
+        """Also equal for one error on one way through installed packages, whichever line led into them."""
+        return repr((self.name, self.exception, self.inner_frames)) if self.inner_frames else self.symptom
+
+    @property
     def evidence(self) -> str:
         """The message, with the entry point that it is about."""
         return (

@@ -127,7 +127,7 @@ class Driver:
                 attempt = better
             else:
                 log.info("That did not help against: %s", failure.message or failure.kind.name)
-                self._rejected.add((failure.symptom, proposal.key))
+                self._rejected.add(_question(failure, proposal))
 
     def _run(self, attempt: Attempt, scope: Scope) -> tuple[Run, tuple[Failure, Facts, Proposal] | None]:
         """Stops at the first failure for which there is a new proposal."""
@@ -154,7 +154,7 @@ class Driver:
         facts = self.stages.facts(failure)
         for offered in (each for repair in self.repairs for each in repair(attempt, failure, facts)):
             proposal = self._found.get((failure.symptom, offered.key), offered)
-            if any((failure.symptom, each.key) in self._rejected for each in (offered, proposal)) or (
+            if any(_question(failure, each) in self._rejected for each in (offered, proposal)) or (
                 isinstance(proposal, Candidate) and not scope.admits(proposal, attempt)
             ):
                 continue
@@ -259,6 +259,11 @@ class Driver:
         revisions = proposal.revisions if isinstance(proposal, Candidate) else ()
         is_addition = revisions and all(each.amendment.action in _ADDING for each in revisions)
         return Candidate(revisions) if is_addition else None
+
+
+def _question(failure: Failure, proposal: Proposal) -> object:
+    """A search is slow, so one that found nothing is not repeated for each script that meets the fault."""
+    return failure.symptom if isinstance(proposal, Candidate) else failure.origin, proposal.key
 
 
 def _is_blind(failure: Failure, proposal: Proposal) -> bool:

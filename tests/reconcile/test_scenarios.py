@@ -8,6 +8,7 @@ from provisioner.core.errors import ProvisionError
 from provisioner.lock.amendments import Action
 from provisioner.reconcile import repairs
 from provisioner.reconcile.repairs import REPAIRS
+from provisioner.reconcile.searches import Searches
 from provisioner.tools import index
 from tests.reconcile import scripted
 
@@ -266,3 +267,14 @@ def test_a_package_without_a_name_gets_no_build_settings(tmp_path, monkeypatch):
     with pytest.raises(ProvisionError):
         scripted.run(case, tmp_path, monkeypatch, tools)
     assert not any("build_tools={'':" in question for question in tools.questions)
+
+
+@pytest.mark.parametrize(("lines", "searches"), [((4, 4, 4), 1), ((4, 5, 4), 2)])
+def test_scripts_that_meet_one_error_in_a_package_share_a_search(tmp_path, monkeypatch, lines, searches):
+    error = {"kind": "MISSING_MODULE", "name": "gone", "exception": "No gone", "packages": ["a"]}
+    met = [error | {"entry": f"s{n}.py", "inner_frames": [("a.py 1", at)]} for n, at in enumerate(lines)]
+    case = {"files": {"requirements.txt": "a"}, "pip": [{"gives": {"a": "1"}}], "probe": [{"gives": met}]}
+    asked = []
+    monkeypatch.setattr(Searches, "search", lambda _, failure, *rest: asked.append(failure))
+    assert scripted.run(case, tmp_path, monkeypatch)[1].verdict == "failed"
+    assert len(asked) == searches

@@ -71,6 +71,7 @@ REPAIRS: tuple[Repair, ...] = (
     drift.add_cuda_libraries,
     drift.cross_named_release,
     drift.move_release,
+    providers.compile_for_dependency,
     drift.move_date,
     drift.move_other_release,
 )

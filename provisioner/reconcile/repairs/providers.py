@@ -45,21 +45,19 @@ def add_missing_package(attempt: Attempt, failure: Failure, facts: Facts) -> Ite
 
 def compile_small_extensions(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """If only a dependency imports one, a later release of that may do without it, and is found sooner."""
-    small = [
-        name for name in facts.catalog.packages.small_extensions if facts.request and _is_new(name, facts)
-    ]
-    lacking = [
-        (name, each)
-        for each in (*failure.following, failure)
-        for name in small
-        if each.kind is Kind.MISSING_MODULE and not each.in_project
-        if name == versions.canonical(each.name.partition(".")[0])
-    ]
-    is_needed = facts.is_pinned(failure.package, firmly=True) or any(not each.packages for _, each in lacking)
-    if is_needed and lacking and lacking[-1][1] is failure:
+    has_one = not facts.installed.keys().isdisjoint(facts.catalog.packages.small_extensions)
+    is_direct = any(not each.packages for each in _small_extensions(failure, facts).values())
+    if has_one or is_direct or facts.is_pinned(failure.package, firmly=True):
+        yield from compile_for_dependency(attempt, failure, facts)
+
+
+def compile_for_dependency(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """No release of it does without the extension."""
+    lacking = _small_extensions(failure, facts)
+    if failure in lacking.values():
         steps = (
             Revision(Amendment(Action.ADD, name, (name,), f"{each.evidence}. So {name} was compiled."), each)
-            for name, each in dict(lacking).items()
+            for name, each in lacking.items()
         )
         yield Candidate(tuple(steps), forbidding(*ANOTHER_PLAN), compiles=True)
 
@@ -104,6 +102,17 @@ def add_extra(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Cand
     """A package that lacks one of its optional dependencies may raise any error."""
     if failure.kind not in MISSING and facts.request:
         yield from (_candidate(steps, facts) for steps in _from_extras(failure, facts))
+
+
+def _small_extensions(failure: Failure, facts: Facts) -> dict[str, Failure]:
+    """Those that are known to be missing, each with the failure that shows it."""
+    return {
+        name: each
+        for each in (*failure.following, failure)
+        if each.kind is Kind.MISSING_MODULE and not each.in_project and facts.request
+        for name in facts.catalog.packages.small_extensions
+        if name == versions.canonical(each.name.partition(".")[0]) and _is_new(name, facts)
+    }
 
 
 def _candidate(steps: Addition, facts: Facts) -> Candidate:
