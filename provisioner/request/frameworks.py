@@ -141,11 +141,11 @@ class FrameworkFinder:
         return tuple(bounds)
 
     def released(self, requirement: Requirement, specifier: str) -> str:
-        """Replaces the version of a nightly or a vendor's build by the final release that followed it."""
+        """Replaces the version of a nightly, a vendor's or a repacked build by that of its release."""
         pin = versions.exact(specifier)
         if (
             not pin
-            or not versions.parsed(pin).is_prerelease
+            or not (versions.parsed(pin).is_prerelease or versions.parsed(pin).is_postrelease)
             or pin in self.catalog.releases(name_of(requirement, self.catalog))
         ):
             return specifier
