@@ -34,6 +34,7 @@ from provisioner.verify.start.failure_reader import FailureReader
 from provisioner.verify.start.starter import Starter
 from tests.support import restricted
 
+NOT_FOUND = "class NameNotFound(Exception): pass\nraise NameNotFound"
 LIBRARY = {
     "lib/__init__.py": (
         "import yaml\ndef make(): import lib.model\n"
@@ -133,6 +134,8 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
         ("raise RuntimeError('ale-py no longer distributes ROMs')", "stopped", "needs data"),
         ("exit(\"Incompatible value 'None' for field of type 'str'\")", "stopped", "needs arguments"),
         ("gpu = None\ngpu.name", "failed", "AttributeError"),
+        (f'{NOT_FOUND}("Environment `Car` doesn\'t exist.")', "failed", "Car"),
+        (f'{NOT_FOUND}("Environment `ENV_NAME` doesn\'t exist.")', "stopped", "ENV_NAME"),
         ("def cuda_flags():\n    return [][-1]\ncuda_flags()", "stopped", "needs a GPU"),
         ("def cuda_flags():\n    return {}[0]\ncuda_flags()", "failed", "KeyError"),
         ("raise ValueError('No API key configured. Use `wandb login`.')", "stopped", "needs a login"),
@@ -866,6 +869,19 @@ def test_a_slow_import_of_the_projects_own_is_waited_for(run, monkeypatch):
 def test_a_segmentation_fault_is_not_blamed_on_a_file(run):
     code = "import os\nos.write(2, b'ALSA lib: No such file or directory\\n')\nos.kill(os.getpid(), 11)"
     assert run(code).project.run.status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("then", "name"),
+    [
+        ("exit('Run: pip install fast-ops')", "fast_ops"),
+        ("exit('fast_ops is off, and the data is absent')", ""),
+        ("print('Consider pip install fast_ops')\n    importlib.util.find_spec('other')\nexit(1)", ""),
+    ],
+)
+def test_a_program_that_says_what_to_install_and_exits_lacks_that_module(run, then, name):
+    (failure,) = run(f"import importlib.util\ntry: import fast_ops\nexcept ImportError:\n    {then}").failures
+    assert (failure.name, failure.kind is Kind.MISSING_MODULE) == (name, bool(name))
 
 
 def test_an_import_error_in_prose_may_spell_the_module_as_pip_does(run):

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import warnings
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -65,9 +66,12 @@ class FailureReader:
             )
         if not raised and done.crashed and not done.timed_out:  # Only compiled code crashes.
             failure = replace(failure, kind=Kind.RAISED, name="the crash")
-        if not raised and (last := " ".join(done.tail(1).split())[:200]):
-            return replace(failure, message=f"{failure.message}: {last}")
-        return failure
+        if raised or not (last := " ".join(done.tail(1).split())[:200]):
+            return failure
+        # A program may catch the error of an import, say what to install, and exit.
+        if "install" in last and not done.crashed and (module := _named(last, done.notes.unfound[-1:])):
+            failure = replace(failure, kind=Kind.MISSING_MODULE, name=module.name)
+        return replace(failure, message=f"{failure.message}: {last}")
 
     def hides_failure(self, done: SandboxRun) -> bool:
         """Whether a command that took no steps failed in the project's code, though its status is good.
@@ -310,11 +314,13 @@ class FailureReader:
 
 def _named_in_prose(raised: Raised, notes: Notes) -> Missing | None:
     """A package may look for a module, and later say in its own words that it is not installed."""
-    if raised.type not in IMPORT_ERRORS:
-        return None
-    said = re.sub(r"\S+/\S*", "", raised.message)
+    return _named(raised.message, notes.unfound) if raised.type in IMPORT_ERRORS else None
+
+
+def _named(message: str, modules: Sequence[str]) -> Missing | None:
+    said = re.sub(r"\S+/\S*", "", message)
     words = re.findall(r"\w+", f"{said.replace('-', '_')} {said}")  # It may give the name on PyPI.
-    unfound = {name.lower(): name for name in notes.unfound if name not in sys.stdlib_module_names}
+    unfound = {name.lower(): name for name in modules if name not in sys.stdlib_module_names}
     return next((Missing("module", unfound[word]) for word in map(str.lower, words) if word in unfound), None)
 
 
