@@ -134,6 +134,7 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
         ("raise RuntimeError('ale-py no longer distributes ROMs')", "stopped", "needs data"),
         ("exit(\"Incompatible value 'None' for field of type 'str'\")", "stopped", "needs arguments"),
         ("gpu = None\ngpu.name", "failed", "AttributeError"),
+        ("raise Exception('Not exist: /home/author/features')", "stopped", "needs data"),
         (f'{NOT_FOUND}("Environment `Car` doesn\'t exist.")', "failed", "Car"),
         (f'{NOT_FOUND}("Environment `ENV_NAME` doesn\'t exist.")', "stopped", "ENV_NAME"),
         ("def cuda_flags():\n    return [][-1]\ncuda_flags()", "stopped", "needs a GPU"),
@@ -191,7 +192,7 @@ def test_an_argument_in_capitals_is_a_placeholder_if_the_error_quotes_it(start, 
 
 
 def test_a_library_that_ctypes_did_not_find_is_missing(run):
-    code = "import ctypes.util as u\nif not u.find_library('absent'): raise OSError('absent not found')"
+    code = "import ctypes.util as u\nif not u.find_library('absent'): raise OSError('Absent not found')"
     (failure,) = run(code).failures
     assert (failure.kind, failure.name) == (Kind.MISSING_LIBRARY, "libabsent.so")
 

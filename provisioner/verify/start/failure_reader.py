@@ -183,7 +183,7 @@ class FailureReader:
                 in_environment=missing.kind == "library"
                 and os.path.isfile(f"{self.prefix}/lib/{missing.name}"),
             )
-        if notes.libraries and not missing and any(name in raised.message for name in notes.libraries):
+        if not missing and any(name.lower() in raised.message.lower() for name in notes.libraries):
             return Failure(Kind.MISSING_LIBRARY, name=f"lib{notes.libraries[0]}.so", packages=users[:1])
         if missing:
             name = ".".join(filter(None, (missing.module, missing.name)))
