@@ -187,10 +187,14 @@ class Driver:
         # A change to a built environment could break any of its checks.
         until = Stage.VERIFY if failure.stage >= Stage.START else failure.stage
         with self.budget.spending() if failure.test else contextlib.nullcontext():
-            if proposal.compiles and self._is_cut_short(attempt, scope.trying(proposal, Stage.BUILD)):
-                self.untried.add(failure.symptom)
-                return None
-            tried = self._settle(attempt, scope.trying(proposal, until))
+            tried = Run(attempt)
+            if proposal.compiles:  # Like a blind search, that leaves some time for what is quicker to mend.
+                with self.budget.limited(is_blind=True), process.deadline(self.budget.left):
+                    tried = self._settle(attempt, scope.trying(proposal, Stage.BUILD))
+                    if tried.error and self.budget.is_spent:
+                        self.untried.add(failure.symptom)
+                        return None
+            tried = tried if tried.error else self._settle(attempt, scope.trying(proposal, until))
             if self._is_further(run, tried, failure, facts):
                 return tried.attempt
         others = (each for each in tried.failures if each.test == failure.test)
@@ -198,11 +202,6 @@ class Driver:
         if said:
             self._obstacles.setdefault(failure.name, (proposal, said.partition("\n")[0].rstrip(":.")))
         return None
-
-    def _is_cut_short(self, attempt: Attempt, scope: Scope) -> bool:
-        """Builds it. Like a blind search, that leaves some time for what is quicker to mend."""
-        with self.budget.limited(is_blind=True), process.deadline(self.budget.left):
-            return bool(self._settle(attempt, scope).error) and self.budget.is_spent
 
     def _is_further(self, run: Run, tried: Run, failure: Failure, facts: Facts) -> bool:
         if tried.error:
@@ -262,8 +261,9 @@ class Driver:
 
 
 def _question(failure: Failure, proposal: Proposal) -> object:
-    """A search is slow, so one that found nothing is not repeated for each script that meets the fault."""
-    return failure.symptom if isinstance(proposal, Candidate) else failure.origin, proposal.key
+    """What is slow and did not help is not repeated for each script that meets the fault."""
+    is_slow = not isinstance(proposal, Candidate) or proposal.compiles
+    return failure.origin if is_slow else failure.symptom, proposal.key
 
 
 def _is_blind(failure: Failure, proposal: Proposal) -> bool:

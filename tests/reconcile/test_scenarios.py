@@ -278,3 +278,20 @@ def test_scripts_that_meet_one_error_in_a_package_share_a_search(tmp_path, monke
     monkeypatch.setattr(Searches, "search", lambda _, failure, *rest: asked.append(failure))
     assert scripted.run(case, tmp_path, monkeypatch)[1].verdict == "failed"
     assert len(asked) == searches
+
+
+def test_an_extension_that_does_not_compile_is_tried_once_for_all_scripts(tmp_path, monkeypatch):
+    error = {"kind": "MISSING_MODULE", "name": "torch_scatter", "exception": "No", "packages": ["a"]}
+    met = [error | {"entry": entry, "inner_frames": [("a.py 1", 4)]} for entry in ("fit.py", "score.py")]
+    fails = {"kind": "BUILD", "packages": ["torch-scatter"], "versions": {"torch-scatter": "2"}}
+    case = {
+        "files": {"requirements.txt": "a==1"},
+        "pip": [{"when": ["torch-scatter"], "gives": {"torch-scatter": "2 sdist"}}],
+        "install": [{"when": ["torch-scatter"], "fails": fails}],
+        "probe": [{"gives": met}],
+    }
+    tools, builds = scripted.Tools(case), []
+    install = tools.install
+    tools.install = lambda *words, **options: builds.append(words) or install(*words, **options)
+    assert scripted.run(case, tmp_path, monkeypatch, tools)[1].verdict == "failed"
+    assert sum("torch-scatter" in repr(words) for words in builds) == 1
