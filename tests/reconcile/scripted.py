@@ -85,7 +85,7 @@ class Tools:
 
     def __init__(self, case):
         self.case, self.questions, self.private = case, [], PrivatePackages()
-        self.builds = []
+        self.builds, self.installs = [], []
 
     def solve(self, specs, channels, platform):
         self.questions.append(repr(specs))
@@ -123,7 +123,8 @@ class Tools:
         return self.case.get("users", {})
 
     def install(self, lines, where, *options, env=None):
-        answer(self.case.get("install", ()), (lines, where, options))
+        self.installs.append(question := (lines, where, options))
+        answer(self.case.get("install", ()), question)
 
 
 def run(case, folder, monkeypatch, tools=None):

@@ -105,12 +105,10 @@ def test_a_failed_build_inside_the_environment_is_not_repeated_for_another_date(
     imports = CASES["build_in_place"]["install"][0]
     compiles = {"fails": {"kind": "BUILD", "packages": ["a"], "versions": {"a": "1"}}}
     case = CASES["build_in_place"] | {"sdists": ["a"], "install": [imports, compiles]}
-    tools, builds = scripted.Tools(case), []
-    install = tools.install
-    tools.install = lambda *words, **options: builds.append(words) or install(*words, **options)
+    tools = scripted.Tools(case)
     with pytest.raises(ProvisionError):
         scripted.run(case, tmp_path, monkeypatch, tools)
-    assert len(builds) == 2
+    assert len(tools.installs) == 2
 
 
 def test_an_extra_whose_name_only_resembles_the_module_is_added(tmp_path, monkeypatch):
@@ -290,8 +288,6 @@ def test_an_extension_that_does_not_compile_is_tried_once_for_all_scripts(tmp_pa
         "install": [{"when": ["torch-scatter"], "fails": fails}],
         "probe": [{"gives": met}],
     }
-    tools, builds = scripted.Tools(case), []
-    install = tools.install
-    tools.install = lambda *words, **options: builds.append(words) or install(*words, **options)
+    tools = scripted.Tools(case)
     assert scripted.run(case, tmp_path, monkeypatch, tools)[1].verdict == "failed"
-    assert sum("torch-scatter" in repr(words) for words in builds) == 1
+    assert sum("torch-scatter" in repr(words) for words in tools.installs) == 1
