@@ -1,6 +1,7 @@
 """The types of the catalog's tables. The comments in data/ explain the facts themselves."""
 
 import datetime
+import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -387,6 +388,7 @@ class StartFacts(Table, frozen=True):
     variables: dict[str, str]
     variables_for: dict[str, dict[str, str]]
     needs: dict[str, tuple[str, ...]]
+    complaints: dict[str, tuple[str, ...]]
     drift: tuple[str, ...]
     asides: tuple[str, ...]
     no_driver: tuple[str, ...]
@@ -401,6 +403,9 @@ class StartFacts(Table, frozen=True):
     started_by_calls: dict[str, dict[str, str]]
     libraries: dict[str, str]
     programs: dict[str, str]
+
+    def shows_drift(self, message: str) -> bool:
+        return any(re.search(sign, message) for sign in self.drift)
 
 
 class Address(Table, frozen=True):

@@ -1,7 +1,7 @@
 """Reads a Python traceback: what was raised, where, between which packages, and what is missing."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -88,8 +88,11 @@ class _Printed(Struct):
     lines: list[str] = []
 
 
-def read_traceback(text: str) -> Raised | None:
-    """The exception that ended the program. In a chain, later exceptions that only wrap it are skipped."""
+def read_traceback(text: str, is_telling: Callable[[str], bool] = lambda _: False) -> Raised | None:
+    """The exception that ended the program. In a chain, later exceptions that only wrap it are skipped.
+
+    One whose message `is_telling` stays, if that of its cause is not.
+    """
     printed = [one for one in _exceptions(plain_lines(text)) if one.type]
     while printed[1:] and printed[-1].type.endswith(_FROM_PARENT + _FROM_PIPE) and not printed[-1].link:
         printed.pop()
@@ -105,7 +108,7 @@ def read_traceback(text: str) -> Raised | None:
             # If a handler only raises a general error, report the earlier one. If it fails for a reason of
             # its own, report that.
             wraps = not raised.missing and raised.type in _GENERAL
-        if not wraps:
+        if not wraps or (is_telling(raised.message) and not (earlier.missing or is_telling(earlier.message))):
             break
         last, raised = printed.pop(), earlier
     return raised

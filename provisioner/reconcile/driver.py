@@ -261,9 +261,13 @@ class Driver:
 
 
 def _question(failure: Failure, proposal: Proposal) -> object:
-    """What is slow and did not help is not repeated for each script that meets the fault."""
-    is_slow = not isinstance(proposal, Candidate) or proposal.compiles
-    return failure.origin if is_slow else failure.symptom, proposal.key
+    """What is slow and did not help is not repeated for each script that meets the fault.
+
+    Code under a condition gets only a short search, which must not stand in for a full one.
+    """
+    if isinstance(proposal, Candidate):
+        return failure.origin if proposal.compiles else failure.symptom, proposal.key
+    return failure.origin, proposal.key, failure.conditional
 
 
 def _is_blind(failure: Failure, proposal: Proposal) -> bool:

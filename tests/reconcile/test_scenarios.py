@@ -291,3 +291,15 @@ def test_an_extension_that_does_not_compile_is_tried_once_for_all_scripts(tmp_pa
     tools = scripted.Tools(case)
     assert scripted.run(case, tmp_path, monkeypatch, tools)[1].verdict == "failed"
     assert sum("torch-scatter" in repr(words) for words in tools.installs) == 1
+
+
+def test_a_short_search_does_not_stand_in_for_a_full_one(tmp_path, monkeypatch):
+    error = {"kind": "MISSING_MODULE", "name": "gone", "exception": "No gone", "packages": ["a"]}
+    met = [
+        error | {"entry": f"s{n}.py", "inner_frames": [("a.py 1", 4)], "conditional": not n} for n in (0, 1)
+    ]
+    case = {"files": {"requirements.txt": "a"}, "pip": [{"gives": {"a": "1"}}], "probe": [{"gives": met}]}
+    asked = []
+    monkeypatch.setattr(Searches, "search", lambda _, failure, *rest: asked.append(failure.conditional))
+    scripted.run(case, tmp_path, monkeypatch)
+    assert asked == [True, False]

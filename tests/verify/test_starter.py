@@ -35,6 +35,8 @@ from provisioner.verify.start.starter import Starter
 from tests.support import restricted
 
 NOT_FOUND = "class NameNotFound(Exception): pass\nraise NameNotFound"
+IN_A_PACKAGE = "import packaging.version\npackaging.version.Version"
+IMREAD = "[ WARN:0] imread_('a.png'): can't open/read file: check file path/integrity"
 LIBRARY = {
     "lib/__init__.py": (
         "import yaml\ndef make(): import lib.model\n"
@@ -136,6 +138,25 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
         ("gpu = None\ngpu.name", "failed", "AttributeError"),
         ("raise Exception('Not exist: /home/author/features')", "stopped", "needs data"),
         (f'{NOT_FOUND}("Environment `Car` doesn\'t exist.")', "failed", "Car"),
+        (f"{IN_A_PACKAGE}('Variable w does not exist.')", "failed", "Variable w"),
+        (f"{IN_A_PACKAGE}('SavedModel file does not exist at: m')", "stopped", "needs data"),
+        (f"{IN_A_PACKAGE}('m.pt does not exist')", "stopped", "needs data"),
+        (
+            "import glob\nglob.glob('a/*')\nraise RuntimeError('operator a::b does not exist')",
+            "failed",
+            "a::b",
+        ),
+        (
+            "try: open('dark')\nexcept OSError as e: raise OSError('is not a valid package style') from e",
+            "failed",
+            "package style",
+        ),
+        ("try: open('dark')\nexcept OSError as e: raise OSError('No style') from e", "stopped", "needs data"),
+        (
+            f"import sys\nprint({IMREAD!r}, file=sys.stderr)\nNone.shape",
+            "stopped",
+            "needs data: imread_('a.png')",
+        ),
         (f'{NOT_FOUND}("Environment `ENV_NAME` doesn\'t exist.")', "stopped", "ENV_NAME"),
         ("def cuda_flags():\n    return [][-1]\ncuda_flags()", "stopped", "needs a GPU"),
         ("def cuda_flags():\n    return {}[0]\ncuda_flags()", "failed", "KeyError"),

@@ -55,7 +55,8 @@ class FailureReader:
     def of_run(self, test: Test, done: SandboxRun) -> Failure:
         """A program may catch its exception, and print the traceback itself on either stream."""
         texts = (conceal(text[-_MOST_TEXT:]) for text in (done.notes.trace, done.stderr, done.stdout))
-        raised = next(filter(None, map(read_traceback, texts)), None)
+        each = (read_traceback(text, self.catalog.starting.shows_drift) for text in texts)
+        raised = next(filter(None, each), None)
         first = read_traceback(conceal(done.notes.first_trace[-_MOST_TEXT:]))
         if first and first.missing and any(self.is_own(frame.file) for frame in first.frames):
             raised = first  # A worker lacked something, and its parent then gave up in its own words.
@@ -230,7 +231,7 @@ class FailureReader:
         if not suspects and (not users or is_own):
             return Failure(Kind.OTHER if kind in _NOT_DRIFT else Kind.OWN_CODE, name=kind)
         packages = _first_few(*about, *suspects, *users)
-        if kind in _NOT_DRIFT:
+        if kind in _NOT_DRIFT and not self.catalog.starting.shows_drift(raised.message):
             return Failure(Kind.OTHER, name=kind, packages=packages)
         return Failure(
             Kind.RAISED, name=kind, packages=packages, versions=self._named_releases(raised.message)

@@ -14,8 +14,8 @@ from provisioner.sandbox.sandbox import SandboxRun
 from provisioner.verify.start.failure_reader import IMPORT_ERRORS
 
 _ABSENT = (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.MISSING_PROGRAM)
-_OF_A_PROGRAM = re.compile(r"(?m)^(?:wget|curl|fatal|stty): .*")
-"""Code that starts wget, curl, git or stty seldom looks at how it ended."""
+_DOES_NOT_EXIST = re.compile(r"(?i)n[o']t exist")
+_OF_A_FILE = re.compile(r"(?i)/\w|\.\w{1,4}\b|file|path|dir|folder|data|checkpoint|weights")
 _OF_THE_ENVIRONMENT = re.compile(r"site-packages|\w\.so\b")
 _OF_AN_EMPTY_COUNT = ("IndexError", "ZeroDivisionError")
 """What code gets that takes the first of no GPUs, or divides its batch among them."""
@@ -58,6 +58,8 @@ def need_of(
             and any(sign in said for sign in signs)
         ):
             return f"{need}: {where}"
+    if not is_no_data and failure.kind is not Kind.MISSING_LIBRARY and _lacks_a_file(failure, said):
+        return f"data: {where}"
     if failure.kind is Kind.MISSING_LIBRARY or failure.crashed:
         return None
     if not gpu and _speaks_of_gpus(failure, done, root):
@@ -75,9 +77,10 @@ def need_of(
         return None
     if _speaks_of_a_folder(failure, root):
         return f"data: {where}"
-    for line, need in itertools.product(_OF_A_PROGRAM.findall(done.stderr), ("the network", "a terminal")):
-        if any(sign in line for sign in facts.needs[need]):
-            return f"{need}: {conceal(line)[:200]}, and then came {where}"
+    for pattern, needs in facts.complaints.items():
+        for line, need in itertools.product(re.findall(pattern, done.stderr), needs):
+            if any(sign in line for sign in facts.needs[need]):
+                return f"{need}: {conceal(line)[:200]}, and then came {where}"
     if done.notes.missed:
         return f"data: {_shown(done.notes.missed[0], root)} gave nothing, and then came {where}"
     return None
@@ -144,7 +147,13 @@ def was_importing(failure: Failure, root: Path) -> bool:
 
 def _is_fault(failure: Failure, facts: StartFacts) -> bool:
     """Whether no lack of input could cause it."""
-    return failure.kind in _ABSENT or any(re.search(sign, failure.message) for sign in facts.drift)
+    return failure.kind in _ABSENT or facts.shows_drift(failure.message)
+
+
+def _lacks_a_file(failure: Failure, said: str) -> bool:
+    """A package also says of an operator or a registered name that it does not exist."""
+    words = re.sub(r" \(\S+:\d+\)$", "", failure.message)
+    return bool(_DOES_NOT_EXIST.search(said) and (not failure.inner_frames or _OF_A_FILE.search(words)))
 
 
 def _speaks_of_gpus(failure: Failure, done: SandboxRun, root: Path) -> bool:
