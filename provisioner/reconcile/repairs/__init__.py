@@ -11,6 +11,7 @@ OF_BUILDS: tuple[Repair, ...] = (
     builds.build_with_stack,
     builds.add_build_tools,
     builds.build_as_of_release,
+    builds.build_with_dependencies,
 )
 """These change no locked package, so they also serve a lock that must be built as it is."""
 

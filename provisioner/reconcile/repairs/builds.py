@@ -7,10 +7,12 @@ from provisioner.lock.amendments import Action, Amendment
 from provisioner.reconcile.candidates import (
     Candidate,
     correction,
+    on_trial,
 )
 from provisioner.request.model import SETTLING
 from provisioner.resolve.attempt import Attempt
 from provisioner.resolve.facts import Facts
+from provisioner.resolve.providers import resembles
 from provisioner.stack.solver.search import ESTABLISHED
 
 
@@ -96,6 +98,14 @@ def add_build_tools(attempt: Attempt, failure: Failure, facts: Facts) -> Iterato
         yield correction(
             failure, Amendment(Action.BUILD_TOOLS, failure.package, tools, "Its build does not declare them.")
         )
+
+
+def build_with_dependencies(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """A setup.py may import its own package to read the version, and so all that the package imports."""
+    is_build = failure.kind is Kind.BUILD and failure.stage is Stage.BUILD
+    if is_build and any(resembles(name, each) for name in facts.installed for each in failure.modules):
+        reason = "Its build imports what the environment has."
+        yield on_trial(failure, Amendment(Action.BUILD_IN_PLACE, failure.package, reason=reason))
 
 
 def build_as_of_release(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
