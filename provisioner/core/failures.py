@@ -1,10 +1,12 @@
 """What went wrong, as data. Only `tools/` and `verify/` make these from other programs' words."""
 
 import hashlib
+from collections.abc import Iterable
 from enum import Enum, IntEnum, auto
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Stage(IntEnum):
@@ -173,3 +175,11 @@ class Failure(Struct, frozen=True):
     @property
     def package(self) -> str:
         return self.packages[0] if self.packages else ""
+
+    def with_other_modules(self, every: Iterable["Failure"]) -> "Failure":
+        """For a missing module, notes the others among these failures."""
+        if self.kind is not Kind.MISSING_MODULE:
+            return self
+        known = (each for one in (self, *every) for each in (one, *one.following) if each.kind is self.kind)
+        others = {each.name: each for each in known if each.name != self.name}
+        return replace(self, following=tuple(others.values()))

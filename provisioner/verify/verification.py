@@ -109,7 +109,7 @@ class Proof:
             failed = (check.name for check in self.checks if check.status == "fail")
             others = [Failure(Kind.OTHER, test=Test("environment", name), name=name) for name in failed]
             found = [*self._failures, *others]
-            return [replace(_with_other_modules(each, found), stage=Stage.VERIFY) for each in found]
+            return [replace(each.with_other_modules(found), stage=Stage.VERIFY) for each in found]
         if test == _CHECK:
             return self._check[1] if alone or self._is_sound else []
         if test.kind in ("import", "name"):
@@ -438,14 +438,6 @@ class Proof:
             )
         check = judged("check", [error(Cause.CHECK_FAILED, message, remedy)], "")
         return check, [replace(failure, message=f"The check fails: {failure.message}")]
-
-
-def _with_other_modules(failure: Failure, every: Sequence[Failure]) -> Failure:
-    if failure.kind is not Kind.MISSING_MODULE:
-        return failure
-    known = (each for one in (failure, *every) for each in (one, *one.following) if each.kind is failure.kind)
-    others = {each.name: each for each in known if each.name != failure.name}
-    return replace(failure, following=tuple(others.values()))
 
 
 def _clash(order: Sequence[str]) -> Check:

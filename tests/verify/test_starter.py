@@ -1135,3 +1135,12 @@ def test_the_lines_of_inline_code_tell_which_failure_came_later(start, command):
     named = command.format("import model\n1 / 0")
     early, late = (start({"model.py": code}, named).failures[0] for code in ("raise ValueError", ""))
     assert progress.gets_past(early, [late]) and not progress.gets_past(late, [early])
+
+
+def test_modules_that_unreached_code_lacks_are_reported_together(run):
+    code = "def fit():\n    import absent_a\n    import absent_b\nopen('data')\nfit()"
+    missing = [each for each in run(code).failures if each.latent]
+    assert [(each.name, [other.name for other in each.following]) for each in missing] == [
+        ("absent_a", ["absent_b"]),
+        ("absent_b", ["absent_a"]),
+    ]

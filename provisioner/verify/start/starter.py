@@ -130,7 +130,7 @@ class Starter:
     def failures(self, test: Test, *, alone: bool = False) -> list[Failure]:
         """Unless it is wanted `alone`, the entry points after this one are started beside it."""
         if test == READING:
-            return self._read
+            return [each.with_other_modules(() if alone else self._read) for each in self._read]
         if test not in self._tried:
             waiting = [
                 each for each in self.entries if each.kind == "entry" and each not in (test, *self._tried)
@@ -150,10 +150,7 @@ class Starter:
                     raise
         failure = self._tried[test].failure
         if failure and failure.kind is Kind.MISSING_MODULE and not alone:
-            others = (
-                each for each in self._absent if each.name.partition(".")[0] != failure.name.partition(".")[0]
-            )
-            failure = replace(failure, following=tuple(others))
+            failure = failure.with_other_modules(self._absent)
         return [failure] if failure else []
 
     def run(self) -> RunResult:
