@@ -816,9 +816,19 @@ def test_a_script_with_a_relative_name_gets_its_whole_path(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("said", "status"), [("sets/train has no image", "stopped"), ("/usr/lib is too old", "failed")]
+    ("said", "status"),
+    [
+        ("sets/train has no image", "stopped"),
+        ("Invalid path ../sets/all.npz for the dataset", "stopped"),
+        ("sets/train/README.md is for another release", "failed"),
+        ("/usr/lib is too old", "failed"),
+        ("Too old. See https://example.org/install.html", "failed"),
+        ("Too old. See example.org/install/", "failed"),
+        ("Build ops/fast.so.1 first", "failed"),
+        ("Needs torch 1.8/1.9", "failed"),
+    ],
 )
-def test_refusing_a_folder_that_holds_only_a_readme_is_a_stop(run, said, status):
+def test_refusing_an_absent_file_or_a_folder_with_only_a_readme_is_a_stop(run, said, status):
     assert run(f"assert [], {said!r}", {"sets/train/README.md": ""}).project.run.status == status
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from provisioner.catalog.builds import Build, Pairing
 from provisioner.catalog.catalog import Catalog
@@ -148,6 +149,13 @@ def priced(
         return []
     native = host_rules.oldest_native_cuda(hosts, catalog)
     preferences = [bound for bound in bounds if not bound.firm]
+    # If a release cannot be had, another patch of it is the nearest.
+    preferences += [
+        replace(each, specifier=f"=={versions.first(pin, 2)}.*")
+        for each in preferences
+        if (pin := versions.exact(each.specifier))
+        and all(broken_preferences(option, [each], catalog) for option in found)
+    ]
     broken = {option: len(broken_preferences(option, preferences, catalog)) for option in found}
 
     # A late patch to an old line is dated no later than the next higher release.

@@ -16,6 +16,7 @@ from provisioner.verify.start.failure_reader import IMPORT_ERRORS
 _ABSENT = (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.MISSING_PROGRAM)
 _DOES_NOT_EXIST = re.compile(r"(?i)n[o']t exist")
 _OF_A_FILE = re.compile(r"(?i)/\w|\.\w{1,4}\b|file|path|dir|folder|data|checkpoint|weights")
+_PATH_OF_DATA = re.compile(r"""(?<![^\s'"=])[\w.-]*/[\w./-]*\.(?!py\b|so\b)[a-z]\w{0,6}(?![\w/-]|\.\w)""")
 _OF_THE_ENVIRONMENT = re.compile(r"site-packages|\w\.so\b")
 _OF_AN_EMPTY_COUNT = ("IndexError", "ZeroDivisionError")
 """What code gets that takes the first of no GPUs, or divides its batch among them."""
@@ -75,7 +76,7 @@ def need_of(
         return f"a variable: {where}"
     if failure.exception.startswith(IMPORT_ERRORS):
         return None
-    if _speaks_of_a_folder(failure, root):
+    if _speaks_of_a_folder(failure, root) or (is_refusal and _names_an_absent_file(failure, root)):
         return f"data: {where}"
     for pattern, needs in facts.complaints.items():
         for line, need in itertools.product(re.findall(pattern, done.stderr), needs):
@@ -174,6 +175,13 @@ def _speaks_of_a_folder(failure: Failure, root: Path) -> bool:
     if re.search(r"\bexists?\b", said) and not all(map(os.path.exists, inside)):
         return True
     return _raising_line(failure, root).startswith(_REFUSALS) and any(map(os.path.isdir, inside))
+
+
+def _names_an_absent_file(failure: Failure, root: Path) -> bool:
+    """A look with `os.path.exists` leaves no trace. The script may have been started from its own folder."""
+    folders = (root, (root / failure.frames[0][0]).parent)
+    paths = _PATH_OF_DATA.findall(failure.message.rpartition(" (")[0])
+    return any(not any(os.path.exists(folder / path) for folder in folders) for path in paths)
 
 
 def _own_line(failure: Failure, root: Path) -> str:
