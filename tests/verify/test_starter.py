@@ -212,6 +212,34 @@ def test_an_argument_in_capitals_is_a_placeholder_if_the_error_quotes_it(start, 
     assert start(files).project.run.status == status
 
 
+@pytest.mark.parametrize(
+    ("written", "command"),
+    [
+        ("--name [cora|pubmed] --fast", "python train.py --name cora --fast"),
+        ("{fit | score} {a-1|b}", "python train.py fit a-1"),
+        ("[--fast | --slow]", ""),
+        ("--config [a|b].json", ""),
+    ],
+)
+def test_the_first_of_the_documented_choices_is_run(start, written, command):
+    files = {"README.md": f"    python train.py {written}\n", "train.py": ""}
+    assert start(files).project.run.command == command
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("import os\nos.add_dll_directory('C:/x')", "only on Windows"),
+        ("import msvcrt", "only on Windows"),
+        ("import locale\nlocale.setlocale(locale.LC_ALL, 'xx_YY')", "locale -a"),
+    ],
+)
+def test_what_no_release_can_mend_is_named_and_not_searched(run, code, said):
+    (failure,) = run(code).failures
+    assert (failure.kind, failure.first_python) == (Kind.OTHER, "")
+    assert said in failure.message
+
+
 def test_a_library_that_ctypes_did_not_find_is_missing(run):
     code = "import ctypes.util as u\nif not u.find_library('absent'): raise OSError('Absent not found')"
     (failure,) = run(code).failures

@@ -27,6 +27,8 @@ _PROMPT = re.compile(
 _NOT_SYNTAX = re.compile(
     r"[^\t\n -~]|(?<!<)<(?:[A-Za-z][^<>\n]{0,200}>(?<! >)|(?![<(]))|>=|(?<=[a-z\]])>(?=\d)"
 )
+_CHOICES = re.compile(r"(?<= )[\[{](\w[\w.-]*)(?: ?\| ?\w[\w.-]*)+[\]}](?!\S)")
+"""Such as `[cora|pubmed]`, of which the first is taken."""
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-=]([^{}\n]{0,200}))?\}")
 _WRAPPERS = {"sudo", "env", "time", "nohup", "exec", "export", "RUN"}
 _COMMAND_NODES = {"command", "declaration_command", "variable_assignment"}
@@ -58,6 +60,7 @@ def parse_commands(
     # Removed text becomes spaces, so that an offset still tells the line.
     joined = _CONTINUATION.sub(lambda match: match[1] or " " * len(match[0]), code)
     joined = _PROMPT.sub(lambda match: " " * len(match[0]), joined)
+    joined = _CHOICES.sub(lambda match: match[1].ljust(len(match[0])), joined)
     whole = None if by_line or len(code) > _BLOCK_LIMIT else _parse(joined)
     if whole and not whole.has_error:
         trees = [(0, whole)]
