@@ -1,6 +1,7 @@
 """Which frameworks a project wants, and the bounds on their releases."""
 
 import datetime
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -133,7 +134,7 @@ class FrameworkFinder:
             firm = requirement.firm or (dumped and name in (table.core, table.reported))
             if isinstance(requirement, CondaRequirement) and name in table.companions:
                 specifier = self.reissued(framework, requirement, specifier)
-            specifier = self.released(requirement, specifier)
+            specifier = self.released(requirement, specifier if firm else self.dotted(requirement, specifier))
             bound = Bound(name, specifier, firm, requirement.origin, marker)
             earlier = [b.specifier for b in bounds if b.name == name and b.marker in ("", marker)]
             if firm or versions.overlap(specifier, *earlier):
@@ -152,6 +153,18 @@ class FrameworkFinder:
         final = versions.parsed(pin).base_version
         self.notes.append(warning(Cause.CHANGED, f"{cited(requirement)} is not a release; {final} is taken."))
         return f"=={final}"
+
+    def dotted(self, requirement: Requirement, specifier: str) -> str:
+        """Docs may leave out a dot, as in "PyTorch 1.81". A version beyond the catalog's may be real."""
+        known = self.catalog.releases(name_of(requirement, self.catalog))
+        found = re.fullmatch(r"==(\d+\.\d)(\d)(\.\*)?", specifier)
+        if not found or any(versions.admits(specifier, each) for each in known):
+            return specifier
+        meant, is_past = f"{found[1]}.{found[2]}", any(versions.older(found[1] + found[2], v) for v in known)
+        if meant not in known or not is_past:
+            return specifier
+        self.notes.append(info(Cause.CHANGED, f"{cited(requirement)} is not a release; {meant} is taken."))
+        return f"=={meant}"
 
     def reissued(self, framework: str, requirement: CondaRequirement, specifier: str) -> str:
         """Replaces a conda pin on a release that PyPI yanked by the release that PyPI issued in its place."""

@@ -319,6 +319,12 @@ def test_each_kind_of_failure(start, code, kind, name, packages):
     assert ".py:" in failure.message
 
 
+@pytest.mark.parametrize(("owner", "found"), [("weight", ["yaml.gone"]), ("yaml", [])])
+def test_only_a_store_into_an_imported_module_puts_a_name_back(run, owner, found):
+    code = f"import yaml\nweight = open('data')\n{owner}.gone = 1\nyaml.gone()"
+    assert [each.name for each in run(code).failures if each.latent] == found
+
+
 def test_guarded_shadowed_and_patched_names_do_not_count(start):
     code = """
 from __future__ import annotations

@@ -175,7 +175,7 @@ class _Walk:
 
     def _visit(self, node: ast.AST, scope: _Scope, certain: bool) -> None:
         if isinstance(node, ast.Try) and any(map(_hides_drift, node.handlers)):
-            self._note_patches(node)
+            self._note_patches(node, scope)
             return
         if isinstance(node, ast.ExceptHandler):
             return
@@ -183,7 +183,7 @@ class _Walk:
             test = getattr(node, "test", node)
             words = list(map(_last_name, ast.walk(test)))
             if any(map(_GUARDS.search, words)) or ("__name__" in words and not self._is_main(scope.file)):
-                self._note_patches(node)
+                self._note_patches(node, scope)
                 return
             certain = certain and "__name__" in words
         if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
@@ -199,7 +199,7 @@ class _Walk:
         elif isinstance(node, ast.Call) and (called := _dotted(node.func, scope.bindings)):
             self._call(node, called, scope, certain)
         elif isinstance(node, ast.Name | ast.Attribute) and not isinstance(node.ctx, ast.Load):
-            self._note_patches(node)
+            self._note_patches(node, scope)
         elif isinstance(node, ast.Name | ast.Attribute):
             self._mention(node.id if isinstance(node, ast.Name) else node.attr, certain)
             if isinstance(node, ast.Attribute) and (dotted := _dotted(node, scope.bindings)):
@@ -232,13 +232,14 @@ class _Walk:
             for file in sorted((base / package.replace(".", "/")).glob(f"{stem}*.py")):
                 self._enter_module(f"{package}.{file.stem}", [base], certain)
 
-    def _note_patches(self, node: ast.AST) -> None:
+    def _note_patches(self, node: ast.AST, scope: _Scope) -> None:
+        """Only a store into something imported counts. `weight.data = x` says nothing of torch.utils.data."""
         stores = (
             each
             for each in ast.walk(node)
             if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Store)
         )
-        self.patched |= {each.attr for each in stores if getattr(each.value, "id", "") != "self"}
+        self.patched |= {each.attr for each in stores if _dotted(each, scope.bindings)}
 
     def _is_main(self, file: Path) -> bool:
         last = self.entry.target.rpartition(".")[2]
