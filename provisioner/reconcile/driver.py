@@ -232,7 +232,9 @@ class Driver:
                 with self.budget.spending():
                     with process.deadline(self.budget.left):
                         locked = self._settle(change.applied_to(tried), replace(inner, until=Stage.LOCK))
-                        if locked.error or _compiles_for_long(self.stages.stack, facts):
+                        if locked.error or _is_known_bad(candidate, locked):
+                            break
+                        if _compiles_for_long(self.stages.stack, facts):
                             break
                         built = self._settle(locked.attempt, inner)
                     if built.error:
@@ -278,6 +280,12 @@ def _is_blind(failure: Failure, proposal: Proposal) -> bool:
         and failure.stage is Stage.START
         and (failure.latent or failure.kind is not Kind.MISSING_NAME)
     )
+
+
+def _is_known_bad(candidate: Candidate, locked: Run) -> bool:
+    """The catalog may know that the release on trial fails in code which the test does not reach."""
+    moved = {revision.amendment.package for revision in candidate.revisions}
+    return any(each.kind is Kind.KNOWN_BAD_RELEASE and each.package in moved for each in locked.failures)
 
 
 def _compiles_for_long(stack: LockedStack, facts: Facts) -> bool:

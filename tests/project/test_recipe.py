@@ -156,6 +156,14 @@ def test_several_pins_may_share_a_line(repo):
     ]
 
 
+@pytest.mark.parametrize("start", ["pip install", "!pip3 install", "python -m pip install"])
+@pytest.mark.parametrize("flag", ["", "-U", "--no-cache-dir --upgrade"])
+def test_a_pip_command_may_stand_in_a_requirements_file(repo, start, flag):
+    text = f"pip\n{start} {flag} a==1.7+cu110 'b>=2' c --extra-index-url https://h.test/cu110"
+    assert repo.lines({"requirements.txt": text}) == ["pip", "a==1.7+cu110", "b>=2", "c"]
+    assert [index.url for index in repo.read().indexes] == ["https://h.test/cu110"]
+
+
 def test_versions_may_stand_in_links_under_software(repo):
     readme = "### Software\nResults were collected with:\n- [Gym 0.25.0](https://h.test)\n"
     assert repo.lines({"README.md": readme, "main.py": "import gym"}) == ["gym==0.25.0"]

@@ -101,6 +101,10 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
     ("code", "status", "detail"),
     [
         ("", "finished", "ran to its end"),
+        ("print('please run make.py to prepare the graphs!')", "stopped", "needs data: it ended with"),
+        ("print('The folder sets does not exist.')", "stopped", "needs data"),
+        ("print('File not found, so it is made.')\nprint('Done.')", "finished", "ran to its end"),
+        ("print('Done. Please cite us.')", "finished", "ran to its end"),
         ("import sys\nopen(sys.argv[1])", "stopped", "needs data: FileNotFoundError"),
         ("import glob\nglob.glob('data/*.png')[0]", "stopped", "needs data: data/*.png gave nothing"),
         ("from pathlib import Path\n1 / len(list(Path('data').rglob('*.png')))", "stopped", "data/**/*.png"),

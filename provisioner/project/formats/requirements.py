@@ -36,6 +36,7 @@ _FLAGS = {
     *("--no-build-isolation", "--no-cache-dir", "--user", "--force-reinstall"),
 }
 _HARMLESS = {"--hash", "--require-hashes", "--upgrade", "--no-cache-dir", "--user", "--force-reinstall"}
+_COMMAND = re.compile(rf"!?(?:python3? -m )?pip3? install\s+(?:(?:{'|'.join(('-U', *_FLAGS))})\s+)*")
 _PIN = re.compile(r"[A-Za-z][\w.-]*(\[[\w,-]+\])?==\d[\w.+*]*")
 
 
@@ -78,11 +79,13 @@ def logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
 
 
 def read_line(collector: Collector, line: str, origin: Origin, context: LineSettings) -> None:
+    if command := _COMMAND.match(line):
+        line = line[command.end() :]
     start = re.search(r"(?:^|\s)-[-A-Za-z]", line)
     requirement, rest = (line[: start.start()], line[start.start() :]) if start else (line, "")
     try:
         options = _options(rest)
-        for text in _separated(requirement):
+        for text in _separated(requirement, is_command=bool(command)):
             add_requirement(collector, parse_requirement(text, origin), context)
         for option, value in options:
             _apply(collector, option, value, origin, context)
@@ -90,10 +93,10 @@ def read_line(collector: Collector, line: str, origin: Origin, context: LineSett
         collector.reject(origin, failure)
 
 
-def _separated(text: str) -> list[str]:
-    """The arguments of a pip command may have been pasted as one line. Words without a pin may be prose."""
-    words = text.split()
-    return words if all(map(_PIN.fullmatch, words)) else [text]
+def _separated(text: str, *, is_command: bool) -> list[str]:
+    """A pip command, or only its arguments, may have been pasted. Words without a pin may then be prose."""
+    words = [word.strip("'\"") for word in text.split()] if is_command else text.split()
+    return words if is_command or all(map(_PIN.fullmatch, words)) else [text]
 
 
 def _options(text: str) -> list[tuple[str, str]]:

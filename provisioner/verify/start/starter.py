@@ -259,8 +259,8 @@ class Starter:
                 else f"was still working after {seconds} s"
             )
             run = RunResult(command, "running", detail)
-        elif stops.only_gave_help(done):
-            run = RunResult(command, "stopped", "needs arguments: it only printed its help")
+        elif lacking := stops.need_at_exit(done):
+            run = RunResult(command, "stopped", f"needs {lacking}")
         else:
             run = RunResult(command, "finished", "ran to its end")
         return _Tried(result, failure, run, done.notes.loaded)

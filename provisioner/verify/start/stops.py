@@ -26,6 +26,7 @@ _ASKS_FOR_A_VALUE = re.compile(
     r"(?i)\b(must|please|should|need to|needs to|have to|not|no \w+) (be )?(specif(y|ied)|provided?|given)\b"
     r"|Error: (specify|provide)\b"
 )
+_ASKS_FOR_DATA = re.compile(r"(?i)\bplease\b.*\b(download|prepare|preprocess)|(data\w*|file) not found")
 _ASKS_FOR_A_VARIABLE = re.compile(r"(?i)\benv(ironment(al)?)?\.? var(iable)?s?\b")
 _KILLED, _SEGFAULT = (-9, 128 + 9), (-11, 128 + 11)
 _PLACEHOLDER = re.compile(r"(?<=[\s=])(?:[A-Z]|[A-Z]+(?:_[A-Z]+)+)(?!\S)")
@@ -122,9 +123,13 @@ def never_started(entry: Entry, done: SandboxRun) -> bool:
     return is_launcher_alone and entry.kind == "script"
 
 
-def only_gave_help(done: SandboxRun) -> bool:
-    """A program with subcommands may print its help if it is given none, and exit with status 0."""
-    return done.stdout.lstrip().lower().startswith("usage: ")
+def need_at_exit(done: SandboxRun) -> str | None:
+    """A program may only print its help, or say that it lacks its data, and exit with status 0."""
+    if done.stdout.lstrip().lower().startswith("usage: "):
+        return "arguments: it only printed its help"
+    last = " ".join(done.stdout.strip().rpartition("\n")[2].split())[:200]
+    asks = _ASKS_FOR_DATA.search(last) or (_DOES_NOT_EXIST.search(last) and _OF_A_FILE.search(last))
+    return f"data: it ended with the words: {conceal(last)}" if asks else None
 
 
 def is_sketch(entry: Entry, failure: Failure, facts: StartFacts) -> bool:
