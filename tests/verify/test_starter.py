@@ -134,6 +134,7 @@ def test_an_entry_point_that_goes_on_is_stopped_soon_after_its_imports(start):
             "stopped",
             "needs the network",
         ),
+        ("raise OSError('Make sure that a is a correct model identifier listed on')", "stopped", "network"),
         ("raise ValueError('coordinator_address should be defined.')", "stopped", "several machines"),
         ("exit('ConfigCompositionException: You must specify db')", "stopped", "needs arguments"),
         ("exit('    assert self.local_world_size > 0\\nAssertionError')", "stopped", "needs a GPU"),
@@ -225,8 +226,9 @@ def test_an_argument_in_capitals_is_a_placeholder_if_the_error_quotes_it(start, 
         ("--config [a|b].json", ""),
     ],
 )
-def test_the_first_of_the_documented_choices_is_run(start, written, command):
-    files = {"README.md": f"    python train.py {written}\n", "train.py": ""}
+@pytest.mark.parametrize("prompt", ["", ">> "])
+def test_the_first_of_the_documented_choices_is_run(start, prompt, written, command):
+    files = {"README.md": f"```\n{prompt}python train.py {written}\n```", "train.py": ""}
     assert start(files).project.run.command == command
 
 

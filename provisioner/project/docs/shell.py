@@ -20,7 +20,7 @@ _BLOCK_LIMIT = 40_000
 """Longer code is parsed line by line, because the parser is very slow on long invalid code."""
 _CONTINUATION = re.compile(r"(?m)(^[ \t]*#.*)|\\[ \t]*(?:[ \t]#.*)?\n(?:[ \t]*#.*\n)*")
 _PROMPT = re.compile(
-    r"(?m)^[ \t]*(?:(?:[-*+>]|\d+\.|\([\w.-]+\)|(?:\w+@[\w:~/.-]+)?[$%]) +|[!$%](?=[a-z])){1,4}"
+    r"(?m)^[ \t]*(?:(?:[-*+>]|>>|\d+\.|\([\w.-]+\)|(?:\w+@[\w:~/.-]+)?[$%]) +|[!$%](?=[a-z])){1,4}"
 )
 # Text that is not meant as shell syntax. Docs write `<your data>` and `torch>=2` without quotes, and do not
 # mean a redirection.
