@@ -18,7 +18,7 @@ from provisioner.reconcile import progress
 from provisioner.reconcile.budget import Budget
 from provisioner.reconcile.candidates import Candidate, Permission, Proposal, Repair, Trial
 from provisioner.reconcile.searches import Searches
-from provisioner.resolve.attempt import Attempt
+from provisioner.resolve.attempt import Attempt, Revision
 from provisioner.resolve.facts import Facts
 from provisioner.tools import process
 from provisioner.tools.disk import DiskFull
@@ -153,7 +153,7 @@ class Driver:
             return None
         facts = self.stages.facts(failure)
         for offered in (each for repair in self.repairs for each in repair(attempt, failure, facts)):
-            proposal = self._found.get((failure.symptom, offered.key), offered)
+            proposal = self._found.get((failure.symptom, offered.key)) or self._trimmed(failure, offered)
             if any(_question(failure, each) in self._rejected for each in (offered, proposal)) or (
                 isinstance(proposal, Candidate) and not scope.admits(proposal, attempt)
             ):
@@ -164,6 +164,18 @@ class Driver:
                     return None
             return failure, facts, proposal
         return None
+
+    def _trimmed(self, failure: Failure, proposal: Proposal) -> Proposal:
+        """A candidate may answer several failures. A part that was rejected alone would spoil the rest."""
+        if not isinstance(proposal, Candidate):
+            return proposal
+
+        def stays(part: Revision) -> bool:
+            if not part.failure or part.failure.symptom == failure.symptom:
+                return True
+            return _question(part.failure, Candidate((part,))) not in self._rejected
+
+        return replace(proposal, revisions=tuple(filter(stays, proposal.revisions)))
 
     def _try(
         self, run: Run, scope: Scope, failure: Failure, facts: Facts, proposal: Proposal

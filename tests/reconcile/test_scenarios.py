@@ -303,3 +303,32 @@ def test_a_short_search_does_not_stand_in_for_a_full_one(tmp_path, monkeypatch):
     monkeypatch.setattr(Searches, "search", lambda _, failure, *rest: asked.append(failure.conditional))
     scripted.run(case, tmp_path, monkeypatch)
     assert asked == [True, False]
+
+
+def test_a_package_that_was_rejected_alone_does_not_spoil_the_others_build(tmp_path, monkeypatch):
+    def lacking(*names):
+        return [{"kind": "MISSING_MODULE", "name": name, "latent": True} for name in names]
+
+    case = {
+        "files": {"requirements.txt": "a"},
+        "pip": [
+            {"when": ["psutil"], "fails": {"kind": "PIP_CONFLICT", "packages": ["psutil"]}},
+            {"when": ["tqdm", "einops"], "gives": {"tqdm": "1", "einops": "1"}},
+            {"when": ["tqdm"], "gives": {"tqdm": "1"}},
+        ],
+        "probe": [
+            {"when": ["einops"], "gives": lacking("psutil")},
+            {"when": ["tqdm"], "gives": lacking("psutil", "einops")},
+            {"gives": lacking("psutil", "tqdm", "einops")},
+        ],
+    }
+    alone, tools = scripted.ScriptedProof.failures, scripted.Tools(case)
+    monkeypatch.setattr(
+        scripted.ScriptedProof,
+        "failures",
+        lambda proof, *rest, **more: [f.with_other_modules(proof.found) for f in alone(proof, *rest, **more)],
+    )
+    scripted.run(case, tmp_path, monkeypatch, tools)
+    added = [{"tqdm", "einops"} & stack.versions.keys() for stack in tools.builds]
+    assert {"tqdm", "einops"} in added
+    assert {"tqdm"} not in added
