@@ -298,10 +298,11 @@ class Observer:
             import traceback
 
             trace = "".join(traceback.format_exception(type(failure), failure, frames))
-            # Before 3.9, a script has the path that it was started by, from whichever folder that was.
-            for script in sys.argv[:1]:
-                whole = os.path.normpath(os.path.join(self.start, script))
-                trace = trace.replace(f'File "{script}"', f'File "{whole}"')
+            # Older Pythons keep the relative path of the script, and of a module that `..` on the path gave.
+            for file in {*sys.argv[:1], *(part.partition('"')[0] for part in trace.split('File "')[1:])}:
+                whole = os.path.normpath(os.path.join(self.start, file))
+                if file in sys.argv[:1] or (not os.path.isabs(file) and os.path.isfile(whole)):
+                    trace = trace.replace(f'File "{file}"', f'File "{whole}"')
             self.note(trace=trace, suspects=_suspects(failure, frames) if frames else [])
             if output and os.path.basename(self.written) in str(failure) and not os.path.isdir(output):
                 self.note(unmade=output)
