@@ -845,14 +845,20 @@ def test_cuda_code_that_does_not_compile_is_a_stop_only_in_a_cpu_environment(
     assert started.project.run.status == status
 
 
-def test_a_script_with_a_relative_name_gets_its_whole_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize(
+    ("file", "shown"),
+    [("fit.py", "{}/part/fit.py"), ("../data.py", "{}/data.py"), ("lib/fast.pyx", "lib/fast.pyx")],
+)
+def test_a_script_or_module_with_a_relative_path_gets_its_whole_one(tmp_path, monkeypatch, file, shown):
+    (tmp_path / "data.py").touch()
+    (tmp_path / "part").mkdir()
+    monkeypatch.chdir(tmp_path / "part")
     monkeypatch.setattr(sys, "argv", ["fit.py"])
     try:
-        exec(compile("1 / 0", "fit.py", "exec"))
+        exec(compile("1 / 0", file, "exec"))
     except ZeroDivisionError as failure:
         Observer(str(tmp_path), sys.prefix, 0, []).note_ending(failure)
-    assert f'File "{tmp_path}/fit.py"' in (tmp_path / "notes").read_text()
+    assert f'File "{shown.format(tmp_path)}"' in (tmp_path / "notes").read_text()
 
 
 @pytest.mark.parametrize(
@@ -1194,15 +1200,3 @@ def test_modules_that_unreached_code_lacks_are_reported_together(run):
         ("absent_a", ["absent_b"]),
         ("absent_b", ["absent_a"]),
     ]
-
-
-@pytest.mark.parametrize(("file", "shown"), [("../data.py", "{}/data.py"), ("lib/fast.pyx", "lib/fast.pyx")])
-def test_a_module_that_was_found_by_a_relative_path_gets_its_whole_one(tmp_path, monkeypatch, file, shown):
-    (tmp_path / "data.py").touch()
-    (tmp_path / "part").mkdir()
-    monkeypatch.chdir(tmp_path / "part")
-    try:
-        exec(compile("1 / 0", file, "exec"))
-    except ZeroDivisionError as failure:
-        Observer(str(tmp_path), sys.prefix, 0, []).note_ending(failure)
-    assert f'File "{shown.format(tmp_path)}"' in (tmp_path / "notes").read_text()
