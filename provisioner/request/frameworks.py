@@ -156,12 +156,12 @@ class FrameworkFinder:
 
     def dotted(self, requirement: Requirement, specifier: str) -> str:
         """Docs may leave out a dot, as in "PyTorch 1.81". A version beyond the catalog's may be real."""
-        known = self.catalog.releases(name_of(requirement, self.catalog))
-        found = re.fullmatch(r"==(\d+\.\d)(\d)(\.\*)?", specifier)
-        if not found or any(versions.admits(specifier, each) for each in known):
+        if not (found := re.fullmatch(r"==(\d+\.\d)(\d)(\.\*)?", specifier)):
             return specifier
-        meant, is_past = f"{found[1]}.{found[2]}", any(versions.older(found[1] + found[2], v) for v in known)
-        if meant not in known or not is_past:
+        written, meant = found[1] + found[2], f"{found[1]}.{found[2]}"
+        known = self.catalog.releases(name_of(requirement, self.catalog))
+        exists = any(versions.admits(specifier, each) for each in known)
+        if exists or meant not in known or not any(versions.older(written, each) for each in known):
             return specifier
         self.notes.append(info(Cause.CHANGED, f"{cited(requirement)} is not a release; {meant} is taken."))
         return f"=={meant}"

@@ -94,7 +94,7 @@ def read_line(collector: Collector, line: str, origin: Origin, context: LineSett
 
 
 def _separated(text: str, *, is_command: bool) -> list[str]:
-    """A pip command, or only its arguments, may have been pasted. Words without a pin may then be prose."""
+    """A pip command may have been pasted, or only its arguments. Unpinned words alone may be prose."""
     words = [word.strip("'\"") for word in text.split()] if is_command else text.split()
     return words if is_command or all(map(_PIN.fullmatch, words)) else [text]
 
