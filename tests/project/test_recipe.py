@@ -164,6 +164,19 @@ def test_a_pip_command_may_stand_in_a_requirements_file(repo, start, flag):
     assert [index.url for index in repo.read().indexes] == ["https://h.test/cu110"]
 
 
+def test_the_options_of_a_pasted_pip_command_may_stand_anywhere(repo):
+    text = "pip install --pre a -f https://h.test/w 'b >= 2, < 3' -r more.txt c"
+    assert sorted(repo.lines({"requirements.txt": text, "more.txt": "d"})) == ["a", "b<3,>=2", "c", "d"]
+    project = repo.read()
+    assert [index.url for index in project.indexes] == ["https://h.test/w"]
+    assert any("--pre is ignored" in each.message for each in project.notes)
+
+
+@pytest.mark.parametrize(("words", "cause"), [("a -r", "needs a value"), ("'a", "unclosed quote")])
+def test_a_cut_pip_command_is_an_error(repo, words, cause):
+    assert cause in str(repo.errors({"requirements.txt": f"pip install {words}"}))
+
+
 def test_versions_may_stand_in_links_under_software(repo):
     readme = "### Software\nResults were collected with:\n- [Gym 0.25.0](https://h.test)\n"
     assert repo.lines({"README.md": readme, "main.py": "import gym"}) == ["gym==0.25.0"]

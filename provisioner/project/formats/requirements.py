@@ -1,5 +1,6 @@
 """pip's requirements files, and the same lines wherever else they appear."""
 
+import itertools
 import os
 import re
 import shlex
@@ -36,8 +37,10 @@ _FLAGS = {
     *("--no-build-isolation", "--no-cache-dir", "--user", "--force-reinstall"),
 }
 _HARMLESS = {"--hash", "--require-hashes", "--upgrade", "--no-cache-dir", "--user", "--force-reinstall"}
-_COMMAND = re.compile(rf"!?(?:python3? -m )?pip3? install\s+(?:(?:{'|'.join(('-U', *_FLAGS))})\s+)*")
+_COMMAND = re.compile(r"!?(?:python3? -m )?pip3? install\s")
 _PIN = re.compile(r"[A-Za-z][\w.-]*(\[[\w,-]+\])?==\d[\w.+*]*")
+
+Options = list[tuple[str, str]]
 
 
 class LineSettings(Struct, frozen=True):
@@ -79,13 +82,10 @@ def logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
 
 
 def read_line(collector: Collector, line: str, origin: Origin, context: LineSettings) -> None:
-    if command := _COMMAND.match(line):
-        line = line[command.end() :]
-    start = re.search(r"(?:^|\s)-[-A-Za-z]", line)
-    requirement, rest = (line[: start.start()], line[start.start() :]) if start else (line, "")
     try:
-        options = _options(rest)
-        for text in _separated(requirement, is_command=bool(command)):
+        command = _COMMAND.match(line)
+        requirements, options = _split_command(line[command.end() :]) if command else _split_line(line)
+        for text in requirements:
             add_requirement(collector, parse_requirement(text, origin), context)
         for option, value in options:
             _apply(collector, option, value, origin, context)
@@ -93,13 +93,28 @@ def read_line(collector: Collector, line: str, origin: Origin, context: LineSett
         collector.reject(origin, failure)
 
 
-def _separated(text: str, *, is_command: bool) -> list[str]:
-    """A pip command may have been pasted, or only its arguments. Unpinned words alone may be prose."""
-    words = [word.strip("'\"") for word in text.split()] if is_command else text.split()
-    return words if is_command or all(map(_PIN.fullmatch, words)) else [text]
+def _split_line(line: str) -> tuple[list[str], Options]:
+    """Several pins may have been pasted into one line. Unpinned words alone may be prose."""
+    start = re.search(r"(?:^|\s)-[-A-Za-z]", line)
+    text, rest = (line[: start.start()], line[start.start() :]) if start else (line, "")
+    return text.split() if all(map(_PIN.fullmatch, text.split())) else [text], _options(rest)
 
 
-def _options(text: str) -> list[tuple[str, str]]:
+def _split_command(arguments: str) -> tuple[list[str], Options]:
+    """In a pasted pip command, options may stand anywhere."""
+    requirements: list[str] = []
+    options: Options = []
+    for word in (words := iter(_words(arguments))):
+        if _SHORT.get(word, word) in _WITH_VALUE:
+            options += _options(shlex.join([word, *itertools.islice(words, 1)]))
+        elif word.startswith("-"):
+            options += _options(word)
+        else:
+            requirements.append(word)
+    return requirements, options
+
+
+def _options(text: str) -> Options:
     found = []
     for part in re.split(r"\s(?=-[-A-Za-z])", text.strip()) if text else ():
         match = re.fullmatch(r"(--[\w-]*|-\w)\s*=?(.*)", part.strip(), re.DOTALL)
@@ -111,17 +126,15 @@ def _options(text: str) -> list[tuple[str, str]]:
         if bool(value) != (option in _WITH_VALUE):
             needs = "takes no value" if value else "needs a value"
             raise Malformed(f"{option} {needs}.", "Give each requirement a line of its own.")
-        found.append((option, _unquoted(value)))
+        found.append((option, " ".join(_words(value)) if value.startswith(("'", '"')) else value))
     return found
 
 
-def _unquoted(value: str) -> str:
-    if not value.startswith(("'", '"')):
-        return value
+def _words(text: str) -> list[str]:
     try:
-        return " ".join(shlex.split(value))
+        return shlex.split(text)
     except ValueError:
-        raise Malformed(f"{quoted(value)} has an unclosed quote.", "Close it.") from None
+        raise Malformed(f"{quoted(text)} has an unclosed quote.", "Close it.") from None
 
 
 def _apply(collector: Collector, option: str, value: str, origin: Origin, context: LineSettings) -> None:

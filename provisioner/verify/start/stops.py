@@ -16,6 +16,7 @@ from provisioner.verify.start.failure_reader import IMPORT_ERRORS
 _ABSENT = (Kind.MISSING_MODULE, Kind.MISSING_NAME, Kind.MISSING_PROGRAM)
 _DOES_NOT_EXIST = re.compile(r"(?i)n[o']t exist")
 _OF_A_FILE = re.compile(r"(?i)/\w|\.\w{1,4}\b|file|path|dir|folder|data|checkpoint|weights")
+_PATH = re.compile(r"[\w.-]*/[\w./-]*\w")
 _PATH_OF_DATA = re.compile(r"""(?<![^\s'"=])[\w.-]*/[\w./-]*\.(?!py\b|so\b)[a-z]\w{0,6}(?![\w/-]|\.\w)""")
 _OF_THE_ENVIRONMENT = re.compile(r"site-packages|\w\.so\b")
 _OF_AN_EMPTY_COUNT = ("IndexError", "ZeroDivisionError")
@@ -77,7 +78,7 @@ def need_of(
         return f"a variable: {where}"
     if failure.exception.startswith(IMPORT_ERRORS):
         return None
-    if _speaks_of_a_folder(failure, root) or (is_refusal and _names_an_absent_file(failure, root)):
+    if _blames_a_path(failure, root, is_refusal=is_refusal):
         return f"data: {where}"
     for pattern, needs in facts.complaints.items():
         for line, need in itertools.product(re.findall(pattern, done.stderr), needs):
@@ -172,21 +173,22 @@ def _speaks_of_gpus(failure: Failure, done: SandboxRun, root: Path) -> bool:
     return bool(re.search("(?i)cuda|gpu", " ".join(words)))
 
 
-def _speaks_of_a_folder(failure: Failure, root: Path) -> bool:
-    """A folder for data is absent, or holds only a README and the project refuses it in its own words."""
+def _blames_a_path(failure: Failure, root: Path, *, is_refusal: bool) -> bool:
+    """The error names a path that is absent, or the project refuses a folder that holds only a README.
+
+    A look with `os.path.exists` leaves no trace. The script may have been started from its own folder.
+    """
     said = failure.message.rpartition(" (")[0]
-    paths = (root / path for path in re.findall(r"[\w.-]*/[\w./-]*\w", said))
-    inside = [path for path in paths if path.is_relative_to(root)]
-    if re.search(r"\bexists?\b", said) and not all(map(os.path.exists, inside)):
+    folders = [root, *((root / file).parent for file, _ in failure.frames[:1])]
+
+    def is_absent(path: str) -> bool:
+        return not any(os.path.exists(folder / path) for folder in folders)
+
+    inside = [path for path in _PATH.findall(said) if (root / path).is_relative_to(root)]
+    if re.search(r"\bexists?\b", said) and any(map(is_absent, inside)):
         return True
-    return _raising_line(failure, root).startswith(_REFUSALS) and any(map(os.path.isdir, inside))
-
-
-def _names_an_absent_file(failure: Failure, root: Path) -> bool:
-    """A look with `os.path.exists` leaves no trace. The script may have been started from its own folder."""
-    folders = (root, (root / failure.frames[0][0]).parent)
-    paths = _PATH_OF_DATA.findall(failure.message.rpartition(" (")[0])
-    return any(not any(os.path.exists(folder / path) for folder in folders) for path in paths)
+    has_folder = any(os.path.isdir(root / path) for path in inside)
+    return is_refusal and (has_folder or any(map(is_absent, _PATH_OF_DATA.findall(said))))
 
 
 def _own_line(failure: Failure, root: Path) -> str:
