@@ -34,6 +34,8 @@ class Observer:
         self.written = ""
         self.libraries: list[str] = []
         self.unfound: dict[str, None] = {}
+        self.unreached: dict[tuple[int, object], str] = {}
+        """The last host that was not found, by each call that was under way then."""
         self.counts: dict[int, int] = {}
         self.stepping: set[int] = set()
 
@@ -90,6 +92,8 @@ class Observer:
     def patched(self, name: str, module: Any) -> Any:
         if name == "ctypes.util":
             self.watch_libraries(module)
+        elif name == "socket":
+            self.watch_hosts(module)
         elif name == "glob" and not hasattr(sys, "addaudithook"):
             self.watch_patterns(module)
         elif name == "configparser" and not hasattr(sys, "addaudithook"):
@@ -180,6 +184,23 @@ class Observer:
             return found
 
         module.find_library = find_library
+
+    def watch_hosts(self, module: Any) -> None:
+        """A package may swallow the error of a download, and then say only that it has no such file."""
+        look_up = module.getaddrinfo
+
+        def getaddrinfo(host: Any, *arguments: Any, **options: Any) -> Any:
+            try:
+                return look_up(host, *arguments, **options)
+            except OSError:
+                frame: Any = sys._getframe(1)
+                self.unreached = {}
+                while frame and not self.depths["importing"]:
+                    self.unreached[id(frame), frame.f_code] = str(host)
+                    frame = frame.f_back
+                raise
+
+        module.getaddrinfo = getaddrinfo
 
     def watch_exceptions(self, module: Any) -> None:
         """This and the next two stand in for the audit events that Python 3.7 lacks."""
@@ -303,7 +324,12 @@ class Observer:
                 whole = os.path.normpath(os.path.join(self.start, file))
                 if file in sys.argv[:1] or (not os.path.isabs(file) and os.path.isfile(whole)):
                     trace = trace.replace(f'File "{file}"', f'File "{whole}"')
+            while frames and frames.tb_next:
+                frames = frames.tb_next
             self.note(trace=trace, suspects=_suspects(failure, frames) if frames else [])
+            call = (id(frames.tb_frame), frames.tb_frame.f_code) if frames else None
+            if isinstance(failure, OSError) and call in self.unreached:
+                self.note(unreached=self.unreached[call])
             if output and os.path.basename(self.written) in str(failure) and not os.path.isdir(output):
                 self.note(unmade=output)
             self.note(steps=str(max(self.counts.values(), default=0)))
@@ -343,8 +369,6 @@ def _suspects(failure: BaseException, trace: Any) -> list[str]:
     import linecache
     import re
 
-    while trace.tb_next:
-        trace = trace.tb_next
     frame, words = trace.tb_frame, set(re.findall(r"\w+", str(failure)))
     names = re.findall(r"\w+", linecache.getline(frame.f_code.co_filename, trace.tb_lineno))
     words |= set(names) if str(failure).startswith("__init__()") else set()  # Before 3.10, it names no class.

@@ -46,6 +46,8 @@ class Notes(msgspec.Struct, frozen=True):
     """The files and patterns that were read just before the end, and gave nothing."""
     unmade: tuple[str, ...] = ()
     """The absent folder of a file that it failed to write."""
+    unreached: tuple[str, ...] = ()
+    """A host that was not found during the very call that then raised an OSError."""
     libraries: tuple[str, ...] = ()
     """The names that ctypes last looked for in vain."""
     unfound: tuple[str, ...] = ()

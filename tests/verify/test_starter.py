@@ -628,6 +628,12 @@ def test_the_setup_py_of_a_module_to_compile_may_lie_deeper(run):
     assert started.findings[0].remedy.endswith("'cd core/tree && python setup.py build_ext --inplace'")
 
 
+def test_the_docs_own_command_is_offered_for_a_module_to_compile(start):
+    readme = "```\npython compile.py build_ext --inplace\npython main.py\n```"
+    files = {"README.md": readme, "main.py": "import core.fast", "core/__init__.py": "", "compile.py": ""}
+    assert start(files).findings[0].remedy.endswith("sh -c 'python compile.py build_ext --inplace'")
+
+
 def test_a_script_whose_file_of_options_refuses_help_is_not_broken(start):
     files = {"main.py": "exec(open('flags.py').read())", "flags.py": "import sys\nassert not sys.argv[1:]"}
     assert start(files, "main.py").project.status == "starts"
@@ -1046,6 +1052,27 @@ def test_a_model_that_was_built_without_its_download_needs_the_network(run):
     hub = {"site-packages/huggingface_hub/hub_mixin.py": "def load(cls): return cls()"}
     code = f"import runpy\nrunpy.run_path('./{next(iter(hub))}')['load'](lambda size: 1)"
     assert run(code, hub).project.run.detail.startswith("needs the network: TypeError")
+
+
+SWALLOWS_THE_NETWORK = """import socket
+def fetch():
+    try: socket.getaddrinfo('models.invalid', 443, flags=socket.AI_NUMERICHOST)
+    except OSError: pass
+def load(error):
+    fetch()
+    raise error('Unknown model.')
+def later(): raise OSError('Unknown model.')
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [("load(OSError)", "stopped"), ("load(KeyError)", "failed"), ("fetch(); later()", "failed")],
+)
+def test_a_swallowed_download_excuses_only_the_call_that_tried_it(run, code, status):
+    found = run(SWALLOWS_THE_NETWORK + code).project.run
+    assert found.status == status
+    assert found.detail.startswith("needs the network: models.invalid") == (status == "stopped")
 
 
 def test_a_handler_that_calls_everything_unknown_hides_no_missing_data(run):

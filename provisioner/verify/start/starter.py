@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 from collections.abc import Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -16,7 +15,7 @@ from provisioner.catalog.tables import installed_of
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.failures import Failure, Kind, Stage, Test
-from provisioner.core.findings import Finding, error, listed, warning
+from provisioner.core.findings import Finding, listed, warning
 from provisioner.core.report import EntryResult, ProjectStart, RunResult
 from provisioner.envs import inventory, store
 from provisioner.lock.model import LocalPackage
@@ -27,12 +26,12 @@ from provisioner.tools import process
 from provisioner.verify.probe_process import Interpreter, time_limit
 from provisioner.verify.start import stops, undeclared
 from provisioner.verify.start.failure_reader import FailureReader
+from provisioner.verify.start.findings import findings_of
 from provisioner.verify.start.reading import READING, CodeCheck
 
 _IMPORT_SECONDS = 300.0
 _AFTER_IMPORTS = Watch(2)
 _THE_RUN = Watch(60, steps=2, idle_seconds=20)
-_MOST_SHOWN = 5
 _NO_SANDBOX = "this machine offers no sandbox"
 _LIMITS = {
     "idle": "waits, and neither computes nor prints",
@@ -184,7 +183,8 @@ class Starter:
         project = ProjectStart(
             "broken" if broken else "partly" if failed else "starts" if passed else "unchecked", results, run
         )
-        return Started(project, tuple(_findings(failures, remedy, self.root, broken=broken)), failures)
+        findings = findings_of(failures, remedy, self.root, list(tried), broken=broken)
+        return Started(project, tuple(findings), failures)
 
     @property
     def loaded(self) -> tuple[str, ...]:
@@ -392,34 +392,3 @@ def _no_example_works(tried: Mapping[Entry, _Tried]) -> bool:
     examples = [each for entry, each in tried.items() if entry.kind == "code"]
     in_project = (stops.is_in_files(each.failure) for each in examples if each.failure)
     return any(in_project) and all(each.result.status == "fail" for each in examples)
-
-
-def _advice(failure: Failure, root: Path) -> str:
-    """For a fault that lies in the project."""
-    if failure.kind is Kind.OWN_CODE:
-        return "No installed package is in the traceback. Look at that line of the project."
-    folders = Path(*failure.name.split(".")).parents[:-1] if failure.in_project else ()
-    for folder in (each for each in folders if os.path.isfile(root / each / "setup.py")):
-        build = shlex.quote(f"cd {shlex.quote(str(folder))} && python setup.py build_ext --inplace")
-        return f"It may have to be compiled in the checkout: provision run -- sh -c {build}"
-    return "That module belongs to the project. Look at that line." if folders else ""
-
-
-def _findings(failures: Sequence[Failure], remedy: str, root: Path, *, broken: bool) -> Iterator[Finding]:
-    """One for each fault, however many entry points it stops."""
-    stopped: dict[tuple[str, Kind], list[Failure]] = {}
-    for failure in (each for each in failures if not each.latent and each.kind is not Kind.STOPPED):
-        fault = failure.name if failure.kind is Kind.MISSING_MODULE else failure.message
-        stopped.setdefault((fault, failure.kind), []).append(failure)
-    for same in list(stopped.values())[:_MOST_SHOWN]:
-        message, kind, names = same[0].message, same[0].kind, [each.test.target for each in same if each.test]
-        advice = _advice(same[0], root) or (remedy if kind is not Kind.OTHER else "")
-        verb = "do" if len(set(names)) > 1 else "does"
-        yield (error if broken else warning)(
-            Cause.PROJECT_BROKEN,
-            f"{listed(list(dict.fromkeys(names)), 3)} {verb} not work: {message}",
-            advice,
-        )
-    if latent := list({f.name: f.message for f in reversed(failures) if f.latent}.values()):
-        message = f"Code that did not run may fail: {'; '.join(latent[::-1][:_MOST_SHOWN])}."
-        yield warning(Cause.PYTHON_PACKAGE_DRIFT, message)

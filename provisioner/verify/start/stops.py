@@ -84,6 +84,8 @@ def need_of(
         for line, need in itertools.product(re.findall(pattern, done.stderr), needs):
             if any(sign in line for sign in facts.needs[need]):
                 return f"{need}: {conceal(line)[:200]}, and then came {where}"
+    if done.notes.unreached:
+        return f"the network: {conceal(done.notes.unreached[0])} was not found, and then came {where}"
     if done.notes.missed:
         return f"data: {_shown(done.notes.missed[0], root)} gave nothing, and then came {where}"
     return None
