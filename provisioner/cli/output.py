@@ -181,7 +181,7 @@ def project_line(result: Report) -> str:
         return "The project does not start."
     if run.status in ("finished", "running"):
         said = f"The project runs: {command} {run.detail}."
-        return f"{said} {len(failed)} of its other entry points do not start." if failed else said
+        return f"{said} {len(failed)} of its other commands and entry points failed." if failed else said
     if start.status == "unchecked":
         said = "The project was not started" + (
             ": none of its entry points can be tried here." if start.entries else "."

@@ -82,8 +82,13 @@ MENDABLE = (
 class Test(Struct, frozen=True):
     """Something that passes or fails in a built environment. `environment` stands for its other checks."""
 
-    kind: Literal["run", "entry", "reading", "import", "name", "check", "environment"]
+    kind: Literal["run", "entry", "command", "reading", "import", "name", "check", "environment"]
+    """A `command` is one of the docs' other than the run."""
     target: str = ""
+
+    @property
+    def starts_project(self) -> bool:
+        return self.kind in ("run", "entry", "command")
 
 
 class Extra(Struct, frozen=True):
@@ -167,9 +172,7 @@ class Failure(Struct, frozen=True):
     def evidence(self) -> str:
         """The message, with the entry point that it is about."""
         return (
-            f"{self.test.target}: {self.message}"
-            if self.test and self.test.kind in ("run", "entry")
-            else self.message
+            f"{self.test.target}: {self.message}" if self.test and self.test.starts_project else self.message
         )
 
     @property

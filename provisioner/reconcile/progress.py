@@ -14,10 +14,14 @@ def passes_dead_end(before: Failure, after: Failure, changed: Collection[str]) -
 
 
 def relevant(failure: Failure, failures: Sequence[Failure]) -> list[Failure]:
-    """Those that judge a candidate for `failure`: the others of its kind, or else the failing tests."""
-    return [
-        each for each in failures if (each.kind is failure.kind if failure.stage < Stage.START else each.test)
-    ]
+    """Those that judge a candidate for `failure`: the others of its kind, or else the failing tests.
+
+    The docs' further commands are tried only once the run works, so they never count against what mends it.
+    """
+    if failure.stage < Stage.START:
+        return [each for each in failures if each.kind is failure.kind]
+    is_minor = failure.latent or (failure.test and failure.test.kind == "command")
+    return [each for each in failures if each.test and (is_minor or each.test.kind != "command")]
 
 
 def is_further(failure: Failure, before: Sequence[Failure], after: Sequence[Failure]) -> bool:
@@ -37,7 +41,7 @@ def is_further(failure: Failure, before: Sequence[Failure], after: Sequence[Fail
         _is_no_worse(earlier[test], failures)
         if test in earlier
         else test.kind == "check" and check_was_skipped
-        for test, failures in _by_test(after).items()
+        for test, failures in _by_test(relevant(failure, after)).items()
     )
 
 

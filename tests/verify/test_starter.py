@@ -1075,6 +1075,43 @@ def test_a_swallowed_download_excuses_only_the_call_that_tried_it(run, code, sta
     assert found.detail.startswith("needs the network: models.invalid") == (status == "stopped")
 
 
+OF_MANY_METHODS = {
+    "README.md": "```\n"
+    + "".join(f"python main.py {each}\n" for each in ("a", "a 2", "b", "c", "d"))
+    + "```",
+    "main.py": "import sys\nif 'b' in sys.argv: import absent\nif 'c' in sys.argv: open('data.csv')",
+}
+
+
+def test_the_docs_further_commands_are_run_once_the_run_works(start):
+    started = start(OF_MANY_METHODS)
+    assert started.project.status == "partly"
+    assert [(each.name, each.status) for each in started.project.entries] == [
+        ("main.py", "pass"),
+        ("python main.py b", "fail"),
+        ("python main.py c", "skip"),
+        ("python main.py d", "pass"),
+    ]
+    assert [(each.kind, each.name) for each in started.failures] == [(Kind.MISSING_MODULE, "absent")]
+
+
+@pytest.mark.parametrize("first", ["open('data.csv')", "import lacking"])
+def test_no_further_command_is_run_if_the_run_does_not_work(start, first):
+    started = start(OF_MANY_METHODS | {"main.py": f"{first}\n{OF_MANY_METHODS['main.py']}"})
+    assert [each.name for each in started.project.entries] == ["main.py"]
+
+
+def test_no_further_command_is_run_if_the_user_has_chosen_one(start):
+    assert start(OF_MANY_METHODS, "python main.py a").project.status == "starts"
+
+
+def test_a_further_command_counts_against_a_mend_of_another_but_not_of_the_run(start):
+    (further,) = start(OF_MANY_METHODS).failures
+    for kind, is_kept in (("run", True), ("entry", True), ("command", False)):
+        mended = replace(further, name="other", test=failures.Test(kind, "x"))
+        assert progress.is_further(mended, [mended], [further]) is is_kept
+
+
 def test_a_handler_that_calls_everything_unknown_hides_no_missing_data(run):
     code = "try: assert False, 'x is not a valid directory'\nexcept: raise NotImplementedError('Unknown.')"
     assert run(code).project.run.status == "stopped"

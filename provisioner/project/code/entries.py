@@ -71,6 +71,8 @@ class Entry(Struct, frozen=True):
     or if the line has a placeholder, is part of a sentence or needs another program, such as `srun` or a
     browser.
     """
+    commands: tuple[str, ...] = ()
+    """Every such line that the docs have for it."""
     essential: bool = False
     """Whether it is the project's own package. If that fails to import, the project does not start."""
     documented: bool = False
@@ -125,7 +127,8 @@ def find_entries(
     firsts: dict[tuple[str, str], Entry] = {}
     for entry in found:
         first = firsts.setdefault((entry.kind, entry.target), entry)
-        firsts[entry.kind, entry.target] = replace(first, command=first.command or entry.command)
+        lines = (*first.commands, entry.command) if entry.command else first.commands
+        firsts[entry.kind, entry.target] = replace(first, command=next(iter(lines), None), commands=lines)
     every = list(firsts.values())
     main = run_of(every)
     kept = sorted(every, key=lambda entry: (entry != main, not entry.essential, not entry.documented))[:_MOST]

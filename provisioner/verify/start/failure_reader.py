@@ -93,7 +93,7 @@ class FailureReader:
         self, test: Test, raised: Raised | None, summary: str, notes: Notes, *, crashed: bool
     ) -> Failure:
         """`summary` describes the failure if there is no traceback."""
-        stage = Stage.START if test.kind in ("run", "entry") else Stage.VERIFY
+        stage = Stage.START if test.starts_project else Stage.VERIFY
         if raised is None:
             return Failure(Kind.OTHER, summary, stage, test=test, exception=_steady(summary), crashed=crashed)
         message = " ".join(raised.message.split())

@@ -15,11 +15,12 @@ from provisioner.catalog.tables import installed_of
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.failures import Failure, Kind, Stage, Test
-from provisioner.core.findings import Finding, listed, warning
+from provisioner.core.findings import Finding, Status, listed, warning
 from provisioner.core.report import EntryResult, ProjectStart, RunResult
 from provisioner.envs import inventory, store
 from provisioner.lock.model import LocalPackage
 from provisioner.project.code.entries import Entry, command_entry, find_entries, named_entry, run_of
+from provisioner.project.code.further_commands import further_commands
 from provisioner.project.code.uses import Use, uses_of
 from provisioner.sandbox.sandbox import NoGuard, Sandbox, SandboxRun, Watch
 from provisioner.tools import process
@@ -32,6 +33,7 @@ from provisioner.verify.start.reading import READING, CodeCheck
 _IMPORT_SECONDS = 300.0
 _AFTER_IMPORTS = Watch(2)
 _THE_RUN = Watch(60, steps=2, idle_seconds=20)
+_FURTHER_COMMAND = Watch(15, steps=2)
 _NO_SANDBOX = "this machine offers no sandbox"
 _LIMITS = {
     "idle": "waits, and neither computes nor prints",
@@ -81,6 +83,8 @@ class Starter:
         self.sandbox = Sandbox(interpreter.prefix, root, self.facts.sandbox, gpus=gpus)
         self.frameworks = tuple(table.module for table in context.catalog.frameworks.values())
         self.entries: dict[Test, Entry] = {}
+        self._further: dict[Test, Entry] = {}
+        """The docs' other commands."""
         self._local: Sequence[LocalPackage] = ()
         self._is_chosen = False
         """Whether the user has said which code matters."""
@@ -121,24 +125,29 @@ class Starter:
         others = [each for each in found if each.target and not (main and each.name == main.name)]
         self.entries = {Test("run", main.name): main} if main else {}
         self.entries |= {Test("entry", each.name): each for each in others}
+        if main and main.command and not self._is_chosen:
+            self._further = {
+                Test("command", each.name): each for each in further_commands(found, main.command)
+            }
 
     @property
     def tests(self) -> list[Test]:
-        return [*self.entries, READING] if self.entries else []
+        return [*self.entries, READING, *self._further] if self.entries else []
 
     def failures(self, test: Test, *, alone: bool = False) -> list[Failure]:
         """Unless it is wanted `alone`, the entry points after this one are started beside it."""
         if test == READING:
             return [each.with_other_modules(() if alone else self._read) for each in self._read]
+        if test in self._further and not alone and not self._is_due(test):
+            return []
         if test not in self._tried:
             waiting = [
                 each for each in self.entries if each.kind == "entry" and each not in (test, *self._tried)
             ]
             batch = [test, *(waiting[: self.workers - 1] if test.kind == "entry" and not alone else ())]
-            command = self.entries[test].command
             said = (
-                f"Running {command}"
-                if test.kind == "run"
+                f"Running {self._entry(test).command}"
+                if test.kind != "entry"
                 else f"Starting {listed([each.target for each in batch], 3)}"
             )
             with self.context.step(said), ThreadPoolExecutor(len(batch)) as pool:
@@ -161,7 +170,8 @@ class Starter:
     def start(self, remedy: str) -> Started:
         failures = tuple(failure for test in self.tests for failure in self.failures(test))
         tried = {entry: self._tried[test] for test, entry in self.entries.items()}
-        results = tuple(each.result for each in tried.values())
+        further = [self._tried[test].result for test in self._further if self._is_due(test)]
+        results = (*(each.result for each in tried.values()), *further)
         run = self.run()
         if tried and all(each.is_unguarded for each in tried.values()):
             message = (
@@ -180,8 +190,11 @@ class Starter:
         works = any(tried[entry].run.status in ("finished", "running") for entry in telling)
         is_dead = _is_broken(passed, failed, telling) or _no_example_works(tried)
         broken = run.status == "failed" or (not works and is_dead)
+        is_partly = any(each.status == "fail" for each in results)
         project = ProjectStart(
-            "broken" if broken else "partly" if failed else "starts" if passed else "unchecked", results, run
+            "broken" if broken else "partly" if is_partly else "starts" if passed else "unchecked",
+            results,
+            run,
         )
         findings = findings_of(failures, remedy, self.root, list(tried), broken=broken)
         return Started(project, tuple(findings), failures)
@@ -193,13 +206,21 @@ class Starter:
             self.failures(test)
         return max((each.loaded for each in self._tried.values()), key=len, default=())
 
+    def _entry(self, test: Test) -> Entry:
+        return self._further.get(test) or self.entries[test]
+
+    def _is_due(self, further: Test) -> bool:
+        """What stops the run nearly always stops the docs' other commands too. So does a failed start."""
+        own = (test for test, entry in self.entries.items() if entry.target == self._further[further].target)
+        return self.run().status in ("finished", "running") and not any(map(self.failures, own))
+
     def _did_side_work(self, tried: _Tried) -> bool:
         """A run that ends without the project's framework has perhaps only written the real commands."""
         is_plain = tried.run.status == "finished" and not tried.loaded and not self._is_chosen
         return is_plain and any(map(self.reader.owner, self.frameworks))
 
     def _try(self, test: Test) -> _Tried:
-        entry = self.entries[test]
+        entry = self._entry(test)
         try:
             done = self._execute(test, entry)
         except NoGuard:
@@ -240,30 +261,25 @@ class Starter:
             result = EntryResult(entry.name, "pass", "its imports work")
         if test.kind == "entry":
             return _Tried(result, None if need else failure, loaded=done.notes.loaded)
-        command = entry.command or ""
-        if failure and not need:
-            run = RunResult(command, "failed", failure.message)
-        elif need := need or _LIMITS.get(done.stopped, ""):
-            run = RunResult(command, "stopped", need)
+        run = _run_result(entry.command or "", done, failure, need, self._watch(test))
+        if test.kind == "command":
+            status: Status = (
+                "fail" if run.status == "failed" else "skip" if run.status == "stopped" else "pass"
+            )
+            return _Tried(EntryResult(entry.name, status, run.detail), None if need else failure)
+        if need or (not failure and done.stopped in _LIMITS):
             failure = replace(
                 failure or Failure(Kind.STOPPED, test=test, stage=Stage.START),
                 kind=Kind.STOPPED,
                 last_python="",
                 first_python="",
             )
-        elif done.stopped:
-            seconds = round(self._command.seconds if self._command else _THE_RUN.seconds)
-            detail = (
-                "took two optimizer steps"
-                if done.stopped == "steps"
-                else f"was still working after {seconds} s"
-            )
-            run = RunResult(command, "running", detail)
-        elif lacking := stops.need_at_exit(done):
-            run = RunResult(command, "stopped", f"needs {lacking}")
-        else:
-            run = RunResult(command, "finished", "ran to its end")
         return _Tried(result, failure, run, done.notes.loaded)
+
+    def _watch(self, test: Test) -> Watch:
+        if test.kind == "run":
+            return Watch(self._command.seconds) if self._command else _THE_RUN
+        return _FURTHER_COMMAND if test.kind == "command" else _AFTER_IMPORTS
 
     def _behind_stop(self, entry: Entry, stop: Failure, had: Container[str] = ()) -> Failure | None:
         """A missing module that the entry point imports at once. With its input, it would die there."""
@@ -274,12 +290,11 @@ class Starter:
 
     def _execute(self, test: Test, entry: Entry) -> SandboxRun:
         environ = {**self.interpreter.environ, **self.variables, "PYTHONUNBUFFERED": "1"}
-        sandbox, watch = self.sandbox, _THE_RUN if test.kind == "run" else _AFTER_IMPORTS
+        sandbox, watch = self.sandbox, self._watch(test)
         if test.kind == "run" and self._is_chosen:
             sandbox = replace(sandbox, gpus=None)
         if test.kind == "run" and self._command:
             sandbox = replace(sandbox, asked_for=True, downloads=store.downloads(self.interpreter.prefix))
-            watch = Watch(self._command.seconds)
         else:
             environ |= self._offline
         if path := [str(self.root / each) for each in entry.path]:
@@ -355,6 +370,22 @@ class Starter:
             scripts = PathDistribution(package.record).entry_points.select(group="console_scripts")
             own = (each for each in scripts if self.reader.is_own_module(each.module.partition(".")[0]))
             yield from ((script.name, script.module) for script in own)
+
+
+def _run_result(
+    command: str, done: SandboxRun, failure: Failure | None, need: str, watch: Watch
+) -> RunResult:
+    if failure and not need:
+        return RunResult(command, "failed", failure.message)
+    if need := need or _LIMITS.get(done.stopped, ""):
+        return RunResult(command, "stopped", need)
+    if done.stopped == "steps":
+        return RunResult(command, "running", "took two optimizer steps")
+    if done.stopped:
+        return RunResult(command, "running", f"was still working after {round(watch.seconds)} s")
+    if lacking := stops.need_at_exit(done):
+        return RunResult(command, "stopped", f"needs {lacking}")
+    return RunResult(command, "finished", "ran to its end")
 
 
 def _arguments(entry: Entry, *, is_copy: bool) -> list[str]:
