@@ -49,6 +49,8 @@ class Observer:
         finder: Any = self
         sys.meta_path.append(finder)
         atexit.register(self.note_ending)
+        for name, module in list(sys.modules.items()):  # A .pth file may have imported them.
+            self.patched(name, module)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         """As the last finder, it is asked only for what the others did not find."""
@@ -100,6 +102,8 @@ class Observer:
             self.watch_files(module)
         elif name == "multiprocessing.process":
             self.watch_workers(module.BaseProcess)
+        elif name == "threading":
+            self.watch_workers(module.Thread, self.is_from_project)
         elif name == "torch.multiprocessing.spawn":
             self.refuse_no_workers(module)
         elif name == "torch.optim.optimizer":
@@ -231,8 +235,8 @@ class Observer:
 
         module.iglob = iglob
 
-    def watch_workers(self, base: Any) -> None:
-        """A worker prints its exception and exits at once, and its parent may end as if all were well."""
+    def watch_workers(self, base: Any, matters: Callable[[Exception], bool] = lambda _: True) -> None:
+        """A process or a thread prints its exception and ends, and its parent may end as if all were well."""
         bootstrap = base._bootstrap
 
         def bootstrap_and_watch(own: Any, *arguments: Any, **options: Any) -> Any:
@@ -244,13 +248,21 @@ class Observer:
                 except (EOFError, ConnectionError):  # Its parent has gone.
                     raise
                 except Exception as failure:
-                    self.note_ending(failure)
+                    if matters(failure):
+                        self.note_ending(failure)
                     raise
 
             own.run = run_and_note
             return bootstrap(own, *arguments, **options)
 
         base._bootstrap = bootstrap_and_watch
+
+    def is_from_project(self, failure: Exception) -> bool:
+        """A package's own thread, such as one that reports usage, may die without harm."""
+        import traceback
+
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(failure.__traceback__))
+        return not all(file.startswith((self.prefix, "<", *_STANDARD)) for file in files)
 
     def refuse_no_workers(self, module: Any) -> None:
         """A program that starts one worker for each GPU would do nothing here, and end as if it had run."""

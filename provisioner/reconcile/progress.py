@@ -16,7 +16,7 @@ def passes_dead_end(before: Failure, after: Failure, changed: Collection[str]) -
 def relevant(failure: Failure, failures: Sequence[Failure]) -> list[Failure]:
     """Those that judge a candidate for `failure`: the others of its kind, or else the failing tests.
 
-    The docs' further commands are tried only once the run works, so they never count against what mends it.
+    The docs' further commands wait until the run and their script start, so they never count against that.
     """
     if failure.stage < Stage.START:
         return [each for each in failures if each.kind is failure.kind]

@@ -1077,7 +1077,7 @@ def test_a_swallowed_download_excuses_only_the_call_that_tried_it(run, code, sta
 
 OF_MANY_METHODS = {
     "README.md": "```\n"
-    + "".join(f"python main.py {each}\n" for each in ("a", "a 2", "b", "c", "d"))
+    + "".join(f"python main.py {each}\n" for each in ("a", "a 2", "b", "d", "c", "e"))
     + "```",
     "main.py": "import sys\nif 'b' in sys.argv: import absent\nif 'c' in sys.argv: open('data.csv')",
 }
@@ -1089,16 +1089,45 @@ def test_the_docs_further_commands_are_run_once_the_run_works(start):
     assert [(each.name, each.status) for each in started.project.entries] == [
         ("main.py", "pass"),
         ("python main.py b", "fail"),
-        ("python main.py c", "skip"),
         ("python main.py d", "pass"),
+        ("python main.py c", "skip"),
     ]
     assert [(each.kind, each.name) for each in started.failures] == [(Kind.MISSING_MODULE, "absent")]
 
 
 @pytest.mark.parametrize("first", ["open('data.csv')", "import lacking"])
-def test_no_further_command_is_run_if_the_run_does_not_work(start, first):
+def test_no_further_command_of_its_script_is_run_if_the_run_does_not_work(start, first):
     started = start(OF_MANY_METHODS | {"main.py": f"{first}\n{OF_MANY_METHODS['main.py']}"})
     assert [each.name for each in started.project.entries] == ["main.py"]
+
+
+@pytest.mark.parametrize(("line", "status"), [("{}.seed(1)", "fail"), ("[][0]", "skip"), ("pass", "pass")])
+def test_beside_a_stopped_run_only_a_sure_fault_fails_another_command(start, line, status):
+    files = {
+        "README.md": "```\npython main.py\npython other.py go\n```",
+        "main.py": "open('data.csv')",
+        "other.py": f"import sys\nif 'go' in sys.argv:\n  {line}",
+    }
+    entries = start(files).project.entries
+    assert (entries[-1].name, entries[-1].status) == ("python other.py go", status)
+
+
+def test_a_command_whose_thread_died_has_not_finished(run):
+    code = (
+        "import sys, threading\ndef work(): {}.seed()\n"
+        "worker = threading.Thread(target=work)\nworker.start()\nworker.join()\n"
+        "print('saved\\n' * 9, file=sys.stderr)"
+    )
+    found = run(code).project.run
+    assert (found.status, found.detail.endswith("'seed' (main.py:2)")) == ("failed", True)
+
+
+def test_a_thread_of_a_package_is_not_blamed_for_the_end(run):
+    code = (
+        "import sys, threading, yaml\nsys.stderr = None\n"
+        "worker = threading.Thread(target=yaml.safe_load, args=['{'])\nworker.start()\nworker.join()"
+    )
+    assert run(code).project.run.status == "finished"
 
 
 def test_no_further_command_is_run_if_the_user_has_chosen_one(start):

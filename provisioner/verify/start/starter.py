@@ -1,6 +1,7 @@
 """Runs the project's own command, starts its other entry points, and judges whether the project works."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -210,9 +211,19 @@ class Starter:
         return self._further.get(test) or self.entries[test]
 
     def _is_due(self, further: Test) -> bool:
-        """What stops the run nearly always stops the docs' other commands too. So does a failed start."""
-        own = (test for test, entry in self.entries.items() if entry.target == self._further[further].target)
-        return self.run().status in ("finished", "running") and not any(map(self.failures, own))
+        """What fails a script's start or stops one of its commands nearly always does so to the others."""
+        script = self._further[further].target
+        earlier = [*self.entries, *itertools.takewhile(further.__ne__, self._further)]
+        for test in (each for each in earlier if self._entry(each).target == script):
+            has_failed = self.failures(test) and test.kind != "command"
+            if has_failed or (test in self._tried and self._tried[test].run.status == "stopped"):
+                return False
+        return self.run().status not in ("failed", "skipped")
+
+    def _is_doubtful(self, test: Test, failure: Failure) -> bool:
+        """If the run lacks an input, the docs' other commands may well die of the same lack."""
+        is_starved = test.kind == "command" and self.run().status == "stopped"
+        return is_starved and not stops.is_fault(failure, self.facts)
 
     def _did_side_work(self, tried: _Tried) -> bool:
         """A run that ends without the project's framework has perhaps only written the real commands."""
@@ -245,6 +256,8 @@ class Starter:
                 need = f"needs the network: {failure.message}"
             elif test.kind == "entry" and stops.fails_on_help(failure, done, self.root, self.facts):
                 need = f"needs arguments: {failure.message}"
+            elif self._is_doubtful(test, failure):
+                need = f"may need what the run needs: {failure.message}"
         elif stops.never_started(entry, done):
             said = f"it ended without starting {entry.target}"
             failure = Failure(Kind.OTHER, said, Stage.START, test=test, exception=said)
@@ -266,7 +279,7 @@ class Starter:
             status: Status = (
                 "fail" if run.status == "failed" else "skip" if run.status == "stopped" else "pass"
             )
-            return _Tried(EntryResult(entry.name, status, run.detail), None if need else failure)
+            return _Tried(EntryResult(entry.name, status, run.detail), None if need else failure, run)
         if need or (not failure and done.stopped in _LIMITS):
             failure = replace(
                 failure or Failure(Kind.STOPPED, test=test, stage=Stage.START),

@@ -38,7 +38,7 @@ def need_of(
     failure: Failure, command: str, done: SandboxRun, root: Path, facts: StartFacts, *, gpu: bool
 ) -> str | None:
     """What the command lacks here, with the sign of it. None if the code or the environment is at fault."""
-    if _is_fault(failure, facts) and (gpu or failure.name not in facts.needs["a GPU"]):
+    if is_fault(failure, facts) and (gpu or failure.name not in facts.needs["a GPU"]):
         return None
     if done.status in _KILLED and not done.timed_out:
         return "more memory: it was killed"
@@ -139,7 +139,7 @@ def is_sketch(entry: Entry, failure: Failure, facts: StartFacts) -> bool:
     """Examples leave things to their reader, and go stale. After their imports, only a sure fault counts."""
     if not entry.example or not failure.frames or failure.frames[0][1] <= len(entry.target.splitlines()):
         return False
-    is_sure = failure.kind is Kind.MISSING_MODULE or (_is_fault(failure, facts) and is_in_files(failure))
+    is_sure = failure.kind is Kind.MISSING_MODULE or (is_fault(failure, facts) and is_in_files(failure))
     return not is_sure
 
 
@@ -154,7 +154,7 @@ def was_importing(failure: Failure, root: Path) -> bool:
     return file.startswith("<") or _line(root, file, line).startswith(("import ", "from "))
 
 
-def _is_fault(failure: Failure, facts: StartFacts) -> bool:
+def is_fault(failure: Failure, facts: StartFacts) -> bool:
     """Whether no lack of input could cause it."""
     return failure.kind in _ABSENT or facts.shows_drift(failure.message)
 
