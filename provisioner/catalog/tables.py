@@ -404,6 +404,9 @@ class StartFacts(Table, frozen=True):
     libraries: dict[str, str]
     programs: dict[str, str]
 
+    def first_python(self, error: str) -> str:
+        return next((python for sign, python in self.first_pythons.items() if sign in error), "")
+
     def shows_drift(self, message: str) -> bool:
         return any(re.search(sign, message) for sign in self.drift)
 

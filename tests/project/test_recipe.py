@@ -182,6 +182,22 @@ def test_versions_may_stand_in_links_under_software(repo):
     assert repo.lines({"README.md": readme, "main.py": "import gym"}) == ["gym==0.25.0"]
 
 
+def test_the_word_version_may_stand_before_an_operator(repo):
+    readme = "## Requirements\n* PyTorch (version == 1.4)\n* [lib](https://h.test)(version == 0.2.1)"
+    assert repo.lines({"README.md": readme, "main.py": "import torch"}) == ["torch", "lib==0.2.1"]
+    assert ("pytorch", "==1.4.*") in [(each.word, each.specifier) for each in repo.read().mentions]
+
+
+def test_a_list_of_pythons_offers_them_all(repo):
+    found = repo.read(
+        {
+            "README.md": "Tested with:\n\n* python 3.8\n* python 3.9\n* Python 3.10\n",
+            "main.py": "import torch",
+        }
+    )
+    assert [each.specifier for each in found.pythons] == [">=3.8,<3.11"]
+
+
 def test_a_line_of_a_list_may_end_in_a_break(repo):
     readme = "# Dependencies\nnumpy==1.19.4<br />\nlib>=0.2<br>\n"
     assert repo.lines({"README.md": readme, "main.py": "import torch"}) == [

@@ -54,7 +54,7 @@ def answer(rules, question):
                 return rule.get("gives", {})
             found = failure(rule["fails"])
             raise (SourceUnavailable if found.kind is Kind.NETWORK else Unresolvable)(
-                "As scripted.", failure=found
+                found.message or "As scripted.", failure=found
             )
     return {}
 

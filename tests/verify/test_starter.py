@@ -1130,6 +1130,12 @@ def test_a_thread_of_a_package_is_not_blamed_for_the_end(run):
     assert run(code).project.run.status == "finished"
 
 
+def test_a_further_command_may_give_the_arguments_that_the_run_lacks(start):
+    readme = "```\npython main.py\npython main.py go\n```"
+    started = start({"README.md": readme, "main.py": "import sys\nsys.argv[1:] or sys.exit(2)\n[][0]"})
+    assert (started.project.run.status, started.project.entries[-1].status) == ("stopped", "fail")
+
+
 def test_no_further_command_is_run_if_the_user_has_chosen_one(start):
     assert start(OF_MANY_METHODS, "python main.py a").project.status == "starts"
 

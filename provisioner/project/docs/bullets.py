@@ -15,7 +15,8 @@ _MARKUP = re.compile(r"\]\([^)]*\)|[\[`'\"]|\*\*|<br\s*/?>")
 _BEFORE_VERSION = re.compile(r"(?<=[A-Za-z]{2})(?=\d{1,2}\.\d)")
 """The missing space in `numpy1.16.4`."""
 _ABOUT_VERSION = re.compile(
-    r"\b(?:(?:we )?(?:tested|used?)(?: on| with)?(?: version)?|version):? (?=v?\d)", re.IGNORECASE
+    r"\b(?:(?:we )?(?:tested|used?)(?: on| with)?(?: version)?|version):? ?(?=(?:[<>=]=? ?)?v?\d)",
+    re.IGNORECASE,
 )
 """The words in `numpy (tested on 1.19.4)`."""
 _ITEM = re.compile(

@@ -48,6 +48,7 @@ _COMMIT = re.compile(r"(?i)\bcommit\b.{0,12}?\b([0-9a-f]{7,40})\b")
 _OTHER_HARDWARE = re.compile(r"cpu|rocm|amd|tpu|xpu|mac|docs?\b|dev|test|ci\b")
 _INSTALL_SCRIPT = re.compile(r"instal|set_?up|(?<![a-z])(v?env|dep(s|end)|requirem|bootstrap)")
 _OTHER_SCRIPT = re.compile(r"download|data|prepar|train|eval|test|demo|infer|run|docker")
+_ONLY_A_PYTHON = re.compile(r"(?i)\s*[-*+]\s+python ?(3\.\d{1,2})\s*")
 _INSTALLERS = {"pip", "python", "conda", "mamba", "uv", "poetry", "pipenv", "virtualenv"}
 
 
@@ -255,11 +256,19 @@ def _repository_name(url: str) -> str:
     return canonical(re.split("[@#]", url.rstrip("/").rpartition("/")[2])[0].removesuffix(".git"))
 
 
+def _with_pythons_joined(lines: Iterable[Line]) -> Iterator[Line]:
+    """A list with one Python in each item offers them all, as "Python 3.9, 3.10" does."""
+    for is_list, group in itertools.groupby(lines, lambda line: bool(_ONLY_A_PYTHON.fullmatch(line.text))):
+        items = list(group)
+        named = ", ".join(found for each in items for found in _ONLY_A_PYTHON.findall(each.text))
+        yield from [replace(items[0], text=f"Python {named}")] if is_list else items
+
+
 def _add_versions(hints: Hints, lines: list[Line]) -> None:
     """A Python that a command installs comes first, then those that the text names or rules out."""
     commanded: list[PythonRequirement] = []
     mentioned: list[PythonRequirement] = []
-    for line in lines:
+    for line in _with_pythons_joined(lines):
         text, origin = line.text, line.origin
         hints.cuda += [CudaHint(version, origin) for version in prose.cuda_versions(text)]
         hints.mentions += [Mention(*release, origin) for release in prose.releases(text)]

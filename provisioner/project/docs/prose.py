@@ -39,7 +39,7 @@ _CUDA = re.compile(
 )
 
 _RELEASE = re.compile(
-    r"""(?<![\w./-])(?P<word>[a-z][\w-]{1,30})\]?(?:\sversion)?[\s:(]{0,3}
+    r"""(?<![\w./-])(?P<word>[a-z][\w-]{1,30})\]?(?:(?:\s\(?|\()version)?[\s:(]{0,3}
     (?P<operator>==|>=|≥|=|>|)\s?(?<=[\s:(=>≥])v?(?P<version>\d\.(?:\d{1,2}(?:\.\d{1,2})?|x))(?![\d%])
     (?P<open>(?:\.x)?\+(?![a-z])|,?\s\(?(?:or|and)\s(?:later|newer|higher|above|greater|up))?""",
     re.IGNORECASE | re.VERBOSE,

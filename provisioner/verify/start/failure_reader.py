@@ -169,9 +169,7 @@ class FailureReader:
             and not self.catalog.packages.last_python(f"{said} No module named '{module.partition('.')[0]}'")
         ):
             return "3.8"
-        return next(
-            (python for sign, python in self.catalog.starting.first_pythons.items() if sign in said), ""
-        )
+        return self.catalog.starting.first_python(said)
 
     def _classified(self, raised: Raised, notes: Notes) -> Failure:
         missing, kind = raised.missing or _named_in_prose(raised, notes), raised.type.rpartition(".")[2]

@@ -63,6 +63,11 @@ class _Tried(Struct, frozen=True):
     loaded: tuple[str, ...] = ()
     is_unguarded: bool = False
 
+    @property
+    def lacks_input(self) -> bool:
+        """Other than arguments, which another command of the docs may give."""
+        return self.run.status == "stopped" and not self.run.detail.startswith("needs arguments")
+
 
 class Starter:
     """Each test is made when it is first asked for, and once."""
@@ -215,14 +220,15 @@ class Starter:
         script = self._further[further].target
         earlier = [*self.entries, *itertools.takewhile(further.__ne__, self._further)]
         for test in (each for each in earlier if self._entry(each).target == script):
-            has_failed = self.failures(test) and test.kind != "command"
-            if has_failed or (test in self._tried and self._tried[test].run.status == "stopped"):
+            has_failed = test.kind == "entry" and self.failures(test)
+            if has_failed or (test in self._tried and self._tried[test].lacks_input):
                 return False
         return self.run().status not in ("failed", "skipped")
 
     def _is_doubtful(self, test: Test, failure: Failure) -> bool:
         """If the run lacks an input, the docs' other commands may well die of the same lack."""
-        is_starved = test.kind == "command" and self.run().status == "stopped"
+        runs = (tried for each, tried in self._tried.items() if each.kind == "run")
+        is_starved = test.kind == "command" and any(each.lacks_input for each in runs)
         return is_starved and not stops.is_fault(failure, self.facts)
 
     def _did_side_work(self, tried: _Tried) -> bool:
