@@ -74,9 +74,10 @@ class LockStages:
             named = [package.name for package in self.planner.project.system]
             sought = [each for each in (failure, *failure.following) if not self._is_submodule(each.name)]
             facts = replace(facts, providers=self._providers.of(sought, named))
+        if failure.kind in (Kind.MISSING_MODULE, Kind.RAISED):
+            facts = replace(facts, optional=tuple(r for r in self.planner.optional if not self._compiles(r)))
         if failure.kind is Kind.MISSING_MODULE:
-            optional = tuple(r for r in self.planner.optional if not self._compiles(r))
-            return replace(facts, optional=optional, is_ready_made=self._is_ready_made(failure.name))
+            return replace(facts, is_ready_made=self._is_ready_made(failure.name))
         if failure.kind in (Kind.BUILD, Kind.PIP_CONFLICT):
             lacking = list(failure.packages if failure.kind is Kind.BUILD else failure.absent)
             if failure.stage is Stage.BUILD and facts.layer:

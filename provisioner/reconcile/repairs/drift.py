@@ -37,8 +37,7 @@ def take_older_python(attempt: Attempt, failure: Failure, facts: Facts) -> Itera
 
 def take_later_python(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Docs are often older than the code."""
-    of_build = facts.catalog.starting.first_python(failure.message) if failure.kind is Kind.BUILD else ""
-    first, now = failure.first_python or of_build, facts.summary.python
+    first, now = failure.first_python, facts.summary.python
     later = [
         each
         for each in facts.pythons

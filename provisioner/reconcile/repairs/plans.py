@@ -74,6 +74,14 @@ def take_python_of_pins(attempt: Attempt, failure: Failure, facts: Facts) -> Ite
         yield together(failure, python_move(now, python, reason), Action.SKIP_PYTHON)
 
 
+def take_python_of_build(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """Docs may name a Python that is too old for the packaging, or for the tools that it needs."""
+    first = facts.catalog.starting.first_python(failure.message) if failure.kind is Kind.BUILD else ""
+    if first in facts.pythons and versions.older(now := facts.summary.python, first):
+        reason = f"Took Python {first}, since {failure.package or 'the project'} does not build on {now}."
+        yield together(failure, python_move(now, first, reason), Action.SKIP_PYTHON)
+
+
 def plan_framework(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """A framework that came as a dependency would otherwise get its CPU build, or a GPU package no CUDA."""
     if failure.kind is not Kind.UNPLANNED_FRAMEWORK:

@@ -104,6 +104,18 @@ def add_extra(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Cand
         yield from (_candidate(steps, facts) for steps in _from_extras(failure, facts))
 
 
+def add_named_offer(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """A plug-in is never imported by name. The error may have each word of one that the project lists."""
+    if failure.kind is not Kind.RAISED or not facts.request:
+        return
+    words = set(re.findall(r"[a-z\d]+", failure.exception.lower()))
+    plain = (r for r in facts.optional if not (r.url or r.path or facts.catalog.framework_of(r.name)))
+    for r in (r for r in plain if words.issuperset(r.name.split("-")) and _is_new(r.name, facts)):
+        text = specs.pip_text(r)
+        reason = f"{failure.evidence}. So {text} was added, from {r.origin}."
+        yield on_trial(failure, Amendment(Action.ADD, r.name, (text,), reason), *ANOTHER_PLAN)
+
+
 def _small_extensions(failure: Failure, facts: Facts) -> dict[str, Failure]:
     """Those that are known to be missing, each with the failure that shows it."""
     return {
