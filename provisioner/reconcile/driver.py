@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _ADDING = (Action.ADD, Action.ADD_EXTRA)
 _LARGE_SOURCE = 20 << 20
+_LEAST_TO_RESOLVE = 120.0
 
 
 class Stages(Protocol):
@@ -200,9 +201,10 @@ class Driver:
         until = Stage.VERIFY if failure.stage >= Stage.START else failure.stage
         with self.budget.spending() if failure.test else contextlib.nullcontext():
             tried = Run(attempt)
-            if proposal.compiles:  # Like a blind search, that leaves some time for what is quicker to mend.
-                with self.budget.limited(is_blind=True), process.deadline(self.budget.left):
-                    tried = self._settle(attempt, scope.trying(proposal, Stage.BUILD))
+            if failure.test or proposal.compiles:
+                # Like a blind search, compiling leaves some time for what is quicker to mend.
+                with self.budget.limited(is_blind=proposal.compiles):
+                    tried = self._in_time(attempt, scope, proposal)
                     if tried.error and self.budget.is_spent:
                         self.untried.add(failure.symptom)
                         return None
@@ -214,6 +216,12 @@ class Driver:
         if said:
             self._obstacles.setdefault(failure.name, (proposal, said.partition("\n")[0].rstrip(":.")))
         return None
+
+    def _in_time(self, attempt: Attempt, scope: Scope, candidate: Candidate) -> Run:
+        """Takes it through what may never end. Resolving runs setup.py files. Downloads may finish."""
+        until, least = (Stage.BUILD, 0.0) if candidate.compiles else (Stage.LOCK, _LEAST_TO_RESOLVE)
+        with process.deadline(max(self.budget.left, least)):
+            return self._settle(attempt, scope.trying(candidate, until))
 
     def _is_further(self, run: Run, tried: Run, failure: Failure, facts: Facts) -> bool:
         if tried.error:

@@ -6,10 +6,11 @@ import tomli
 
 from provisioner.core.errors import ProvisionError
 from provisioner.lock.amendments import Action
-from provisioner.reconcile import repairs
+from provisioner.reconcile import driver, repairs
+from provisioner.reconcile.budget import Budget
 from provisioner.reconcile.repairs import REPAIRS
 from provisioner.reconcile.searches import Searches
-from provisioner.tools import index
+from provisioner.tools import index, process
 from tests.reconcile import scripted
 
 CASES = tomli.loads(Path(__file__).with_name("scenarios.toml").read_text())
@@ -99,6 +100,25 @@ def test_an_added_package_that_fails_to_import_inside_another_is_taken_out_again
     }
     (stack,) = scripted.run(case, tmp_path, monkeypatch)[0].stacks
     assert "psutil" not in stack.versions
+
+
+def test_an_added_package_that_never_resolves_is_given_up(tmp_path, monkeypatch):
+    class Endless(scripted.Tools):
+        def resolve(self, question, where):
+            if "psutil" in question.requirements:
+                process.run(["sleep", "30"])
+            return super().resolve(question, where)
+
+    monkeypatch.setattr(driver, "_LEAST_TO_RESOLVE", 0.1)
+    monkeypatch.setattr(Budget, "left", 0.1)
+    case = {
+        "files": {"requirements.txt": "a"},
+        "pip": [{"when": ["psutil"], "gives": {"psutil": "6"}}],
+        "probe": [{"unless": ["psutil"], "gives": {"kind": "MISSING_MODULE", "name": "psutil"}}],
+    }
+    lock, report = scripted.run(case, tmp_path, monkeypatch, Endless(case))
+    assert "psutil" not in lock.stacks[0].versions
+    assert any("The time ran out" in each.message for each in report.findings)
 
 
 def test_a_failed_build_inside_the_environment_is_not_repeated_for_another_date(tmp_path, monkeypatch):

@@ -46,6 +46,7 @@ _SIDE_WORK = re.compile(
     r"|(?:^|\.)(?:gen|make|create|build|process)\w*_data"
     r"|(?:_to_|2)(?:np[yz]|h5|hdf5|lmdb|json|csv|pkl|onnx|tfrecords?)\b"
 )
+_AMONG_DATA = re.compile(r"data(sets?)?/(?!.*train).*")
 _ASKS_FOR_HELP = re.compile(r"\s(-h|--help\w*|--version)(\s|$)")
 NOT_ENTRIES = re.compile(r"setup|conftest|noxfile|hubconf|versioneer|_.*|test_.*|.*_test")
 _DEPENDENCY_FILE = re.compile(r"requirements.*\.txt|.*env.*\.ya?ml|setup\.py|pyproject\.toml")
@@ -83,7 +84,7 @@ class Entry(Struct, frozen=True):
     @property
     def is_side_work(self) -> bool:
         """Whether it fetches, converts or plots, and so can work in a project whose real work is dead."""
-        return bool(_SIDE_WORK.search(self.name.rpartition("/")[2]))
+        return bool(_SIDE_WORK.search(self.name.rpartition("/")[2]) or _AMONG_DATA.fullmatch(self.name))
 
     @property
     def is_main_work(self) -> bool:

@@ -7,6 +7,7 @@ from provisioner.catalog.catalog import Catalog
 from provisioner.core import versions
 from provisioner.core.causes import Cause
 from provisioner.core.findings import Check, Finding, error, judged, warning
+from provisioner.request import specs
 from provisioner.stack.model import Component, Need, Stack
 from provisioner.target.host import Host
 
@@ -129,7 +130,11 @@ def needs_hold(stack: Stack, host: Host, catalog: Catalog) -> Check:
         undecided = one.name == other.name and _version(stack, one.name) is None
         if undecided and not versions.overlap(one.specifier, other.specifier):
             message = f"{_stated(one)}, but {_stated(other)}."
-            findings.append(error(Cause.PIN_CONFLICT, message, "One of the two has to give way."))
+            remedy = "One of the two has to give way."
+            pins = [pin for each in (one, other) if (pin := versions.exact(each.specifier))]
+            if stack.planned and pins[1:] and str(specs.WITH) not in (one.owner, other.owner):
+                remedy += f" To take the later, add: --with {one.name}=={max(pins, key=versions.parsed)}"
+            findings.append(error(Cause.PIN_CONFLICT, message, remedy))
     return judged("versions", findings, f"{len(needs)} known bounds hold")
 
 

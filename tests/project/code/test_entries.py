@@ -82,6 +82,12 @@ def test_only_a_command_that_can_be_pasted_is_kept(tmp_path, readme, command):
     assert entry.command == command
 
 
+def test_a_script_among_the_data_is_not_the_run(tmp_path):
+    readme = "```\npython data/books/generate.py\npython go.py\n```"
+    found = entries(tmp_path, {"README.md": readme, "data/books/generate.py": "", "go.py": ""})
+    assert run_of(found).command == "python go.py"
+
+
 def test_entries_keep_the_order_of_the_docs(tmp_path):
     readme = "```\npython b.py\nbash go.sh\npython -m tool\npython a.py\n```\n"
     files = dict.fromkeys(("a.py", "b.py", "c.py", "tool.py"), "") | {"go.sh": "LR=1\npython c.py --lr $LR"}
