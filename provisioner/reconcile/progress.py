@@ -20,8 +20,14 @@ def relevant(failure: Failure, failures: Sequence[Failure]) -> list[Failure]:
     """
     if failure.stage < Stage.START:
         return [each for each in failures if each.kind is failure.kind]
-    is_minor = failure.latent or (failure.test and failure.test.kind == "command")
-    return [each for each in failures if each.test and (is_minor or each.test.kind != "command")]
+    is_minor = failure.latent or bool(failure.test and failure.test.kind == "command")
+
+    def counts(other: Failure) -> bool:
+        if not other.test or other.test.kind != "command" or other.test == failure.test:
+            return bool(other.test)
+        return is_minor and other.kind is not Kind.OWN_CODE  # Training may fail there by chance.
+
+    return list(filter(counts, failures))
 
 
 def is_further(failure: Failure, before: Sequence[Failure], after: Sequence[Failure]) -> bool:

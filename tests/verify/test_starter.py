@@ -1145,6 +1145,7 @@ def test_a_further_command_counts_against_a_mend_of_another_but_not_of_the_run(s
     for kind, is_kept in (("run", True), ("entry", True), ("command", False)):
         mended = replace(further, name="other", test=failures.Test(kind, "x"))
         assert progress.is_further(mended, [mended], [further]) is is_kept
+        assert progress.is_further(mended, [mended], [replace(further, kind=Kind.OWN_CODE)])
 
 
 def test_a_handler_that_calls_everything_unknown_hides_no_missing_data(run):
