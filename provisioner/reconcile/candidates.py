@@ -90,6 +90,12 @@ def python_move(now: str, python: str, reason: str) -> list[Amendment]:
     return [] if python == now else [Amendment(action, "python", (python,), reason)]
 
 
+def later_pythons(first: str, facts: Facts) -> list[str]:
+    """Those after the planned one, from `first` on. There are none if `first` is empty."""
+    later = (each for each in facts.pythons if first and versions.older(facts.summary.python, each))
+    return [each for each in later if not versions.older(each, first)]
+
+
 def hold(name: str, now: str, version: str, date: datetime.date | None, reason: str) -> Amendment:
     """A later release may be past the project's date, so it brings its own."""
     values = (

@@ -42,6 +42,6 @@ def test_a_run_that_wants_more_than_one_gpu_gives_is_not_broken(tmp_path, catalo
     done = SandboxRun(1, "", (RECORDED / f"{name}.txt").read_text().replace("/project", str(tmp_path)))
     failure = FailureReader(Path("/venv"), tmp_path, catalog).of_run(failures.Test("run"), done)
     found = stops.need_of(failure, "python train.py", done, tmp_path, catalog.starting, gpu=True)
-    assert (found or "").partition(":")[0] == need
+    assert (found.what if found else "") == need
     assert "CUDA_LAUNCH_BLOCKING" not in failure.message
     assert "JAX_TRACEBACK_FILTERING" not in failure.message

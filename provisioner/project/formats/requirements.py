@@ -1,6 +1,5 @@
 """pip's requirements files, and the same lines wherever else they appear."""
 
-import itertools
 import os
 import re
 import shlex
@@ -105,8 +104,9 @@ def _split_command(arguments: str) -> tuple[list[str], Options]:
     requirements: list[str] = []
     options: Options = []
     for word in (words := iter(_words(arguments))):
-        if _SHORT.get(word, word) in _WITH_VALUE:
-            options += _options(shlex.join([word, *itertools.islice(words, 1)]))
+        if (option := _SHORT.get(word, word)) in _WITH_VALUE:
+            value = next(words, "")
+            options.append(_checked(option, "" if value.startswith("-") else value))
         elif word.startswith("-"):
             options += _options(word)
         else:
@@ -119,15 +119,17 @@ def _options(text: str) -> Options:
     for part in re.split(r"\s(?=-[-A-Za-z])", text.strip()) if text else ():
         match = re.fullmatch(r"(--[\w-]*|-\w)\s*=?(.*)", part.strip(), re.DOTALL)
         option, value = (_SHORT.get(match[1], match[1].lower()), match[2].strip()) if match else (part, "")
-        if option not in _WITH_VALUE and option not in _FLAGS:
-            raise Malformed(
-                f"{quoted(option)} is not an option of requirements files.", "Correct or remove it."
-            )
-        if bool(value) != (option in _WITH_VALUE):
-            needs = "takes no value" if value else "needs a value"
-            raise Malformed(f"{option} {needs}.", "Give each requirement a line of its own.")
-        found.append((option, " ".join(_words(value)) if value.startswith(("'", '"')) else value))
+        found.append(_checked(option, " ".join(_words(value)) if value.startswith(("'", '"')) else value))
     return found
+
+
+def _checked(option: str, value: str) -> tuple[str, str]:
+    if option not in _WITH_VALUE and option not in _FLAGS:
+        raise Malformed(f"{quoted(option)} is not an option of requirements files.", "Correct or remove it.")
+    if bool(value) != (option in _WITH_VALUE):
+        needs = "takes no value" if value else "needs a value"
+        raise Malformed(f"{option} {needs}.", "Give each requirement a line of its own.")
+    return option, value
 
 
 def _words(text: str) -> list[str]:

@@ -12,6 +12,7 @@ from provisioner.reconcile.candidates import (
     DateSearch,
     ReleaseSearch,
     hold,
+    later_pythons,
     on_trial,
     python_move,
     together,
@@ -37,13 +38,8 @@ def take_older_python(attempt: Attempt, failure: Failure, facts: Facts) -> Itera
 
 def take_later_python(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Docs are often older than the code."""
-    first, now = failure.first_python, facts.summary.python
-    later = [
-        each
-        for each in facts.pythons
-        if first and versions.older(now, each) and not versions.older(each, first)
-    ]
-    for python in later[:_MOST_PYTHONS]:
+    now = facts.summary.python
+    for python in later_pythons(failure.first_python, facts)[:_MOST_PYTHONS]:
         reason = f"Took Python {python}, since this fails on {now}: {failure.message}."
         yield together(failure, python_move(now, python, reason))
 

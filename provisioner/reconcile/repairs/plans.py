@@ -12,6 +12,7 @@ from provisioner.project.model import PythonRequirement
 from provisioner.reconcile.candidates import (
     Candidate,
     correction,
+    later_pythons,
     on_trial,
     python_move,
     together,
@@ -77,9 +78,10 @@ def take_python_of_pins(attempt: Attempt, failure: Failure, facts: Facts) -> Ite
 def take_python_of_build(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """Docs may name a Python that is too old for the packaging, or for the tools that it needs."""
     first = facts.catalog.starting.first_python(failure.message) if failure.kind is Kind.BUILD else ""
-    if first in facts.pythons and versions.older(now := facts.summary.python, first):
-        reason = f"Took Python {first}, since {failure.package or 'the project'} does not build on {now}."
-        yield together(failure, python_move(now, first, reason), Action.SKIP_PYTHON)
+    now = facts.summary.python
+    for python in later_pythons(first, facts)[:1]:
+        reason = f"Took Python {python}, since {failure.package or 'the project'} does not build on {now}."
+        yield together(failure, python_move(now, python, reason), Action.SKIP_PYTHON)
 
 
 def plan_framework(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:

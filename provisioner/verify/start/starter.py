@@ -1,4 +1,4 @@
-"""Runs the project's own command, starts its other entry points, and judges whether the project works."""
+"""Runs the project's own command, and starts its other entry points."""
 
 import contextlib
 import itertools
@@ -16,8 +16,8 @@ from provisioner.catalog.tables import installed_of
 from provisioner.context import Context
 from provisioner.core.causes import Cause
 from provisioner.core.failures import Failure, Kind, Stage, Test
-from provisioner.core.findings import Finding, Status, listed, warning
-from provisioner.core.report import EntryResult, ProjectStart, RunResult
+from provisioner.core.findings import Finding, listed, warning
+from provisioner.core.report import ProjectStart, RunResult
 from provisioner.envs import inventory, store
 from provisioner.lock.model import LocalPackage
 from provisioner.project.code.entries import Entry, command_entry, find_entries, named_entry, run_of
@@ -29,18 +29,15 @@ from provisioner.verify.probe_process import Interpreter, time_limit
 from provisioner.verify.start import stops, undeclared
 from provisioner.verify.start.failure_reader import FailureReader
 from provisioner.verify.start.findings import findings_of
+from provisioner.verify.start.outcome import Outcome, outcome_of, unguarded
 from provisioner.verify.start.reading import READING, CodeCheck
+from provisioner.verify.start.stops import Need
+from provisioner.verify.start.verdict import is_broken
 
 _IMPORT_SECONDS = 300.0
 _AFTER_IMPORTS = Watch(2)
 _THE_RUN = Watch(60, steps=2, idle_seconds=20)
 _FURTHER_COMMAND = Watch(15, steps=2)
-_NO_SANDBOX = "this machine offers no sandbox"
-_LIMITS = {
-    "idle": "waits, and neither computes nor prints",
-    "memory": "needs more memory than the sandbox gives",
-    "space": "needs more disk space than the sandbox gives",
-}
 
 
 class UsersCommand(Struct, frozen=True):
@@ -54,19 +51,6 @@ class Started(Struct, frozen=True):
     project: ProjectStart = ProjectStart()
     findings: tuple[Finding, ...] = ()
     failures: tuple[Failure, ...] = ()
-
-
-class _Tried(Struct, frozen=True):
-    result: EntryResult
-    failure: Failure | None = None
-    run: RunResult = RunResult()
-    loaded: tuple[str, ...] = ()
-    is_unguarded: bool = False
-
-    @property
-    def lacks_input(self) -> bool:
-        """Other than arguments, which another command of the docs may give."""
-        return self.run.status == "stopped" and not self.run.detail.startswith("needs arguments")
 
 
 class Starter:
@@ -96,7 +80,7 @@ class Starter:
         """Whether the user has said which code matters."""
         self._command: UsersCommand | None = None
         self._no_run = RunResult()
-        self._tried: dict[Test, _Tried] = {}
+        self._tried: dict[Test, Outcome] = {}
         self._found: set[str] = set()
         """The modules that a command found, perhaps on a path that only its code knows."""
 
@@ -189,16 +173,12 @@ class Starter:
             return Started(
                 ProjectStart("unchecked", results, run), (warning(Cause.PROJECT_BROKEN, message, remedy),)
             )
-        passed, failed = (
-            [entry for entry in tried if tried[entry].result.status == each] for each in ("pass", "fail")
-        )
-        telling = [entry for entry, each in tried.items() if not self._did_side_work(each)]
-        works = any(tried[entry].run.status in ("finished", "running") for entry in telling)
-        is_dead = _is_broken(passed, failed, telling) or _no_example_works(tried)
-        broken = run.status == "failed" or (not works and is_dead)
+        expects_framework = not self._is_chosen and any(map(self.reader.owner, self.frameworks))
+        broken = is_broken(tried, expects_framework=expects_framework)
+        starts = any(each.result.status == "pass" for each in tried.values())
         is_partly = any(each.status == "fail" for each in results)
         project = ProjectStart(
-            "broken" if broken else "partly" if is_partly else "starts" if passed else "unchecked",
+            "broken" if broken else "partly" if is_partly else "starts" if starts else "unchecked",
             results,
             run,
         )
@@ -225,45 +205,21 @@ class Starter:
                 return False
         return self.run().status not in ("failed", "skipped")
 
-    def _is_doubtful(self, test: Test, failure: Failure) -> bool:
-        """If the run lacks an input, the docs' other commands may well die of the same lack."""
-        runs = (tried for each, tried in self._tried.items() if each.kind == "run")
-        is_starved = test.kind == "command" and any(each.lacks_input for each in runs)
-        return is_starved and not stops.is_fault(failure, self.facts)
-
-    def _did_side_work(self, tried: _Tried) -> bool:
-        """A run that ends without the project's framework has perhaps only written the real commands."""
-        is_plain = tried.run.status == "finished" and not tried.loaded and not self._is_chosen
-        return is_plain and any(map(self.reader.owner, self.frameworks))
-
-    def _try(self, test: Test) -> _Tried:
+    def _try(self, test: Test) -> Outcome:
         entry = self._entry(test)
         try:
             done = self._execute(test, entry)
         except NoGuard:
-            run = (
-                RunResult(entry.command or "", "skipped", _NO_SANDBOX) if test.kind == "run" else RunResult()
-            )
-            return _Tried(EntryResult(entry.name, "skip", _NO_SANDBOX), run=run, is_unguarded=True)
+            return unguarded(test, entry)
         self._found.update(done.notes.own)
-        failure, need = None, ""
+        failure, need = None, None
         # A parent may go on waiting for a worker that has died.
         if not done.ok or done.stopped == "idle" or self.reader.hides_failure(done):
             failure = self.reader.of_run(test, done)
             if (done.stopped and not failure.frames) or stops.is_sketch(entry, failure, self.facts):
                 failure = None
-            elif not self.has_cuda and stops.could_not_compile_cuda(failure, done, self.facts):
-                need = f"needs a GPU environment: {failure.frames[-1][0] or entry.name} compiles CUDA code"
-            elif found := stops.need_of(
-                failure, entry.command or "", done, self.root, self.facts, gpu=bool(self.sandbox.gpus)
-            ):
-                need = f"needs {found}"
-            elif not (test.kind == "run" and self._command) and stops.lacked_the_hub(failure, self.facts):
-                need = f"needs the network: {failure.message}"
-            elif test.kind == "entry" and stops.fails_on_help(failure, done, self.root, self.facts):
-                need = f"needs arguments: {failure.message}"
-            elif self._is_doubtful(test, failure):
-                need = f"may need what the run needs: {failure.message}"
+            else:
+                need = self._need(test, entry, done, failure)
         elif stops.never_started(entry, done):
             said = f"it ended without starting {entry.target}"
             failure = Failure(Kind.OTHER, said, Stage.START, test=test, exception=said)
@@ -271,29 +227,27 @@ class Starter:
             # A script that parses its arguments first never gets to its imports with --help.
             failure = self._behind_stop(entry, Failure(Kind.STOPPED, test=test), done.notes.imported)
         if failure and need and (absent := self._behind_stop(entry, failure)):
-            failure, need = absent, ""
-        if failure and not need:
-            result = EntryResult(entry.name, "fail", failure.message)
-        elif failure and stops.was_importing(failure, self.root):
-            result = EntryResult(entry.name, "skip", f"importing it {need}")
-        else:
-            result = EntryResult(entry.name, "pass", "its imports work")
-        if test.kind == "entry":
-            return _Tried(result, None if need else failure, loaded=done.notes.loaded)
-        run = _run_result(entry.command or "", done, failure, need, self._watch(test))
-        if test.kind == "command":
-            status: Status = (
-                "fail" if run.status == "failed" else "skip" if run.status == "stopped" else "pass"
-            )
-            return _Tried(EntryResult(entry.name, status, run.detail), None if need else failure, run)
-        if need or (not failure and done.stopped in _LIMITS):
-            failure = replace(
-                failure or Failure(Kind.STOPPED, test=test, stage=Stage.START),
-                kind=Kind.STOPPED,
-                last_python="",
-                first_python="",
-            )
-        return _Tried(result, failure, run, done.notes.loaded)
+            failure, need = absent, None
+        importing = bool(failure and stops.was_importing(failure, self.root))
+        seconds = self._watch(test).seconds
+        return outcome_of(test, entry, done, failure, need, was_importing=importing, seconds=seconds)
+
+    def _need(self, test: Test, entry: Entry, done: SandboxRun, failure: Failure) -> Need | None:
+        root, facts, gpu = self.root, self.facts, bool(self.sandbox.gpus)
+        if not self.has_cuda and stops.could_not_compile_cuda(failure, done, facts):
+            return Need("a GPU environment", f"{failure.frames[-1][0] or entry.name} compiles CUDA code")
+        if found := stops.need_of(failure, entry.command or "", done, root, facts, gpu=gpu):
+            return found
+        if not (test.kind == "run" and self._command) and stops.lacked_the_hub(failure, facts):
+            return Need("the network", failure.message)
+        if test.kind == "entry" and stops.fails_on_help(failure, done, root, facts):
+            return Need("arguments", failure.message)
+        # A search's trial makes no run. It asks only whether the command got further, so it needs no excuse.
+        runs = (tried for each, tried in self._tried.items() if each.kind == "run")
+        is_starved = test.kind == "command" and any(each.lacks_input for each in runs)
+        if is_starved and not stops.is_fault(failure, facts):
+            return Need("the run's input too, perhaps", failure.message)
+        return None
 
     def _watch(self, test: Test) -> Watch:
         if test.kind == "run":
@@ -391,22 +345,6 @@ class Starter:
             yield from ((script.name, script.module) for script in own)
 
 
-def _run_result(
-    command: str, done: SandboxRun, failure: Failure | None, need: str, watch: Watch
-) -> RunResult:
-    if failure and not need:
-        return RunResult(command, "failed", failure.message)
-    if need := need or _LIMITS.get(done.stopped, ""):
-        return RunResult(command, "stopped", need)
-    if done.stopped == "steps":
-        return RunResult(command, "running", "took two optimizer steps")
-    if done.stopped:
-        return RunResult(command, "running", f"was still working after {round(watch.seconds)} s")
-    if lacking := stops.need_at_exit(done):
-        return RunResult(command, "stopped", f"needs {lacking}")
-    return RunResult(command, "finished", "ran to its end")
-
-
 def _arguments(entry: Entry, *, is_copy: bool) -> list[str]:
     """For the Python that starts it. The sources must not hide a project that is installed as a copy."""
     if entry.kind == "script":
@@ -418,27 +356,3 @@ def _arguments(entry: Entry, *, is_copy: bool) -> list[str]:
         return ["-c", f"{first}import {entry.target}"]
     # The imports come first and apart, so that they run even if the rest is no Python.
     return ["-c", f"{first}{entry.target}\nexec({entry.example!a})"]
-
-
-def _is_broken(passed: Sequence[Entry], failed: Sequence[Entry], entries: Sequence[Entry]) -> bool:
-    """An empty package, or a script that fetches data, may import in a project whose real work is dead."""
-    if not failed:
-        return False
-    scripts = [entry for entry in entries if entry.documented and entry in (*passed, *failed)]
-    scripts = [entry for entry in scripts if not entry.is_side_work] or scripts
-    return (
-        not passed
-        or any(entry.essential for entry in failed)
-        or (bool(scripts) and all(entry in failed for entry in scripts))
-        or next((entry for entry in scripts if entry.is_main_work), None) in failed
-        or next((entry for entry in scripts if entry.is_named_as_main), None) in failed
-    )
-
-
-def _no_example_works(tried: Mapping[Entry, _Tried]) -> bool:
-    """A library's docs have examples in place of commands, and its top package may import next to nothing."""
-    if any(entry.documented for entry in tried):
-        return False
-    examples = [each for entry, each in tried.items() if entry.kind == "code"]
-    in_project = (stops.is_in_files(each.failure) for each in examples if each.failure)
-    return any(in_project) and all(each.result.status == "fail" for each in examples)

@@ -6,6 +6,8 @@ import os
 import re
 from pathlib import Path
 
+from msgspec import Struct
+
 from provisioner.catalog.tables import StartFacts
 from provisioner.core.failures import Failure, Kind
 from provisioner.core.redact import conceal
@@ -34,14 +36,24 @@ _PLACEHOLDER = re.compile(r"(?<=[\s=])(?:[A-Z]|[A-Z]+(?:_[A-Z]+)+)(?!\S)")
 """An argument such as N or NUM_GPUS. It may be a real value, so it counts only if the error quotes it."""
 
 
+class Need(Struct, frozen=True):
+    """What a command lacks here, and the sign of it."""
+
+    what: str
+    sign: str
+
+    def __str__(self) -> str:
+        return f"needs {self.what}: {self.sign}"
+
+
 def need_of(
     failure: Failure, command: str, done: SandboxRun, root: Path, facts: StartFacts, *, gpu: bool
-) -> str | None:
-    """What the command lacks here, with the sign of it. None if the code or the environment is at fault."""
+) -> Need | None:
+    """None if the code or the environment is at fault."""
     if is_fault(failure, facts) and (gpu or failure.name not in facts.needs["a GPU"]):
         return None
     if done.status in _KILLED and not done.timed_out:
-        return "more memory: it was killed"
+        return Need("more memory", "it was killed")
     # With no traceback, the program has said in its own words why it gave up.
     where = failure.message if failure.frames else " ".join(done.tail(1).split())[:200] or failure.message
     said = f"{failure.message}\n{_own_line(failure, root)}" if failure.frames else done.tail(6)
@@ -50,7 +62,7 @@ def need_of(
     if failure.exception == "AssertionError":  # In an installed package too, only its code says why.
         said += "\n".join((done.notes.trace or done.stderr).splitlines()[-3:])
     if done.notes.unmade:
-        return f"a folder for its output: {_shown(done.notes.unmade[0], root)} does not exist"
+        return Need("a folder for its output", f"{_shown(done.notes.unmade[0], root)} does not exist")
     is_segfault = done.status in _SEGFAULT  # Some library has nearly always complained of a file before.
     is_no_data = is_segfault or bool(_OF_THE_ENVIRONMENT.search(failure.message))
     for need, signs in facts.needs.items():
@@ -60,34 +72,34 @@ def need_of(
             and (failure.kind is not Kind.MISSING_LIBRARY or need == "a GPU")
             and any(sign in said for sign in signs)
         ):
-            return f"{need}: {where}"
+            return Need(need, where)
     if not is_no_data and failure.kind is not Kind.MISSING_LIBRARY and _lacks_a_file(failure, said):
-        return f"data: {where}"
+        return Need("data", where)
     if failure.kind is Kind.MISSING_LIBRARY or failure.crashed:
         return None
     if not gpu and _speaks_of_gpus(failure, done, root):
-        return f"a GPU: {where}"
+        return Need("a GPU", where)
     if not failure.frames and (done.status == 2 or "usage:" in done.stderr.lower() + done.stdout.lower()):
-        return f"arguments: {where}"
+        return Need("arguments", where)
     if any(f"'{word}'" in failure.message for word in _PLACEHOLDER.findall(command)):
-        return f"arguments: {where}"
+        return Need("arguments", where)
     is_refusal = _raising_line(failure, root).startswith(_REFUSALS)
     if is_refusal and _ASKS_FOR_A_VALUE.search(failure.exception):
-        return f"arguments: {where}"
+        return Need("arguments", where)
     if is_refusal and _ASKS_FOR_A_VARIABLE.search(failure.exception):
-        return f"a variable: {where}"
+        return Need("a variable", where)
     if failure.exception.startswith(IMPORT_ERRORS):
         return None
     if _blames_a_path(failure, root, is_refusal=is_refusal):
-        return f"data: {where}"
+        return Need("data", where)
     for pattern, needs in facts.complaints.items():
         for line, need in itertools.product(re.findall(pattern, done.stderr), needs):
             if any(sign in line for sign in facts.needs[need]):
-                return f"{need}: {conceal(line)[:200]}, and then came {where}"
+                return Need(need, f"{conceal(line)[:200]}, and then came {where}")
     if done.notes.unreached:
-        return f"the network: {conceal(done.notes.unreached[0])} was not found, and then came {where}"
+        return Need("the network", f"{conceal(done.notes.unreached[0])} was not found, and then came {where}")
     if done.notes.missed:
-        return f"data: {_shown(done.notes.missed[0], root)} gave nothing, and then came {where}"
+        return Need("data", f"{_shown(done.notes.missed[0], root)} gave nothing, and then came {where}")
     return None
 
 
@@ -126,13 +138,13 @@ def never_started(entry: Entry, done: SandboxRun) -> bool:
     return is_launcher_alone and entry.kind == "script"
 
 
-def need_at_exit(done: SandboxRun) -> str | None:
+def need_at_exit(done: SandboxRun) -> Need | None:
     """A program may only print its help, or say that it lacks its data, and exit with status 0."""
     if done.stdout.lstrip().lower().startswith("usage: "):
-        return "arguments: it only printed its help"
+        return Need("arguments", "it only printed its help")
     last = " ".join(done.stdout.strip().rpartition("\n")[2].split())[:200]
     asks = _ASKS_FOR_DATA.search(last) or (_DOES_NOT_EXIST.search(last) and _OF_A_FILE.search(last))
-    return f"data: it ended with the words: {conceal(last)}" if asks else None
+    return Need("data", f"it ended with the words: {conceal(last)}") if asks else None
 
 
 def is_sketch(entry: Entry, failure: Failure, facts: StartFacts) -> bool:
