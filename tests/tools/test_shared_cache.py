@@ -42,6 +42,41 @@ def test_installs_take_turns_and_a_disturbed_solve_runs_again(tmp_path, monkeypa
         assert list(pool.map(lock, range(3))) == [[[]] * 3] * 3
 
 
+# A stand-in whose answer lacks the hash if another solve is at work, or if the file `torn` is there.
+_SOLVER = f"""#!{sys.executable}
+import json, pathlib, sys, time
+busy, torn = (pathlib.Path(sys.argv[0]).with_name(name) for name in ("busy", "torn"))
+record = dict(name="python", version="3.10.0", build="0", subdir="linux-64", fn="python-3.10.0-0.conda")
+if torn.exists():
+    torn.unlink()
+    print("mapping pread: No such file or directory", file=sys.stderr)
+elif not busy.exists():
+    busy.touch()
+    time.sleep(0.3)
+    busy.unlink(missing_ok=True)
+    record["md5"] = "0" * 32
+print(json.dumps(dict(actions=dict(LINK=[record]))))
+"""
+
+
+@pytest.mark.parametrize("by_another_program", [False, True])
+def test_a_solve_keeps_its_hashes_while_the_cached_index_is_rewritten(
+    tmp_path, monkeypatch, by_another_program
+):
+    (program := tmp_path / "micromamba").write_text(_SOLVER)
+    program.chmod(0o755)
+    monkeypatch.setenv("PROVISION_MAMBA", str(program))
+    if by_another_program:
+        (tmp_path / "torn").touch()
+
+    def hash_of_python(_):
+        mamba = Mamba(tmp_path / "cache", {"conda-forge": tmp_path.as_uri()})
+        return mamba.solve(["python"], ["conda-forge"], Platform("x86_64", "2.28"))[0].md5
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(hash_of_python, range(3))) == ["0" * 32] * 3
+
+
 @pytest.mark.network
 @pytest.mark.parametrize("folder", ["conda", "uv"])
 def test_a_cache_that_fills_is_disk_full(provision, folder):

@@ -34,6 +34,8 @@ _NETWORK = re.compile(
 # mamba retries a broken download. It does not retry a failed DNS lookup, or a package that it has just
 # unpacked and then finds invalid, as can happen while other commands use a new cache.
 _TRANSIENT, _ATTEMPTS = re.compile(r"Could not resolve host|Cannot find a valid extracted directory"), 3
+# If another mamba rewrites the cached index, libsolv says this, and mamba exits 0 without the hashes.
+_TORN_INDEX = "mapping pread"
 _STOCK = re.compile(
     r"Security Warning|If you see this message|in which case|If you continue to|issue tracker"
 )
@@ -189,21 +191,25 @@ class Mamba:
         """Returns a lock on the package cache. mamba's own locks let it use a package that another mamba has
         only half extracted.
         """
+        return self._lock("provision.lock")
+
+    def _lock(self, name: str) -> FileLock:
         (self.cache / "conda").mkdir(parents=True, exist_ok=True)
-        return FileLock(self.cache / "conda" / "provision.lock", mode=0o666)
+        return FileLock(self.cache / "conda" / name, mode=0o666)
 
     def _reading(self, words: Sequence[str | Path], env: Mapping[str, str], doing: str) -> dict[str, Any]:
-        """Runs a read-only command without the cache lock.
+        """Runs a command that reads the channels' index, and rewrites the cached one if that is old.
 
-        If it fails, perhaps on a half-written cache, it runs again with the lock.
+        It waits for an install only if it fails, perhaps on a half-written package.
         """
-        try:
-            return self._json(words, env, doing)
-        except (Unresolvable, SourceUnavailable):
-            raise
-        except InstallFailed:
-            with self.turn():
+        with self._lock("provision-index.lock"):
+            try:
                 return self._json(words, env, doing)
+            except (Unresolvable, SourceUnavailable):
+                raise
+            except InstallFailed:
+                with self.turn():
+                    return self._json(words, env, doing)
 
     def _where(self, channels: Sequence[str], platform: Platform) -> Iterator[str]:
         yield from ("--override-channels", "--platform", SUBDIRS[platform.arch])
@@ -232,7 +238,7 @@ class Mamba:
             answer: dict[str, Any] = json.loads(done.stdout)
         except ValueError:
             raise _failure(doing, redact(done.stderr + done.stdout), done) from None
-        if not done.ok:
+        if not done.ok or _TORN_INDEX in done.stderr:
             said = [line["message"] for line in answer.get("log_history", []) if line["level"] != "warning"]
             raise _failure(doing, redact("\n".join([*said, done.stderr])), done)
         return answer
