@@ -98,7 +98,7 @@ def _from_lock(context: Context, order: ExportOptions, output: Path) -> Export:
         document = write(source, activation, context.catalog)
     else:
         activation = activation_of(context, name, _ANY_PREFIX, lock.overrides.variables, stack)
-        has_variables = stack.entry.variables or lock.overrides.variables
+        has_variables = stack.entry.variables or stack.entry.mending_variables or lock.overrides.variables
         script = None
         if stack.entry.plan.accelerator == "cuda" or (format_ == "conda-lock" and has_variables):
             script = f"{output.stem}-activation.py"

@@ -32,7 +32,8 @@ def mend(context: Context, goal: Goal, line: str) -> Outcome | RunResult:
         )
         assert proof.starter is not None
         began = time.monotonic()
-        if (run := proof.starter.run()).status != "failed":
+        if (run := proof.starter.run()).status != "failed" and not proof.starter.run_may_hang:
             return run
         edit.goal = replace(goal, command=UsersCommand(line, 2 * (time.monotonic() - began) + _MARGIN))
-        return edit.mend(proof)
+        outcome = edit.mend(proof)
+        return outcome if outcome.moved or run.status == "failed" else run

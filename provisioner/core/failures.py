@@ -156,6 +156,8 @@ class Failure(Struct, frozen=True):
     """Whether no installed package comes after the last of those frames."""
     crashed: bool = False
     """Whether the process was killed or ran out of time."""
+    may_hang: bool = False
+    """Whether it had loaded a framework, and was stopped because it neither computed nor printed."""
 
     @property
     def symptom(self) -> str:

@@ -90,6 +90,6 @@ def _notes(source: Source, *, expands: bool = True) -> tuple[Finding, ...]:
     if entry.plan.accelerator == "cuda":
         message = "The activation is not included, so another CUDA on the search paths may outrank this one."
         notes.append(warning(limits.CAUSE, message, whole))
-    if names := ", ".join(entry.variables | source.lock.overrides.variables):
+    if names := ", ".join(entry.mending_variables | entry.variables | source.lock.overrides.variables):
         notes.append(warning(limits.CAUSE, f"The activation's variables are not included: {names}.", whole))
     return (*notes, *limits.of_packages(source, expands=expands))

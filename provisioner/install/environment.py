@@ -114,7 +114,7 @@ def activation_of(
     context: Context, name: str, prefix: Path, given: Mapping[str, str], stack: LockedStack
 ) -> Activation:
     """`given` has the variables of --env."""
-    variables = {"PYTHONNOUSERSITE": "1"}
+    variables = {"PYTHONNOUSERSITE": "1", **stack.entry.mending_variables}
     flags: dict[str, str] = {}
     prepend: list[tuple[str, str]] = []
     if stack.entry.plan.accelerator == "cuda":

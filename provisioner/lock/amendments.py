@@ -29,6 +29,7 @@ class Action(str, Enum):
     ADD_NATIVE = "add the conda package"  # Its name, and perhaps a bound.
     ROOT_ON_PATH = "put the root on the path"
     LIBRARY_ON_PATH = "put the library on the path"  # Its soname.
+    ONE_THREAD = "use one OpenMP thread"
 
     UNDATE_CONDA = "let conda packages past the date"
     ALL_TO_PIP = "take every Python package from PyPI"
@@ -129,6 +130,7 @@ _WORDING = {
     Action.ADD_EXTRA: "add {all}",
     Action.ROOT_ON_PATH: "put the project's root on the path",
     Action.LIBRARY_ON_PATH: "put {first} on the library path",
+    Action.ONE_THREAD: "use one OpenMP thread",
     Action.UNDATE_CONDA: "let conda packages past the date",
     Action.ALL_TO_PIP: "take every Python package from PyPI",
     Action.FREE_DUMP: "free the dump's versions",

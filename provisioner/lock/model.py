@@ -113,9 +113,14 @@ class StackEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return tuple(sorted(each.values[0] for each in wanted if each.is_well_formed))
 
     @property
-    def on_paths(self) -> tuple[bool, tuple[str, ...]]:
+    def mending_variables(self) -> dict[str, str]:
+        has_one = any(each.action is Action.ONE_THREAD for each in self.amendments)
+        return {"OMP_NUM_THREADS": "1"} if has_one else {}
+
+    @property
+    def settings(self) -> tuple[object, ...]:
         """How two environments with the same packages may still differ."""
-        return self.root_on_path, self.libraries_on_path
+        return self.root_on_path, self.libraries_on_path, *self.mending_variables.items()
 
     @property
     def uses_checkout(self) -> bool:

@@ -12,7 +12,7 @@ from provisioner.lock.model import Lock, LockedStack
 _ADDING = (Action.ADD, Action.ADD_EXTRA, Action.ADD_NATIVE)
 REPAIRS = (
     *_ADDING,
-    *(Action.ROOT_ON_PATH, Action.LIBRARY_ON_PATH, Action.HOLD, Action.DATE),
+    *(Action.ROOT_ON_PATH, Action.LIBRARY_ON_PATH, Action.ONE_THREAD, Action.HOLD, Action.DATE),
     *(Action.LIMIT_PYTHON, Action.LEAST_PYTHON, Action.LATER_WHEEL),
 )
 

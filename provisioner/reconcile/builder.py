@@ -191,7 +191,7 @@ class Builder:
 
 
 def _key(attempt: Attempt, stack: LockedStack) -> object:
-    own = stack.entry.local, stack.entry.on_paths
+    own = stack.entry.local, stack.entry.settings
     return frozenset(stack.conda), stack.pip, own, len(attempt.made(Action.DOWNLOAD_AGAIN))
 
 
@@ -205,7 +205,7 @@ def _only_adds(old: LockedStack, new: LockedStack) -> bool:
     def fixed(stack: LockedStack) -> object:
         cuda = {package for package in stack.pip if package.name.startswith("nvidia-")}
         entry = stack.entry
-        native = set(stack.conda), cuda, entry.libraries_on_path
+        native = set(stack.conda), cuda, entry.libraries_on_path, entry.mending_variables
         return native, entry.stack.frameworks, entry.compiler, entry.lacks_nvcc
 
     names = [

@@ -112,7 +112,7 @@ def _has_stack(goal: Goal, chosen: Chosen, found: Environment) -> bool:
     return (
         found.record.stack == chosen.stack.entry.folder
         and (found.record.project == goal.root or not chosen.stack.entry.uses_checkout)
-        and found.stack.entry.on_paths == chosen.stack.entry.on_paths
+        and found.stack.entry.settings == chosen.stack.entry.settings
         and layout.is_image(found.prefix) == bool(goal.image)
         and not layout.needs_mount(found.prefix)
         and not activation.faults(found.prefix)

@@ -19,7 +19,7 @@ REPLANNING = (
 LASTING = (
     *(Action.LIMIT_PYTHON, Action.LEAST_PYTHON, Action.DATE, Action.HOLD),
     *(Action.ADD, Action.ADD_EXTRA, Action.ADD_WHEEL, Action.ADD_NATIVE, Action.FROM_CONDA),
-    *(Action.NOT_EDITABLE, Action.ROOT_ON_PATH, Action.LIBRARY_ON_PATH),
+    *(Action.NOT_EDITABLE, Action.ROOT_ON_PATH, Action.LIBRARY_ON_PATH, Action.ONE_THREAD),
 )
 """These took a build to find, so locking again starts from them."""
 _DIVIDING = (Action.UNDATE_CONDA, Action.ALL_TO_PIP, Action.FREE_DUMP, Action.TO_PIP)

@@ -46,7 +46,7 @@ def is_inert(before: Environment, prefix: Path, overrides: Overrides, stack: Loc
 
 def _setting(overrides: Overrides, stack: LockedStack) -> object:
     entry = stack.entry
-    return entry.stack, entry.local, entry.on_paths, entry.variables, overrides.variables
+    return entry.stack, entry.local, entry.settings, entry.variables, overrides.variables
 
 
 def _is_unnoticed(package: inventory.Package, before: Path, prefix: Path, sought: Collection[str]) -> bool:

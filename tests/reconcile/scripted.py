@@ -197,6 +197,7 @@ def run(case, folder, monkeypatch, tools=None):
             installs[-1],
             f"{stack.entry.root_on_path=}",
             f"{stack.entry.libraries_on_path=}",
+            f"{stack.entry.mending_variables=}",
         )
         return ScriptedProof(answer(case.get("probe", ()), question), str(prefix))
 

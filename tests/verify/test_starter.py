@@ -198,6 +198,14 @@ def test_a_run_counts_as_running_only_while_it_computes_or_prints(run, monkeypat
     assert run(f"import time\n{code}").project.run.status == status
 
 
+@pytest.mark.parametrize(("module", "may_hang"), [("yaml", True), ("json", False)])
+def test_only_a_run_that_waits_with_a_framework_loaded_may_hang(start, monkeypatch, module, may_hang):
+    monkeypatch.setattr(starter_module, "_THE_RUN", Watch(30, idle_seconds=2))
+    code = f"import sys, time; sys.path.insert(0, {sysconfig.get_path('purelib')!r}); import {module}"
+    started = start(f"{code}; time.sleep(99)", "python main.py", frameworks=("yaml",))
+    assert [failure.may_hang for failure in started.failures] == [may_hang]
+
+
 @pytest.mark.parametrize(
     ("code", "packages"),
     [

@@ -71,6 +71,7 @@ REPAIRS: tuple[Repair, ...] = (
     providers.add_missing_native,
     providers.add_extra,
     providers.add_named_offer,
+    drift.use_one_thread,
     drift.add_cuda_libraries,
     drift.cross_named_release,
     drift.move_release,

@@ -44,6 +44,13 @@ def take_later_python(attempt: Attempt, failure: Failure, facts: Facts) -> Itera
         yield together(failure, python_move(now, python, reason))
 
 
+def use_one_thread(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
+    """A process that is forked after OpenMP has started its threads waits for them for ever."""
+    if failure.may_hang:
+        reason = "The run hangs with several OpenMP threads. So the environment sets OMP_NUM_THREADS=1."
+        yield on_trial(failure, Amendment(Action.ONE_THREAD, reason=reason), *ANOTHER_PLAN)
+
+
 def add_cuda_libraries(attempt: Attempt, failure: Failure, facts: Facts) -> Iterator[Candidate]:
     """NVIDIA's wheels, even of another CUDA major, for a package of which the catalog has no record."""
     plan = facts.summary

@@ -62,7 +62,8 @@ def outcome_of(
         return Outcome(result, fault, run, lacks_input=lacks_input)
     if not fault and (need or done.stopped in _LIMITS):
         failure = failure or Failure(Kind.STOPPED, test=test, stage=Stage.START)
-        failure = replace(failure, kind=Kind.STOPPED, last_python="", first_python="")
+        may_hang = done.stopped == "idle" and bool(done.notes.loaded) and not need
+        failure = replace(failure, kind=Kind.STOPPED, last_python="", first_python="", may_hang=may_hang)
     return Outcome(result, failure, run, done.notes.loaded, lacks_input)
 
 

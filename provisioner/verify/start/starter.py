@@ -37,7 +37,8 @@ from provisioner.verify.start.verdict import is_broken
 _IMPORT_SECONDS = 300.0
 _AFTER_IMPORTS = Watch(2)
 _THE_RUN = Watch(60, steps=2, idle_seconds=20)
-_FURTHER_COMMAND = Watch(15, steps=2)
+_FURTHER_COMMAND = Watch(15, steps=2, idle_seconds=10)
+_USERS_IDLE_SECONDS = 120
 
 
 class UsersCommand(Struct, frozen=True):
@@ -157,6 +158,10 @@ class Starter:
             return self._tried[test].run
         return self._no_run
 
+    @property
+    def run_may_hang(self) -> bool:
+        return any(each.failure and each.failure.may_hang for each in self._tried.values())
+
     def start(self, remedy: str) -> Started:
         failures = tuple(failure for test in self.tests for failure in self.failures(test))
         tried = {entry: self._tried[test] for test, entry in self.entries.items()}
@@ -251,7 +256,8 @@ class Starter:
 
     def _watch(self, test: Test) -> Watch:
         if test.kind == "run":
-            return Watch(self._command.seconds) if self._command else _THE_RUN
+            command = self._command
+            return Watch(command.seconds, idle_seconds=_USERS_IDLE_SECONDS) if command else _THE_RUN
         return _FURTHER_COMMAND if test.kind == "command" else _AFTER_IMPORTS
 
     def _behind_stop(self, entry: Entry, stop: Failure, had: Container[str] = ()) -> Failure | None:
