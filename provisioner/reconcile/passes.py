@@ -25,12 +25,12 @@ from provisioner.reconcile.goal import Build, Goal, Resolution, Result, Unmended
 from provisioner.reconcile.pipeline import FixedStack, Pipeline
 from provisioner.reconcile.reuse import Cached
 from provisioner.reconcile.searches import Searches
+from provisioner.request.specs import WITH
 from provisioner.resolve import first_plans
 from provisioner.resolve.attempt import Attempt, starting_from
 from provisioner.resolve.computed_setup import planner_for
 from provisioner.resolve.lock_stages import LockStages
 from provisioner.resolve.previous import Previous, stack_for
-from provisioner.resolve.providers import MISSING
 from provisioner.resolve.wheel_pythons import next_release
 from provisioner.target.host import Host
 
@@ -116,11 +116,9 @@ class Passes:
         def may_repair(failure: Failure, in_trial: bool = False) -> bool:
             """Failures in `known` were searched before. A user's command is searched whenever they ask."""
             if self.goal.command and failure.test:
-                # The release that mends it may need one more package for the project's other scripts.
-                is_lacking = failure.kind in MISSING and bool(failure.packages) and not failure.latent
-                return failure.test.kind == "run" or (
-                    in_trial and is_lacking and failure.symptom not in known
-                )
+                # The release that mends it may break a package that the project's other scripts need.
+                is_side_effect = in_trial and bool(failure.packages) and not failure.latent
+                return failure.test.kind == "run" or (is_side_effect and failure.symptom not in known)
             return failure.symptom not in known
 
         driver = Driver(pipeline, using, Searches(self.context, self._budget), self._budget, may_repair)
@@ -190,8 +188,8 @@ class Passes:
         return replace(stack, entry=entry)
 
 
-def _for_absent(pipeline: Pipeline, failure: Failure) -> str:
-    """The options that do without the packages or the pinned releases that the index lacks."""
+def _for_conflict(pipeline: Pipeline, failure: Failure) -> str:
+    """The options that do without what the index lacks, or else without a pin that stands in the way."""
     facts = pipeline.facts(failure)
     if unknown := [
         r.name for r in facts.requirements if facts.files.get(r.name) == [] and not (r.url or r.path)
@@ -201,7 +199,11 @@ def _for_absent(pipeline: Pipeline, failure: Failure) -> str:
     pins = {r.name: pin for r in facts.requirements if (pin := versions.exact(r.specifier))}
     nearest = {name: next_release(facts.files.get(name, ()), pin) for name, pin in pins.items()}
     options = " ".join(f"--with {name}=={version}" for name, version in nearest.items() if version)
-    return options and f"For the nearest release that the index has, add: {options}"
+    if options:
+        return f"For the nearest release that the index has, add: {options}"
+    firm = (r.name for r in facts.requirements if r.firm and r.origin != WITH and r.name in failure.packages)
+    moves = [f"--with '{name}!={pins[name]}'" for name in dict.fromkeys(firm) if name in pins]
+    return f"To let a pin move, add{' one of' if moves[1:] else ''}: {', or '.join(moves)}" if moves else ""
 
 
 def _for_unbuilt(pipeline: Pipeline, failure: Failure) -> str:
@@ -215,4 +217,4 @@ def _for_unbuilt(pipeline: Pipeline, failure: Failure) -> str:
     return f"conda-forge has built release {version}. To take that, add: --with conda-forge::{name}={version}"
 
 
-_WAYS_OUT = {Kind.PIP_CONFLICT: _for_absent, Kind.BUILD: _for_unbuilt}
+_WAYS_OUT = {Kind.PIP_CONFLICT: _for_conflict, Kind.BUILD: _for_unbuilt}
