@@ -1,7 +1,8 @@
 """Finds the conda-forge package that holds a module, a library or a program.
 
 Anyone may publish on PyPI under a module's name, whereas conda-forge reviews its packages. So a name is
-looked for only there. A package counts if it existed at the project's date and its files hold what is sought.
+looked for only there. A package counts if its files hold what is sought, and it existed at the project's
+date, there or on PyPI.
 """
 
 import logging
@@ -135,7 +136,8 @@ class Providers:
 
     def _from(self, name: str, failure: Failure) -> Iterator[Provider]:
         holds = _test_for(failure)
-        releases = self._releases(name)
+        # conda-forge often takes up a package years after PyPI, which may then have one of the date.
+        releases = self._releases(name, dated=failure.kind is not Kind.MISSING_MODULE)
         if failure.kind is Kind.MISSING_LIBRARY:
             # The number in a library's name changes over time. A pin is needed only if it has moved on.
             newest = max(releases, key=_order, default=None)
@@ -145,7 +147,7 @@ class Providers:
         elif releases and holds(self._read(releases[0])):
             if releases[0].is_python:
                 yield from self._of_python(releases[0], failure)
-            else:
+            elif self._builds(name):
                 bounds = dict.fromkeys((self._offers.major_of_the_time(name), ""))
                 yield from (Provider(name, True, bound) for bound in bounds)
 
@@ -155,17 +157,20 @@ class Providers:
         distribution = next((versions.canonical(found[1]) for found in named if found), "")
         if distribution in self._catalog.packages.extensions or self._catalog.framework_of(distribution):
             return
-        conda = [Provider(record.name, True, "", distribution)] if self._offers.fitting(record.name) else []
-        wheel, has_release = self._on_pypi(distribution, record)
+        is_timely = bool(self._builds(record.name))
+        is_usable = is_timely and self._offers.fitting(record.name)
+        conda = [Provider(record.name, True, "", distribution)] if is_usable else []
+        wheel, releases = self._on_pypi(distribution, record)
+        has_release = record.version in releases if is_timely else bool(releases)
         is_same = bool(wheel) and (failure.kind is Kind.MISSING_PROGRAM or _holds_module(wheel, failure.name))
         pypi = [Provider(distribution, False)] if is_same or (has_release and not wheel) else []
         is_whole = is_same and (any(map(_BUNDLED.search, wheel)) or not self._needs_native(record))
         yield from (*pypi, *conda) if is_whole else (*conda, *pypi)
 
-    def _on_pypi(self, name: str, record: CondaRecord) -> tuple[list[str], bool]:
-        """The files in the newest release's wheel for this plan, and whether PyPI has conda's release."""
+    def _on_pypi(self, name: str, record: CondaRecord) -> tuple[list[str], set[str]]:
+        """The files in the newest release's wheel for this plan, and PyPI's releases up to the date."""
         if not name or matches(record.name, self._catalog.conda.not_from_pypi):
-            return [], False
+            return [], set()
         try:
             files = {
                 file.filename: file
@@ -176,10 +181,10 @@ class Providers:
             found = (re.search(r"-(\d+(?:\.\d+)*(?:\.post\d+)?)(?:-|\.tar|\.zip)", file) for file in files)
             releases = {each[1] for each in found if each}
             wheels = wheels_of(files, max(releases, key=versions.parsed), self._plan) if releases else []
-            return index.members(files[wheels[0]]) if wheels else [], record.version in releases
+            return index.members(files[wheels[0]]) if wheels else [], releases
         except SourceUnavailable as failure:
             log.info("%s", failure)
-            return [], False
+            return [], set()
 
     def _needs_native(self, record: CondaRecord) -> bool:
         """Whether conda's build depends on a library or program that few machines have, such as an MPI."""
@@ -208,9 +213,10 @@ class Providers:
         own = [r for r, each in zip(records, locked, strict=True) if each.source == sources.CONDA_FORGE]
         return own if not dated or any(map(self._offers.is_timely, own)) else []
 
-    def _releases(self, name: str) -> list[CondaRecord]:
+    def _releases(self, name: str, *, dated: bool) -> list[CondaRecord]:
         """One build of each release: that of the project's time, then the others from the newest down."""
-        readable = [r for r in self._builds(name) if r.fn.endswith(".conda") or r.size <= _LARGE]
+        builds = self._builds(name, dated=dated)
+        readable = [r for r in builds if r.fn.endswith(".conda") or r.size <= _LARGE]
         fitting = set(self._offers.fitting(name))
         ordered = sorted([r for r in readable if r in fitting] or readable, key=_order)
         by_release = {versions.first(r.version, 2): r for r in ordered}

@@ -43,6 +43,7 @@ def changes(tmp_path, monkeypatch):
 
 FROM_CONDA = ["add the conda package python-thing"]
 WITH_MPI = {"python-thing": ["1 2020-01-01 python mpich"], "mpich": ["4 2020-01-01"]}
+LATE = {"python-thing": ["1 2024-12-01 python"]}
 MODULES = {
     "PyPI's, under the name in conda's metadata": ({}, ["add truename"]),
     "no wheel": ({"uploads": {}}, FROM_CONDA),
@@ -75,7 +76,16 @@ MODULES = {
         [],
     ),
     "only PyPI has the name": ({"offers": {}, "uploads": {"thing-1-py3-none-any.whl": UPLOADED}}, []),
-    "it is younger than the project": ({"offers": {"python-thing": ["1 2024-12-01 python"]}}, []),
+    "it is younger than the project": ({"offers": LATE, "uploads": {WHEEL: scripted.TODAY}}, []),
+    "conda-forge took it up late": ({"offers": LATE}, ["add truename"]),
+    "late, and PyPI had only its source": (
+        {"offers": LATE, "uploads": {"truename-0.5.tar.gz": UPLOADED}},
+        ["add truename"],
+    ),
+    "late, and PyPI's namesake was another package then": (
+        {"offers": LATE, "holds": {"python-thing-1": IN_CONDA, WHEEL: ["other.py"]}},
+        [],
+    ),
     "its files lack the module": ({"holds": {"python-thing-1": ["site-packages/things.py"]}}, []),
     "the module is the project's": ({"probe": lacking("MODULE", "thing", "true", in_project=True)}, []),
     "the project's pin comes first": (
