@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from provisioner.core import versions
 from provisioner.core.errors import BadInput
 from provisioner.core.files import decode
+from provisioner.project.code.main_modules import main_modules
 from provisioner.project.code.sources import program_texts, sources_of
 from provisioner.project.docs.examples import find_examples
 from provisioner.project.docs.pages import Command, page_text, read_page
@@ -132,6 +133,9 @@ def find_entries(
         firsts[entry.kind, entry.target] = replace(first, command=next(iter(lines), None), commands=lines)
     every = list(firsts.values())
     main = run_of(every)
+    own = () if main else (entry.target for entry in every if entry.essential)
+    inner = [module for package in own for module in main_modules(root, package)]
+    every += [Entry(module, "package", module) for module in inner if ("package", module) not in firsts]
     kept = sorted(every, key=lambda entry: (entry != main, not entry.essential, not entry.documented))[:_MOST]
     whole = [] if main else [entry for entry in every if entry.example][:_MOST_EXAMPLES]
     return [entry if entry in whole else replace(entry, example="") for entry in every if entry in kept]

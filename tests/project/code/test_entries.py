@@ -140,6 +140,21 @@ def test_a_package_is_its_own_entry_and_its_helpers_are_not(tmp_path):
     assert [(e.name, e.essential) for e in found] == [("my_lib", True), ("my_lib.cli", False)]
 
 
+@pytest.mark.parametrize("home", ["mine", "src/mine"])
+@pytest.mark.parametrize(
+    ("readme", "inner"), [("", ["mine.fem.core", "mine.io"]), ("    python ex/a.py", [])]
+)
+def test_without_a_run_the_modules_that_the_examples_import_most(tmp_path, home, readme, inner):
+    modules = ("__init__", "fem/core", "io", "rare", "tested", "inner")
+    files = {f"{home}/{name}.py": "import mine.inner" for name in modules}
+    files |= dict.fromkeys(("tests/a.py", "tests/b.py"), "import mine.tested")
+    files["ex/a.py"] = "from mine.fem.core import Mesh\nfrom mine import io as files, helper"
+    files["ex/b.py"] = "import mine.fem.core\nfrom mine import helper, io\nimport mine.gone"
+    files["ex/c.py"] = "from mine.fem import core\nimport mine.rare\nimport mine.gone"
+    found = entries(tmp_path, files | {"README.md": readme}, [("mine", ".")])
+    assert [each.name for each in found if each.kind == "package"] == ["mine", *inner]
+
+
 def test_with_nothing_else_the_scripts_in_the_root(tmp_path):
     found = entries(tmp_path, dict.fromkeys(("b.py", "a.py", "setup.py", "test_a.py", "deep/c.py"), ""))
     assert [entry.name for entry in found] == ["a.py", "b.py"]
