@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 _READS = ("open", "os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
+_QUIET_READS = {
+    "glob": {"iglob": "glob.glob"},
+    "os": {"walk": "os.scandir"},
+    "pathlib": {"glob": "pathlib.Path.glob", "rglob": "pathlib.Path.rglob"},
+}
+"""By module, the functions that raise no error for an absent folder, each with its audit event."""
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib", "/run/", "/var/", "/opt/")
 _STANDARD = ("built-in", "frozen", os.path.dirname(os.__file__) + os.sep)
 _GPUS = "CUDA_VISIBLE_DEVICES"
@@ -96,8 +102,9 @@ class Observer:
             self.watch_libraries(module)
         elif name == "socket":
             self.watch_hosts(module)
-        elif name == "glob" and not hasattr(sys, "addaudithook"):
-            self.watch_patterns(module)
+        elif name in _QUIET_READS and not hasattr(sys, "addaudithook"):
+            for function, event in _QUIET_READS[name].items():
+                self.watch_listings(getattr(module, "Path", module), function, event)
         elif name == "configparser" and not hasattr(sys, "addaudithook"):
             self.watch_files(module)
         elif name == "multiprocessing.process":
@@ -225,15 +232,14 @@ class Observer:
 
         module.open = open_and_watch
 
-    def watch_patterns(self, module: Any) -> None:
-        """An empty pattern raises no error of its own."""
-        match = module.iglob
+    def watch_listings(self, owner: Any, name: str, event: str) -> None:
+        function = getattr(owner, name)
 
-        def iglob(pathname: Any, **options: Any) -> Any:
-            self.audit("glob.glob", (pathname,))
-            return match(pathname, **options)
+        def list_and_watch(*arguments: Any, **options: Any) -> Any:
+            self.audit(event, (*arguments, *options.values()))
+            return function(*arguments, **options)
 
-        module.iglob = iglob
+        setattr(owner, name, list_and_watch)
 
     def watch_workers(self, base: Any, matters: Callable[[Exception], bool] = lambda _: True) -> None:
         """A process or a thread prints its exception and ends, and its parent may end as if all were well."""

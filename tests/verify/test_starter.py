@@ -230,6 +230,9 @@ def test_an_argument_in_capitals_is_a_placeholder_if_the_error_quotes_it(start, 
     [
         ("--name [cora|pubmed] --fast", "python train.py --name cora --fast"),
         ("{fit | score} {a-1|b}", "python train.py fit a-1"),
+        ("--net small0.5 or large or huge --fast", "python train.py --net small0.5 --fast"),
+        ("--net small or", "python train.py --net small"),
+        ("--gate or --prompt 'a cat or dog'", "python train.py --gate or --prompt 'a cat or dog'"),
         ("[--fast | --slow]", ""),
         ("--config [a|b].json", ""),
     ],
@@ -636,6 +639,19 @@ def test_the_setup_py_of_a_module_to_compile_may_lie_deeper(run):
     assert started.findings[0].remedy.endswith("'cd core/tree && python setup.py build_ext --inplace'")
 
 
+def test_a_setup_py_may_give_a_module_another_name_than_its_source(start):
+    setup = "setup(ext_modules=cythonize([Extension('boxes', ['overlaps.pyx'])]))"
+    files = {"score/main.py": "import boxes", "score/setup.py": setup, "score/overlaps.pyx": ""}
+    started = start(files, "score/main.py")
+    assert started.failures[0].in_project
+    assert started.findings[0].remedy.endswith("'cd score && python setup.py build_ext --inplace'")
+
+
+def test_a_project_that_compiles_cython_code_in_place_needs_cython(start):
+    files = {"main.py": "open('data')", "fast/setup.py": "", "fast/core.pyx": ""}
+    assert [each.name for each in start(files).failures if each.latent] == ["Cython"]
+
+
 def test_the_docs_own_command_is_offered_for_a_module_to_compile(start):
     readme = "```\npython compile.py build_ext --inplace\npython main.py\n```"
     files = {"README.md": readme, "main.py": "import core.fast", "core/__init__.py": "", "compile.py": ""}
@@ -772,6 +788,30 @@ settings["model"]
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, timeout=60)
     assert b"KeyError" in done.stderr
     assert f"'missed': [{str(tmp_path / 'absent.ini')!r}]" in (tmp_path / "run/notes").read_text()
+
+
+@pytest.mark.parametrize(
+    ("call", "missed"),
+    [
+        ("os.walk(top='absent')", "absent"),
+        ("glob.glob('absent/*.png')", "absent/*.png"),
+        ("pathlib.Path('absent').glob('*.png')", "absent/*.png"),
+        ("pathlib.Path('absent').rglob(pattern='*.png')", "absent/**/*.png"),
+    ],
+)
+def test_without_audit_events_a_listing_that_gave_nothing_is_noted(tmp_path, call, missed):
+    code = f"""
+import sys
+from provisioner.probe.observer import Observer
+del sys.addaudithook
+Observer({str(tmp_path / "run")!r}, sys.prefix, 0, []).install()
+import glob, os, pathlib
+list({call})[0]
+"""
+    (tmp_path / "run").mkdir()
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, timeout=60)
+    assert b"IndexError" in done.stderr
+    assert f"'missed': [{str(tmp_path / missed)!r}]" in (tmp_path / "run/notes").read_text()
 
 
 def test_a_proxy_of_a_function_may_take_other_arguments():

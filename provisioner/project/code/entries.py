@@ -41,6 +41,8 @@ _PLACEHOLDER = re.compile(
 )
 _NO_COMMAND = re.compile(r"\s-m\s+\S+\.py\b|[A-Za-z]\.$")
 """`python -m train.py` cannot run, and a line that ends in a full stop is a sentence."""
+_ALTERNATIVE = re.compile(r"( \w[\w.-]*)(?: or(?: \w[\w.-]*)?)+(?= --?\w|$)")
+"""As in `--net small or large`. The first is taken."""
 _MAIN_WORK = re.compile(r"train|main|infer|generate|run")
 _SIDE_WORK = re.compile(
     r"download|prepar|preproc|convert|export|setup|install|plot|visuali[sz]"
@@ -302,6 +304,7 @@ def _command_line(command: Command, exports: Sequence[str], folder: str) -> str 
         command.shell.text,
     )
     text = re.sub(r"^python3\.\d+(?=\s)", "python", text)  # Any other would be the machine's.
+    text = _ALTERNATIVE.sub(r"\1", text)
     # provision decides which GPUs the command may take.
     settings = (
         word for word in (*exports, *command.shell.settings) if not word.startswith("CUDA_VISIBLE_DEVICES=")

@@ -305,10 +305,24 @@ class FailureReader:
         places = {
             *(file for file in sources if file.name != "__init__.py"),
             *(file.parent for file in sources),
+            *(
+                file.parent / name
+                for file in sources
+                if file.name == "setup.py"
+                for name in _extensions(file)
+            ),
         }
         return {
             place for place in places if place.parent not in packages - {self.root} and place != self.root
         }
+
+
+def _extensions(setup: Path) -> list[str]:
+    """The top-level modules that a setup.py compiles."""
+    with contextlib.suppress(OSError):
+        found = re.findall(rb"""Extension\(\s*(?:name\s*=\s*)?["'](\w+)["']""", setup.read_bytes())
+        return [name.decode() for name in found]
+    return []
 
 
 def _named_in_prose(raised: Raised, notes: Notes) -> Missing | None:

@@ -39,7 +39,12 @@ def _advice(failure: Failure, root: Path, entries: Sequence[Entry]) -> str:
     """For a fault that lies in the project."""
     if failure.kind is Kind.OWN_CODE:
         return "No installed package is in the traceback. Look at that line of the project."
-    folders = Path(*failure.name.split(".")).parents[:-1] if failure.in_project else ()
+    if not failure.in_project:
+        return ""
+    beside = [Path(file).parent for file, _ in failure.frames[-1:]]
+    folders = [*Path(*failure.name.split(".")).parents[:-1]] or [
+        each for each in beside if any((root / each).glob("*.pyx")) and failure.kind is Kind.MISSING_MODULE
+    ]
     if not folders:
         return ""
     builds = [each.command for each in entries if each.command and " build_ext" in each.command]

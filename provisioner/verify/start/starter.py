@@ -328,6 +328,7 @@ class Starter:
         if not self._is_chosen:
             every = list(self.entries.values())
             further += [*undeclared.of_other_scripts(root, every), *undeclared.of_options(root, own, catalog)]
+            further += () if self._own_packages() else undeclared.of_cython_sources(root)
             examples += [
                 *undeclared.of_named_files(root, every),
                 *(() if has_run else undeclared.of_examples(root)),

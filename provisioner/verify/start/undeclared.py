@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.metadata import PathDistribution
+from itertools import islice
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from provisioner.envs.inventory import Package
 from provisioner.project.code.entries import NOT_ENTRIES, SIDE_FOLDERS, Entry, inner_scripts, root_scripts
 from provisioner.project.code.imports import imported_modules
 from provisioner.project.code.notebooks import SUFFIX
+from provisioner.project.code.sources import sources_of
 from provisioner.project.code.uses import Use, uses_of
 from provisioner.project.docs.pages import page_text
 from provisioner.project.layout import listing, readmes, walk
@@ -64,6 +66,12 @@ def of_examples(root: Path) -> Iterator[Use]:
     files = [file for file in listing(root / "examples")[0] if file.suffix in (".py", SUFFIX)]
     files += [file for file in listing(root)[0] if file.suffix == SUFFIX]
     return (use for use in _certain_uses(root, _as_entries(root, files)) if use.may_need_a_package)
+
+
+def of_cython_sources(root: Path) -> Iterator[Use]:
+    """In a project that is not installed, its user compiles them in the environment."""
+    sources = (each for each in sources_of(root) if each.suffix == ".pyx")
+    return (Use("import", "Cython", str(each), 1, certain=True) for each in islice(sources, 1))
 
 
 def of_options(root: Path, uses: Iterable[Use], catalog: Catalog) -> Iterator[Use]:
