@@ -95,6 +95,8 @@ class Driver:
         self.untried: set[str] = set()
         """The symptoms with a candidate for which no time was left."""
         self._rejected: set[object] = set()
+        self._spoilers: set[str] = set()
+        """The packages that kept a candidate from resolving or building."""
         self._found: dict[object, Candidate] = {}
         """What each search found. It is proposed again if it went with a candidate that was not kept."""
         self._obstacles: dict[str, tuple[Candidate, str]] = {}
@@ -167,14 +169,15 @@ class Driver:
         return None
 
     def _trimmed(self, failure: Failure, proposal: Proposal) -> Proposal:
-        """A candidate may answer several failures. A part that was rejected alone would spoil the rest."""
+        """A candidate may answer several failures. A part that has failed before would spoil the rest."""
         if not isinstance(proposal, Candidate):
             return proposal
 
         def stays(part: Revision) -> bool:
             if not part.failure or part.failure.symptom == failure.symptom:
                 return True
-            return _question(part.failure, Candidate((part,))) not in self._rejected
+            is_rejected = _question(part.failure, Candidate((part,))) in self._rejected
+            return not is_rejected and part.amendment.package not in self._spoilers
 
         return replace(proposal, revisions=tuple(filter(stays, proposal.revisions)))
 
@@ -211,6 +214,7 @@ class Driver:
             tried = tried if tried.error else self._settle(attempt, scope.trying(proposal, until))
             if self._is_further(run, tried, failure, facts):
                 return tried.attempt
+        self._spoilers.update(tried.error.failure.packages if tried.error else ())
         others = (each for each in tried.failures if each.test == failure.test)
         said = str(tried.error or next((each.message for each in others if each.name != failure.name), ""))
         if said:

@@ -276,7 +276,7 @@ def test_a_project_of_2018_gets_a_setuptools_that_can_build(tmp_path, monkeypatc
     case = {"files": {"requirements.txt": "a"}, "changed": datetime.date(2018, 11, 1)}
     tools = scripted.Tools(case)
     scripted.run(case, tmp_path, monkeypatch, tools)
-    assert "'setuptools': datetime.date(2019, 2, 6)" in tools.questions[-1]
+    assert "'setuptools': datetime.date(2019, 4, 23)" in tools.questions[-1]
 
 
 def test_a_package_without_a_name_gets_no_build_settings(tmp_path, monkeypatch):
@@ -325,21 +325,26 @@ def test_a_short_search_does_not_stand_in_for_a_full_one(tmp_path, monkeypatch):
     assert asked == [True, False]
 
 
-def test_a_package_that_was_rejected_alone_does_not_spoil_the_others_build(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "order", [("psutil", "fire", "tqdm", "einops"), ("fire", "tqdm", "einops", "psutil")]
+)
+def test_a_package_that_does_not_resolve_does_not_spoil_the_others_build(tmp_path, monkeypatch, order):
     def lacking(*names):
-        return [{"kind": "MISSING_MODULE", "name": name, "latent": True} for name in names]
+        return [{"kind": "MISSING_MODULE", "name": name, "latent": True} for name in order if name in names]
 
     case = {
         "files": {"requirements.txt": "a"},
         "pip": [
             {"when": ["psutil"], "fails": {"kind": "PIP_CONFLICT", "packages": ["psutil"]}},
-            {"when": ["tqdm", "einops"], "gives": {"tqdm": "1", "einops": "1"}},
-            {"when": ["tqdm"], "gives": {"tqdm": "1"}},
+            {"when": ["tqdm", "einops"], "gives": {"fire": "1", "tqdm": "1", "einops": "1"}},
+            {"when": ["tqdm"], "gives": {"fire": "1", "tqdm": "1"}},
+            {"when": ["fire"], "gives": {"fire": "1"}},
         ],
         "probe": [
             {"when": ["einops"], "gives": lacking("psutil")},
             {"when": ["tqdm"], "gives": lacking("psutil", "einops")},
-            {"gives": lacking("psutil", "tqdm", "einops")},
+            {"when": ["fire"], "gives": lacking("psutil", "tqdm", "einops")},
+            {"gives": lacking(*order)},
         ],
     }
     alone, tools = scripted.ScriptedProof.failures, scripted.Tools(case)

@@ -639,6 +639,20 @@ def test_the_setup_py_of_a_module_to_compile_may_lie_deeper(run):
     assert started.findings[0].remedy.endswith("'cd core/tree && python setup.py build_ext --inplace'")
 
 
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("options/old/a.yml", "stopped"),
+        ("./options/a.yml", "failed"),
+        ("b/c.yml", "failed"),
+        ("out/a.png", "failed"),
+    ],
+)
+def test_a_command_that_names_absent_settings_lacks_an_input(start, path, status):
+    files = {"main.py": "'text'['key']", "options/a.yml": "", "options/b/c.yml": ""}
+    assert start(files, f"python main.py -opt {path}").project.run.status == status
+
+
 def test_a_setup_py_may_give_a_module_another_name_than_its_source(start):
     setup = "setup(ext_modules=cythonize([Extension('boxes', ['overlaps.pyx'])]))"
     files = {"score/main.py": "import boxes", "score/setup.py": setup, "score/overlaps.pyx": ""}

@@ -12,6 +12,7 @@ from provisioner.catalog.tables import StartFacts
 from provisioner.core.failures import Failure, Kind
 from provisioner.core.redact import conceal
 from provisioner.project.code.entries import Entry
+from provisioner.project.layout import walk
 from provisioner.sandbox.sandbox import SandboxRun
 from provisioner.verify.start.failure_reader import IMPORT_ERRORS
 
@@ -20,6 +21,7 @@ _DOES_NOT_EXIST = re.compile(r"(?i)n[o']t exist")
 _OF_A_FILE = re.compile(r"(?i)/\w|\.\w{1,4}\b|file|path|dir|folder|data|checkpoint|weights")
 _PATH = re.compile(r"[\w.-]*/[\w./-]*\w")
 _PATH_OF_DATA = re.compile(r"""(?<![^\s'"=])[\w.-]*/[\w./-]*\.(?!py\b|so\b)[a-z]\w{0,6}(?![\w/-]|\.\w)""")
+_PATH_OF_SETTINGS = re.compile(r"(?<=[\s=])(?:\./)?(\w[\w.-]*/[\w./-]*\.(?:ya?ml|toml|ini|cfg|gin))(?!\S)")
 _OF_THE_ENVIRONMENT = re.compile(r"site-packages|\w\.so\b")
 _OF_AN_EMPTY_COUNT = ("IndexError", "ZeroDivisionError")
 """What code gets that takes the first of no GPUs, or divides its batch among them."""
@@ -92,6 +94,8 @@ def need_of(
         return None
     if _blames_a_path(failure, root, is_refusal=is_refusal):
         return Need("data", where)
+    if failure.kind is Kind.OWN_CODE and (absent := _absent_settings(command, root)):
+        return Need("data", f"{absent} does not exist, and then came {where}")
     for pattern, needs in facts.complaints.items():
         for line, need in itertools.product(re.findall(pattern, done.stderr), needs):
             if any(sign in line for sign in facts.needs[need]):
@@ -203,6 +207,14 @@ def _blames_a_path(failure: Failure, root: Path, *, is_refusal: bool) -> bool:
         return True
     has_folder = any(os.path.isdir(root / path) for path in inside)
     return is_refusal and (has_folder or any(map(is_absent, _PATH_OF_DATA.findall(said))))
+
+
+def _absent_settings(command: str, root: Path) -> str | None:
+    """Docs go stale. The code may look for such a file from any folder, and leave no trace of it."""
+    named = [path for path in _PATH_OF_SETTINGS.findall(command) if ".." not in path]
+    named = [path for path in named if not os.path.exists(root / path)]
+    files = [str(file) for each in walk(root, depth=8, folders=2000) for file in each] if named else []
+    return next((path for path in named if not any(file.endswith(f"/{path}") for file in files)), None)
 
 
 def _own_line(failure: Failure, root: Path) -> str:
