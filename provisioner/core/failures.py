@@ -148,6 +148,8 @@ class Failure(Struct, frozen=True):
     """Its type and message, without the paths and addresses that differ from run to run."""
     frames: tuple[tuple[str, int], ...] = ()
     """The files and lines of the project's own code in the traceback, outermost first."""
+    call_ends: tuple[int, ...] = ()
+    """For each of those, the last line of the calls that begin there. Their arguments run first."""
     inner_frames: tuple[tuple[str, int], ...] = ()
     """Those of installed packages that follow. Each file is named with its release."""
     steps: int | None = None

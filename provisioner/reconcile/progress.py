@@ -1,6 +1,7 @@
 """Judges whether one run of the stages got further than another."""
 
 from collections.abc import Collection, Sequence
+from itertools import chain, repeat
 
 from provisioner.core.failures import Failure, Kind, Stage, Test
 
@@ -99,13 +100,18 @@ def compare(before: Failure, after: Failure) -> int:
     if before.frames == after.frames and before.name != after.name:
         # One line, such as an import, can meet several faults inside a package that has stayed the same.
         return max(0, _line_order(before.inner_frames, after.inner_frames))
-    return _line_order(before.frames, after.frames)
+    return _line_order(before.frames, after.frames, before.call_ends)
 
 
-def _line_order(before: Sequence[tuple[str, int]], after: Sequence[tuple[str, int]]) -> int:
-    for (file, line), (other_file, other_line) in zip(before, after, strict=False):
+def _line_order(
+    before: Sequence[tuple[str, int]], after: Sequence[tuple[str, int]], call_ends: Sequence[int] = ()
+) -> int:
+    for (file, line), (other_file, other_line), end in zip(
+        before, after, chain(call_ends, repeat(0)), strict=False
+    ):
         if (file, line) != (other_file, other_line):
-            return other_line - line if file == other_file else 0
+            is_argument = line < other_line <= end
+            return other_line - line if file == other_file and not is_argument else 0
     return 0
 
 

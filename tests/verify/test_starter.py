@@ -653,6 +653,22 @@ def test_a_command_that_names_absent_settings_lacks_an_input(start, path, status
     assert start(files, f"python main.py -opt {path}").project.run.status == status
 
 
+@pytest.mark.parametrize(("failing", "is_further"), [("argument", False), ("next", True)])
+def test_an_argument_on_a_later_line_comes_before_its_call(start, failing, is_further):
+    code = """import sys
+_, failing = sys.argv
+def fail(name):
+    1 / (name != failing)
+def call(*_):
+    fail("call")
+call(1,
+     fail("argument"))
+fail("next")
+"""
+    before, after = (start(code, f"python main.py {name}").failures for name in ("call", failing))
+    assert progress.gets_past(before[0], after) == is_further
+
+
 def test_a_setup_py_may_give_a_module_another_name_than_its_source(start):
     setup = "setup(ext_modules=cythonize([Extension('boxes', ['overlaps.pyx'])]))"
     files = {"score/main.py": "import boxes", "score/setup.py": setup, "score/overlaps.pyx": ""}

@@ -21,6 +21,7 @@ from provisioner.envs import inventory
 from provisioner.envs.extras import extras_for
 from provisioner.explain.tracebacks import Frame, Missing, Raised, read_traceback
 from provisioner.project.code.entries import SIDE_FOLDERS
+from provisioner.project.code.syntax import call_end
 from provisioner.project.layout import walk
 from provisioner.sandbox.sandbox import Notes, SandboxRun
 from provisioner.verify.probe_process import Answer
@@ -124,6 +125,8 @@ class FailureReader:
             failure, inner_frames=tuple((self._of_release(f), f.line) for f in after if f.package)
         )
         failure = replace(failure, raised_in_project=bool(own) and inner is own, steps=notes.steps)
+        ends = {(file, line): call_end(self.absolute(file), line) for file, line in set(frames)}
+        failure = replace(failure, call_ends=tuple(ends[each] for each in frames))
         return replace(failure, stage=stage, test=test, exception=_steady(said), frames=frames or (("", 0),))
 
     def _of_release(self, frame: Frame) -> str:
