@@ -189,7 +189,8 @@ def project_line(result: Report) -> str:
     else:
         said = f"The project starts{' in part' if failed else ''} ({tried})."
     if run.status == "stopped":
-        again = f"With that in place, run: provision mend -- {_as_words(run.command)}"
+        when = "With that in place" if run.detail.startswith("needs") else "To give it more time"
+        again = f"{when}, run: provision mend -- {_as_words(run.command)}"
         return f"{said} {command} stopped, as it {conceal(run.detail)}. {again}"
     return f"{said} Nothing was run further, as {run.detail}." if run.detail else said
 
