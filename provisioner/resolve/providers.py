@@ -69,7 +69,8 @@ def resembles(name: str, module: str) -> bool:
         re.sub(r"^(python-|py-?|dm-)|-(python|py|pytorch|torch|core|lib)$", "", each) for each in (name, top)
     )
     is_part = theirs.endswith(f"-{name}") or top.startswith(f"{name}-")
-    return is_part or top in (name, ours) or top.replace("-", "") == name.replace("-", "")
+    is_scikit = top == re.sub("^scikit-", "sk", name)
+    return is_part or is_scikit or top in (name, ours) or top.replace("-", "") == name.replace("-", "")
 
 
 class Providers:
@@ -256,10 +257,11 @@ def _spellings(failure: Failure, named: Sequence[str]) -> list[str]:
     plain = [each for stem in stems for each in (stem, *(re.sub(r"[._]", mark, stem) for mark in "-_."))]
     top = parts[0].replace("_", "-")
     affixed = (f"python-{top}", f"{top}-python", f"py{top}", f"py-{top}", f"{top}-py")
+    scikit = re.sub("^sk(?=[a-z])", "scikit-", top)
     # The plain name may be an empty package that only brings one of these.
     wrapped = (f"{top}-base", f"{top}-core")
     # A package may hold further modules whose names begin with its own.
-    return [*plain, *affixed, *wrapped, top.partition("-")[0]]
+    return [*plain, *affixed, scikit, *wrapped, top.partition("-")[0]]
 
 
 def _native(stem: str) -> list[str]:

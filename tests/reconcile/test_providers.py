@@ -101,6 +101,15 @@ def test_the_provider_of_a_module(changes, name):
     assert changes(module_case(**differences)) == expected
 
 
+def test_a_scikit_that_the_readme_lists_holds_the_module_with_its_short_name(changes):
+    case = {
+        "files": {"requirements.txt": "a", "README.md": "# Prerequisites\n\n* scikit-trees\n"},
+        "pip": [{"when": ["scikit-trees"], "gives": {"a": "1", "scikit-trees": "1"}}],
+        "probe": lacking("MODULE", "sktrees", "scikit-trees"),
+    }
+    assert changes(case) == ["add scikit-trees"]
+
+
 def test_only_the_requirement_that_is_missed_is_taken_from_an_extra_and_before_the_catalog(changes):
     extras = [{"package": "a", "name": "all", "requirements": ["b", "pyyaml<6"]}]
     case = {

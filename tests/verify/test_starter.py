@@ -669,6 +669,10 @@ fail("next")
     assert progress.gets_past(before[0], after) == is_further
 
 
+def test_code_for_python_2_is_named_as_the_cause(run):
+    assert "written for Python 2" in run("print 'loss'").findings[0].remedy
+
+
 def test_a_setup_py_may_give_a_module_another_name_than_its_source(start):
     setup = "setup(ext_modules=cythonize([Extension('boxes', ['overlaps.pyx'])]))"
     files = {"score/main.py": "import boxes", "score/setup.py": setup, "score/overlaps.pyx": ""}

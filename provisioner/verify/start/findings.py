@@ -37,6 +37,8 @@ def findings_of(
 
 def _advice(failure: Failure, root: Path, entries: Sequence[Entry]) -> str:
     """For a fault that lies in the project."""
+    if failure.name == "SyntaxError" and "Missing parentheses in call to" in failure.exception:
+        return "That file is written for Python 2, which provision does not install. Convert it to Python 3."
     if failure.kind is Kind.OWN_CODE:
         return "No installed package is in the traceback. Look at that line of the project."
     if not failure.in_project:
