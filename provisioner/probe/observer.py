@@ -400,4 +400,6 @@ def _suspects(failure: BaseException, trace: Any) -> list[str]:
     classes = [
         cls for each in known for cls in (each if issubclass(type(each), type) else type(each)).__mro__
     ]
-    return [str(each.__module__) for each in (*named, *classes) if each.__name__ in words]
+    parents = type(frame.f_locals.get("self")).__mro__[1:] if "super" in names else ()
+    found = (*(each for each in (*named, *classes) if each.__name__ in words), *parents)
+    return [str(each.__module__) for each in found]
