@@ -211,7 +211,7 @@ def test_only_a_run_that_waits_with_a_framework_loaded_may_hang(start, monkeypat
     [
         ("import yaml\nyaml.load('')", ("pyyaml",)),
         ("from packaging.version import Version as V\nv = V('1')\nv.gone()", ("packaging",)),
-        ("import yaml\nclass A(yaml.Loader):\n def __init__(self): super().__init__(a=1)\nA()", ("pyyaml",)),
+        ("import yaml\nclass A(yaml.Loader):\n def __init__(self): super().gone()\nA()", ("pyyaml",)),
         ("def f(): pass\nf(1)", ()),
     ],
 )
