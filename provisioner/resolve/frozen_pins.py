@@ -8,8 +8,8 @@ from provisioner.project.code.imports import imported_modules
 from provisioner.project.model import PipRequirement, Project
 from provisioner.resolve.providers import resembles
 
-_LEAST_LINES = 30
-"""People pin a dozen packages by hand. A longer list of exact pins was written by a program."""
+_LEAST_LINES, _LEAST_SORTED = 30, 15
+"""People pin a dozen packages by hand. A longer list of exact pins was written, and sorted, by pip."""
 
 
 def unused(project: Project, names: Sequence[str], catalog: Catalog) -> tuple[PipRequirement, ...]:
@@ -35,4 +35,6 @@ def _frozen(project: Project) -> Iterator[PipRequirement]:
     for file in dict.fromkeys(r.origin.file for r in project.requirements):
         lines = [r for r in project.requirements if r.origin.file == file and not (r.url or r.path)]
         exact = [r for r in lines if versions.exact(r.specifier)]
-        yield from exact if len(exact) >= max(_LEAST_LINES, 0.9 * len(lines)) else ()
+        initials = [r.name[0] for r in exact]
+        least = _LEAST_SORTED if initials == sorted(initials) else _LEAST_LINES
+        yield from exact if len(exact) >= max(least, 0.9 * len(lines)) else ()

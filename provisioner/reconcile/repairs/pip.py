@@ -77,9 +77,11 @@ def leave_out_unused(attempt: Attempt, failure: Failure, facts: Facts) -> Iterat
         reason = f"Left out {pin.name} ({pin.origin}): {why}, and no code imports it."
         held, version = [pin.specifier], versions.exact(pin.specifier) or ""
         files = facts.files.get(pin.name, ())
-        if pin.name not in failure.late and wheels_of(files, version, facts.summary):
-            held.append("")  # Seen with a wheel whose bound on Python is malformed.
-            reason += " The resolver refuses its wheel, so a package that needs it gets a release that fits."
+        sdists = (f"-{version}.tar.gz", f"-{version}.zip") if pin.name in failure.absent else ()
+        is_there = wheels_of(files, version, facts.summary) or any(file.endswith(sdists) for file in files)
+        if pin.name not in failure.late and is_there:
+            held.append("")  # Seen with files whose bound on Python is malformed.
+            reason += " The resolver refuses its file, so a package that needs it gets a release that fits."
         elif near := next_release(files, version):
             held.append(f"=={near}")
             reason += f" The index lacks that release, so a package that needs it gets {near}."
