@@ -357,3 +357,21 @@ def test_a_package_that_does_not_resolve_does_not_spoil_the_others_build(tmp_pat
     added = [{"tqdm", "einops"} & stack.versions.keys() for stack in tools.builds]
     assert {"tqdm", "einops"} in added
     assert {"tqdm"} not in added
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_a_short_sorted_freeze_lets_go_of_a_source_that_the_resolver_refuses(
+    tmp_path, monkeypatch, is_sorted
+):
+    pins = sorted((f"{letter}x==1" for letter in "abcdefghijklmno"), reverse=not is_sorted)
+    case = {
+        "files": {"requirements.txt": "\n".join(pins)},
+        "uploads": {"ax-1.tar.gz": datetime.date(2021, 1, 1)},
+        "pip": [{"when": ["ax==1"], "fails": {"kind": "PIP_CONFLICT", "packages": ["ax"], "absent": ["ax"]}}],
+    }
+    if is_sorted:
+        (amendment,) = scripted.run(case, tmp_path, monkeypatch)[0].stacks[0].entry.amendments
+        assert (amendment.package, amendment.values) == ("ax", ("==1", ""))
+    else:
+        with pytest.raises(ProvisionError):
+            scripted.run(case, tmp_path, monkeypatch)
