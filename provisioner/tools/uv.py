@@ -63,7 +63,7 @@ _UNOFFERED = re.compile(
     r"|following versions of ([\w.-]+)"
 )
 # Scratch file systems purge old files, and uv does not notice until it reads them.
-_CACHE_HOLE = re.compile(r"/archive-v\d+/.*No such file")
+_CACHE_HOLE = re.compile(r"/(archive|files)-v\d+/.*No such file")
 _MISSING_IN_BUILD = re.compile(
     r"No module named '?(\w+)|DistributionNotFound: The '(\w+)"
     r"|(?:Unable to|Could not|Cannot|Failed to) import (\w+)|Error: (\w+) is required"

@@ -207,6 +207,14 @@ def test_a_line_of_a_list_may_end_in_a_break(repo):
     ]
 
 
+def test_a_bullet_with_a_description_only_offers_its_package(repo):
+    readme = (
+        "## Dependencies\n+ [solver](https://example.org/solver): *A solver for PyTorch*\n+ numpy: for plots"
+    )
+    assert repo.lines({"README.md": readme, "main.py": "import torch"}) == ["torch"]
+    assert [offer.name for offer in repo.read().optional] == ["solver", "numpy"]
+
+
 def test_a_list_without_bullets_only_offers_its_packages(repo):
     readme = "## Dependencies\n" + block("Python 3\nNumPy\nStranger") + "\n## Installation\nOther"
     assert repo.lines({"README.md": readme, "main.py": "import torch"}) == ["torch"]

@@ -22,7 +22,7 @@ _ABOUT_VERSION = re.compile(
 _ITEM = re.compile(
     r"""\s*(?P<bullet>(?:[-*+]|\d+\.)\s+)?(?P<name>[A-Za-z][\w.-]{0,60}[A-Za-z0-9])
     (?:[\s:(]*(?P<operator>==|>=|<=|≥|=|>|<|\s|\()\s*v?(?P<version>\d{1,4}(?:\.\d{1,4}){0,3})(?P<open>\+)?\)?)?
-    (?:\s+(?:\(|\#|for\s|-\s).*)?[\s,.;]*""",
+    (?:\s+(?:\(|\#|for\s|-\s).*|(?P<about>:\s+[^\d\s].*))?[\s,.;]*""",
     re.VERBOSE | re.ASCII,
 )
 _NAME = r"[A-Za-z](?:[\w.-]{0,60}[A-Za-z0-9])?"
@@ -58,6 +58,7 @@ def find_bullets(lines: Sequence[Line]) -> Iterator[Bullet]:
             name, specifier = canonical(item["name"]), _specifier(item)
             package = PipRequirement(name=name, specifier=specifier, firm=False, origin=line.origin)
             offered = optional or context.is_aside or "optional" in context.title + row.lower()
+            offered = offered or bool(item["about"])  # Its words may say that only one part needs it.
             yield Bullet(package, as_pip, is_marked and not offered, is_needed)
 
 
